@@ -1,0 +1,49 @@
+# Everything is installed under .tools/ and .venv/; only Python 3.11 to 3.13 and make are needed.
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+RUNTIME := .venv/.runtime
+DEV := .venv/.dev
+
+.PHONY: demo install test lint format lock clean
+
+demo: $(RUNTIME)
+	@$(BIN)/buzz-gateway demo
+
+install: $(RUNTIME)
+
+test: $(DEV)
+	$(BIN)/pytest -q -n 4
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(DEV)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+COMPILE := $(UV) pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --all-extras
+lock: $(UV)
+	$(COMPILE) pyproject.toml -o requirements.txt
+	$(COMPILE) --group dev -c requirements.txt pyproject.toml -o requirements-dev.txt
+
+clean:
+	rm -rf .venv .tools dist
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install -q --disable-pip-version-check 'uv==0.13.15'
+
+$(BIN)/python: | $(UV)
+	$(UV) venv -q --python $(PYTHON) .venv
+
+$(RUNTIME): requirements.txt pyproject.toml | $(BIN)/python $(UV)
+	$(UV) pip install -q --python .venv --require-hashes -r requirements.txt
+	$(UV) pip install -q --python .venv --no-deps -e .
+	@touch $@
+
+$(DEV): requirements-dev.txt $(RUNTIME)
+	$(UV) pip install -q --python .venv --compile-bytecode --require-hashes -r requirements-dev.txt
+	@touch $@

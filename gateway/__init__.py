@@ -1,0 +1,3 @@
+"""Buzz Gateway: keeps a team's ACP agents answering in Buzz."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,37 @@
+"""A channel, as the relay describes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from gateway.nostr.ids import ChannelId, Pubkey
+
+
+class ChannelType(StrEnum):
+    STREAM = "stream"
+    FORUM = "forum"
+    DM = "dm"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """`name` and `about` are other people's text."""
+
+    id: ChannelId
+    type: ChannelType = ChannelType.UNKNOWN
+    name: str = ""
+    about: str = ""
+    private: bool = False
+    roles: Mapping[Pubkey, str] = field(default_factory=dict)
+    """Each member's role: owner, admin, member, guest or bot."""
+
+    @property
+    def is_dm(self) -> bool:
+        return self.type is ChannelType.DM
+
+    def is_admin(self, pubkey: Pubkey) -> bool:
+        return self.roles.get(pubkey) in ("owner", "admin")
+
+    def is_bot(self, pubkey: Pubkey) -> bool:
+        return self.roles.get(pubkey) == "bot"

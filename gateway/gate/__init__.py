@@ -1,0 +1,1 @@
+"""Who may speak: modes, the sibling verdict and its backoff, rules, the loop guard."""

@@ -1,0 +1,1 @@
+"""Keys, events, signatures, attestations and thread tags. No I/O."""

@@ -1,0 +1,1 @@
+"""What agents may do in chat, and the `buzz-agent-command` helper."""

@@ -1,0 +1,1 @@
+"""The `buzz-gateway` command."""

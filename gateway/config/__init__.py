@@ -1,0 +1,1 @@
+"""Flags, environment and env files, parsed once into frozen settings."""

@@ -1,0 +1,156 @@
+"""The settings as the rest of the gateway sees them: checked, resolved, and with every file already read.
+
+Two loads of unchanged sources compare equal, which is how a reload knows whom to restart.
+Durations are in seconds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from pathlib import Path
+
+    from gateway.gate.modes import RespondTo
+    from gateway.gate.rules import Rules
+    from gateway.nostr.ids import ChannelId, Pubkey
+    from gateway.nostr.keys import Keys
+
+
+class Dedup(StrEnum):
+    QUEUE = "queue"
+    DROP = "drop"
+
+
+class Handling(StrEnum):
+    QUEUE = "queue"
+    STEER = "steer"
+    INTERRUPT = "interrupt"
+    OWNER_INTERRUPT = "owner-interrupt"
+
+
+class SessionPolicy(StrEnum):
+    CHANNEL = "channel"
+    THREAD = "thread"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceSettings:
+    """What belongs to the process, and not to one of its agents."""
+
+    data_dir: Path
+    database_url: str | None = field(repr=False)
+    listen: tuple[str, int] | None
+    listen_chosen: bool
+    """Whether the operator named the address, so that failing to bind it is an error."""
+    agents_dir: Path | None
+    stop_grace: float
+    max_workers: int
+    log_level: str
+    """debug, info, warning or error."""
+    log_format: Literal["auto", "json", "text"]
+    keep_finished: float
+    keep_dead: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings:
+    """Enough to start a worker, with no key and no relay."""
+
+    agent_command: str
+    agent_args: tuple[str, ...]
+    launch_prefix: tuple[str, ...]
+    worker_env: Mapping[str, str] = field(repr=False)
+    """A worker's whole environment. It never holds a signing key."""
+    workspace: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings(WorkerSettings):
+    """One identity and how it behaves. A duration or limit of 0 switches its feature off."""
+
+    name: str
+    keys: Keys
+    owner: Pubkey | None
+    auth_tag: tuple[str, ...] | None = field(repr=False)
+    """Present only if it verifies for `keys`."""
+
+    relay_url: str
+    """ws:// or wss://, with no trailing slash."""
+    relay_dial: str | None
+    relay_kind: Literal["auto", "buzz", "plain"]
+    event_buffer: int
+    replay_floor: int | None
+    reconcile_interval: float
+
+    respond_to: RespondTo
+    respond_to_allowlist: frozenset[Pubkey]
+    allowlist_dms: bool
+    sibling_hold: float
+    rules: Rules
+    channels: frozenset[ChannelId] | None
+    no_ignore_self: bool
+    follow_threads: bool
+    loop_limit: int
+
+    dedup: Dedup
+    multiple_event_handling: Handling
+    session_policy: SessionPolicy
+    idle_timeout: float
+    max_turn_duration: float
+    retry_limit: int
+    retry_delay: float
+    """The first retry's wait. Later ones double, up to 60 times this."""
+    max_age: float
+    daily_turns: int | None
+    daily_tokens: int | None
+    daily_usd: float | None
+
+    agents: int
+    lazy_pool: bool
+    idle_pool_sleep: float
+    exit_after_inactivity: float
+    worker_user: str | None
+    share_key: bool
+    git_identity: Literal["agent", "user"]
+    secret_files: tuple[Path, ...]
+    """The env files and key files behind these settings, which a worker must not read."""
+
+    mcp_command: str | None
+    mcp_servers: tuple[dict[str, Any], ...] = field(repr=False)
+    """In the shapes that ACP's `session/new` takes."""
+    advertise: bool
+    permission_mode: str
+    """As ACP spells it, such as `bypassPermissions`."""
+    approvers: frozenset[Pubkey]
+    approval_timeout: float
+    max_attachment_bytes: int
+
+    model: str | None
+    effort_level: str | None
+    session_title: str | None
+    max_turns_per_session: int
+    max_sessions: int
+    session_idle: float
+
+    system_prompt: str | None
+    team_instructions: str | None
+    no_base_prompt: bool
+    base_prompt: str | None
+    """None stands for the built-in one, as it does in `heartbeat_prompt`."""
+    initial_message: str | None
+    heartbeat_interval: float
+    heartbeat_prompt: str | None
+    context_message_limit: int
+    memory: bool
+
+    display_name: str | None
+    presence: bool
+    typing: bool
+    progress_after: float
+    relay_observer: bool
+    turn_liveness_secs: float
+    start_nonce: str | None

@@ -1,0 +1,1 @@
+"""A worker: one ACP process, its sessions and prompts, and what its failures mean."""

@@ -1,0 +1,170 @@
+"""The one table of what differs from agent to agent."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+KNOWN_VARIABLES: tuple[str, ...] = (
+    # Agents
+    "BUZZ_AGENT_*",
+    "CLAUDE_*",
+    "CODEX_*",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_PROMPT_CACHING",
+    "DISABLE_TELEMETRY",
+    "ENABLE_TOOL_SEARCH",
+    "GEMINI_*",
+    "GOOSE_*",
+    "HERMES_*",
+    "MAX_MCP_OUTPUT_TOKENS",
+    "MAX_THINKING_TOKENS",
+    "MCP_HOOK_SERVERS",
+    "MCP_TIMEOUT",
+    "MCP_TOOL_TIMEOUT",
+    "OPENCODE_*",
+    # Providers. The clouds' general credentials open far more than a model, so they are not listed.
+    "ANTHROPIC_*",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_DEFAULT_REGION",
+    "AWS_REGION",
+    "AZURE_OPENAI_*",
+    "CLOUD_ML_REGION",
+    "DATABRICKS_HOST",
+    "DATABRICKS_MODEL",
+    "DATABRICKS_TOKEN",
+    "DEEPSEEK_*",
+    "GOOGLE_API_KEY",
+    "GOOGLE_CLOUD_LOCATION",
+    "GOOGLE_CLOUD_PROJECT",
+    "GOOGLE_GEMINI_*",
+    "GOOGLE_GENAI_*",
+    "GROQ_*",
+    "LITELLM_*",
+    "MISTRAL_*",
+    "OLLAMA_*",
+    "OPENAI_*",
+    "OPENAI_COMPAT_*",
+    "OPENROUTER_*",
+    "XAI_*",
+)
+"""Patterns of the variables that the known agents and their providers read."""
+
+
+class AgentProfile(NamedTuple):
+    """How one agent is started and understood. The defaults describe an agent that is not known."""
+
+    identity: str
+    aliases: tuple[str, ...] = ()
+    """Other names of its command, and the name that it reports."""
+    args: tuple[str, ...] | None = None
+    """What replaces arguments that are empty or just `acp`. None keeps them as they are."""
+    env: Mapping[str, str] = {}
+    """Set unless the operator has set them."""
+    modes: Mapping[str, tuple[str, ...]] = {}
+    """For a permission mode, its own modes in order of preference. Otherwise the same name is tried."""
+    instructions: Literal["prompt", "meta", "goose"] = "prompt"
+    """How it takes a system prompt when it does not advertise ACP's own way."""
+    error_texts: tuple[str, ...] = ()
+    """Patterns of a whole answer that is really its provider's error."""
+    unlabelled_text_is_notice: bool = False
+    """Whether text without a message id is its own voice and not the model's."""
+    usage_scope: Literal["turn", "last_request", "session"] = "turn"
+    """What the usage in a prompt's result covers."""
+    close_frees_session: bool = True
+    stuck_after_failed_cancel: bool = False
+    invents_lost_sessions: bool = False
+    """Whether it reports success when asked to resume a session that it does not have."""
+    login_hint: str = "log the agent in again, or renew its API key"
+
+
+_REST_OF_LINE = r"[^\n]*"
+
+PROFILES = (
+    AgentProfile(
+        "claude",
+        aliases=("claude-agent-acp", "claude-code-acp", "claude-code", "claudecode"),
+        args=(),
+        instructions="meta",
+        login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
+    ),
+    AgentProfile(
+        "codex",
+        aliases=("codex-acp",),
+        args=(),
+        modes={
+            "bypassPermissions": ("agent-full-access", "full-access"),
+            "acceptEdits": ("workspace-write",),
+            "default": ("read-only",),
+            "dontAsk": ("read-only",),
+            "plan": ("read-only",),
+        },
+        unlabelled_text_is_notice=True,
+        login_hint="run `codex login`, or renew OPENAI_API_KEY",
+    ),
+    AgentProfile(
+        "gemini",
+        aliases=("gemini-cli",),
+        args=("--acp",),
+        modes={"bypassPermissions": ("yolo",), "acceptEdits": ("autoEdit",)},
+        login_hint="run `gemini` and sign in, or renew GEMINI_API_KEY",
+    ),
+    AgentProfile(
+        "opencode",
+        args=("acp",),
+        modes={"dontAsk": ("plan",)},
+        usage_scope="last_request",
+        close_frees_session=False,
+        login_hint="run `opencode auth login`",
+    ),
+    AgentProfile(
+        "hermes",
+        aliases=("hermes-agent", "hermes-acp"),
+        env={"HERMES_ACP_SKIP_CONFIGURED_MCP": "1"},
+        modes={"bypassPermissions": ("dont_ask",), "acceptEdits": ("accept_edits",)},
+        error_texts=(
+            r"HTTP [45]\d\d: " + _REST_OF_LINE,
+            r"API call failed after \d+ retries: " + _REST_OF_LINE,
+            r"Context length exceeded[ :]" + _REST_OF_LINE,
+        ),
+        usage_scope="session",
+        close_frees_session=False,
+        stuck_after_failed_cancel=True,
+        invents_lost_sessions=True,
+        login_hint="run `hermes model`, or renew its provider's API key",
+    ),
+    AgentProfile(
+        "goose",
+        args=("acp",),
+        modes={
+            "bypassPermissions": ("auto",),
+            "acceptEdits": ("smart_approve", "approve"),
+            "auto": ("smart_approve", "approve"),
+            "default": ("approve",),
+            "dontAsk": ("approve",),
+            "plan": ("approve",),
+        },
+        instructions="goose",
+        error_texts=(r"(?s)(Ran into this error|Network error):.*",),
+        login_hint="run `goose configure`",
+    ),
+    AgentProfile("buzz-agent", args=(), login_hint="renew its provider's API key"),
+    AgentProfile("buzz-gateway-assistant", args=(), login_hint="renew its provider's API key"),
+)
+
+
+def command_identity(command: str) -> str:
+    """A command or a package name without its folder, extension, case or choice of separator."""
+    name = command.strip().replace("\\", "/").rstrip("/").rpartition("/")[2].lower()
+    for extension in (".exe", ".cmd", ".bat"):
+        name = name.removesuffix(extension)
+    return name.replace(" ", "-").replace("_", "-")
+
+
+def profile_for(*names: str) -> AgentProfile:
+    """The row of the first name that has one, else the defaults under the first name."""
+    identities = [command_identity(name) for name in names]
+    for identity in identities:
+        for profile in PROFILES:
+            if identity == profile.identity or identity in profile.aliases:
+                return profile
+    return AgentProfile(identities[0])

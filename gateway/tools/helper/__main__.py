@@ -1,0 +1,5 @@
+import sys
+
+from gateway.tools.helper.main import main
+
+sys.exit(main())

@@ -43,7 +43,7 @@ class ToolServer:
         self._accepting.join()
         self.listener.close()
 
-    def stop(self):
+    def stop(self) -> None:
         self.stop_listening()
         for client in self.clients:
             with contextlib.suppress(OSError):
@@ -88,7 +88,7 @@ class ToolServer:
 
 
 class UnixServer(ToolServer):
-    def __init__(self, label, tools, path):
+    def __init__(self, label, tools, path) -> None:
         super().__init__(label, tools, socket.AF_UNIX, os.fspath(path))
         self.connection = unix_connection(path)
         self.garbage = None
@@ -104,7 +104,7 @@ class UnixServer(ToolServer):
 class AppServer(ToolServer):
     """One `initialize`, one request for each connection, and 404 for a session that it does not know."""
 
-    def __init__(self, label, tools, *, session="saved", framing="length", family=socket.AF_INET):
+    def __init__(self, label, tools, *, session="saved", framing="length", family=socket.AF_INET) -> None:
         host = "127.0.0.1" if family == socket.AF_INET else "::ffff:127.0.0.1"
         super().__init__(label, tools, family, (host, 0))
         self.session = session

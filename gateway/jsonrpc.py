@@ -44,6 +44,11 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
+def objects(value: Any) -> list[Json]:
+    """The objects in what should be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 class Peer:
     """One end of a connection. Nothing is received until `run` is awaited.
 
@@ -71,6 +76,8 @@ class Peer:
         self._serving: dict[asyncio.Future[Any], int | str | None] = {}
         self.closed: str | None = None
         """Why the connection ended, once it has."""
+        self.fault: str | None = None
+        """The same, only if the other side broke a limit."""
 
     def request(
         self, method: str, params: Json, *, on_reply: Callable[[], None] | None = None
@@ -91,6 +98,10 @@ class Peer:
 
     def notify(self, method: str, params: Json) -> None:
         self._send({"method": method, "params": params})
+
+    def show_tap(self, method: str, params: Json) -> None:
+        """Show the tap a notification that the other side owed and did not send."""
+        _call_guarded(self._tap, "received", {"jsonrpc": "2.0", "method": method, "params": params})
 
     def cancel_request(self, request_id: object, *, reply: bool = True) -> None:
         """Stop serving a request that the other side withdrew. ACP expects a reply to it, MCP none."""
@@ -133,7 +144,8 @@ class Peer:
                     line = bytearray()
                 line += piece
                 if len(line) > LINE_LIMIT:
-                    self.close(f"it sent a line of more than {LINE_LIMIT:,} bytes")
+                    self.fault = f"it sent a line of more than {LINE_LIMIT:,} bytes"
+                    self.close(self.fault)
                     return
         self._receive(line)
 
@@ -209,7 +221,8 @@ class Peer:
             return
         if self._writer.transport.get_write_buffer_size() > UNSENT_LIMIT:
             self._writer.transport.abort()
-            self.close("it stopped reading its input")
+            self.fault = "it stopped reading its input"
+            self.close(self.fault)
             return
         message = {"jsonrpc": "2.0", **fields}
         self._writer.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")

@@ -16,6 +16,7 @@ KNOWN_VARIABLES: tuple[str, ...] = (
     "GEMINI_*",
     "GOOSE_*",
     "HERMES_*",
+    "IS_SANDBOX",
     "MAX_MCP_OUTPUT_TOKENS",
     "MAX_THINKING_TOKENS",
     "MCP_HOOK_SERVERS",
@@ -60,16 +61,26 @@ class AgentProfile(NamedTuple):
     """What replaces arguments that are empty or just `acp`. None keeps them as they are."""
     env: Mapping[str, str] = {}
     """Set unless the operator has set them."""
+    sandbox_variable: str | None = None
+    """The JSON variable in which its sandbox is given network access."""
     modes: Mapping[str, tuple[str, ...]] = {}
     """For a permission mode, its own modes in order of preference. Otherwise the same name is tried."""
     instructions: Literal["prompt", "meta", "goose"] = "prompt"
     """How it takes a system prompt when it does not advertise ACP's own way."""
     error_texts: tuple[str, ...] = ()
     """Patterns of a whole answer that is really its provider's error."""
+    notice_texts: tuple[str, ...] = ()
+    """Patterns of a whole answer that is really its own remark on an empty one."""
+    streams_summaries: bool = False
+    """Whether it streams a summary of a long conversation as a message before the answer."""
+    steer_cuts_text: bool = True
+    """Whether a steer breaks off the model's text, rather than waiting for its end."""
     unlabelled_text_is_notice: bool = False
     """Whether text without a message id is its own voice and not the model's."""
     usage_scope: Literal["turn", "last_request", "session"] = "turn"
     """What the usage in a prompt's result covers."""
+    totals_survive_resume: bool = True
+    """Whether its running totals may go on from where an earlier process left them."""
     close_frees_session: bool = True
     stuck_after_failed_cancel: bool = False
     invents_lost_sessions: bool = False
@@ -84,15 +95,21 @@ PROFILES = (
         "claude",
         aliases=("claude-agent-acp", "claude-code-acp", "claude-code", "claudecode"),
         args=(),
+        # It hides bypassPermissions from root. In `default` it asks, and the gateway answers for the mode.
+        modes={"bypassPermissions": ("bypassPermissions", "default"), "dontAsk": ("dontAsk", "default")},
         instructions="meta",
+        totals_survive_resume=False,
         login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
     ),
     AgentProfile(
         "codex",
         aliases=("codex-acp",),
         args=(),
+        sandbox_variable="CODEX_CONFIG",
         modes={
-            "bypassPermissions": ("agent-full-access", "full-access"),
+            # Its sandbox stays on; each request to leave it is granted.
+            "bypassPermissions": ("workspace-write",),
+            "auto": ("agent",),
             "acceptEdits": ("workspace-write",),
             "default": ("read-only",),
             "dontAsk": ("read-only",),
@@ -105,13 +122,14 @@ PROFILES = (
         "gemini",
         aliases=("gemini-cli",),
         args=("--acp",),
-        modes={"bypassPermissions": ("yolo",), "acceptEdits": ("autoEdit",)},
+        modes={"bypassPermissions": ("yolo",), "acceptEdits": ("autoEdit",), "dontAsk": ("default",)},
         login_hint="run `gemini` and sign in, or renew GEMINI_API_KEY",
     ),
     AgentProfile(
         "opencode",
         args=("acp",),
         modes={"dontAsk": ("plan",)},
+        streams_summaries=True,
         usage_scope="last_request",
         close_frees_session=False,
         login_hint="run `opencode auth login`",
@@ -119,14 +137,23 @@ PROFILES = (
     AgentProfile(
         "hermes",
         aliases=("hermes-agent", "hermes-acp"),
+        args=("acp",),
         env={"HERMES_ACP_SKIP_CONFIGURED_MCP": "1"},
-        modes={"bypassPermissions": ("dont_ask",), "acceptEdits": ("accept_edits",)},
+        modes={
+            "bypassPermissions": ("dont_ask",),
+            "acceptEdits": ("accept_edits",),
+            "dontAsk": ("default",),
+            "plan": ("default",),
+        },
         error_texts=(
             r"HTTP [45]\d\d: " + _REST_OF_LINE,
             r"API call failed after \d+ retries: " + _REST_OF_LINE,
             r"Context length exceeded[ :]" + _REST_OF_LINE,
+            r"Queued for the next turn\. \(\d+ queued\)",
         ),
+        notice_texts=("⚠️ No reply: " + _REST_OF_LINE,),
         usage_scope="session",
+        totals_survive_resume=False,
         close_frees_session=False,
         stuck_after_failed_cancel=True,
         invents_lost_sessions=True,
@@ -145,10 +172,23 @@ PROFILES = (
         },
         instructions="goose",
         error_texts=(r"(?s)(Ran into this error|Network error):.*",),
+        steer_cuts_text=False,
         login_hint="run `goose configure`",
     ),
-    AgentProfile("buzz-agent", args=(), login_hint="renew its provider's API key"),
-    AgentProfile("buzz-gateway-assistant", args=(), login_hint="renew its provider's API key"),
+    AgentProfile(
+        "buzz-agent",
+        args=(),
+        steer_cuts_text=False,
+        totals_survive_resume=False,
+        login_hint="renew its provider's API key",
+    ),
+    AgentProfile(
+        "buzz-gateway-assistant",
+        args=(),
+        steer_cuts_text=False,
+        totals_survive_resume=False,
+        login_hint="renew its provider's API key",
+    ),
 )
 
 

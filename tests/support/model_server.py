@@ -513,10 +513,9 @@ class Handler(BaseHTTPRequestHandler):
         model = body.get("model") or path.rpartition("/")[2].partition(":")[0]
         whole, stream = FORMATS[api]
         if body.get("stream") or path.endswith(":streamGenerateContent"):
-            self.send_events(stream(reply, model), done_marker=api == "chat")
-        else:
-            list(reply.stream())  # as slow, or as broken, as the streamed form
-            self.send_json(200, whole(reply, model))
+            return self.send_events(stream(reply, model), done_marker=api == "chat")
+        list(reply.stream())  # as slow, or as broken, as the streamed form
+        return self.send_json(200, whole(reply, model))
 
     def send_json(self, status: int, body: Json) -> None:
         data = json.dumps(body).encode()

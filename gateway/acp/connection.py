@@ -1,0 +1,101 @@
+"""The ACP connection to one process: it routes what arrives to sessions, and knows why it ended."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from gateway.acp.classify import classify_error
+from gateway.acp.outcome import Failure, FailureKind, WorkerError
+from gateway.acp.permissions import WITHDRAWN
+from gateway.acp.process import Process
+from gateway.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap
+
+_T = TypeVar("_T")
+
+# How long a worker whose output has ended gets to exit by itself, and so to show its own status.
+EXIT_WAIT = 0.5
+
+
+class Listener(Protocol):
+    def on_update(self, update: Json) -> None: ...
+
+    def on_permission_request(self, params: Json) -> Awaitable[Json] | None: ...
+
+
+class Connection:
+    def __init__(self, process: Process, tap: Tap | None) -> None:
+        self.process = process
+        self.listeners: dict[str, Listener] = {}
+        self.peer = Peer(
+            process.reader,
+            process.writer,
+            on_request=self._on_request,
+            on_notification=self._on_notification,
+            tap=tap,
+        )
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._life = self.own(self._live())
+
+    @property
+    def alive(self) -> bool:
+        return self.process.running and not self.peer.closed
+
+    async def ended(self) -> Failure:
+        """Wait until the process and all its descendants are gone."""
+        return await asyncio.shield(self._life)
+
+    async def stop(self) -> None:
+        self.peer.close()
+        self.process.terminate()
+        await self.ended()
+
+    def own(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """Run work that must finish even if its caller leaves. It has to end once the connection has."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def call(self, method: str, params: Json, *, timeout: float) -> Json:
+        """Make a request. A refusal is a WorkerError caused by an RpcError; any other stops the worker."""
+        try:
+            async with asyncio.timeout(timeout):
+                result = await self.peer.request(method, params)
+        except RpcError as error:
+            raise WorkerError(classify_error(error, now=time.time())) from error
+        except ConnectionClosed:
+            raise WorkerError(await self.ended()) from None
+        except TimeoutError:
+            await self.stop()
+            detail = f"The worker did not answer {method} within {timeout:g} s"
+            raise WorkerError(Failure(FailureKind.ERROR, detail)) from None
+        return result if isinstance(result, dict) else {}
+
+    async def _live(self) -> Failure:
+        async with asyncio.TaskGroup() as group:
+            watching = group.create_task(self.process.watch())
+            await self.peer.run()
+            await asyncio.wait([watching], timeout=EXIT_WAIT)
+            self.process.terminate()
+        if self.peer.fault:
+            return Failure(FailureKind.WORKER_EXIT, f"The worker was stopped: {self.peer.fault}")
+        return watching.result()
+
+    def _listener(self, params: Json) -> Listener | None:
+        session_id = params.get("sessionId")
+        return self.listeners.get(session_id) if isinstance(session_id, str) else None
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method == "$/cancel_request":
+            self.peer.cancel_request(params.get("requestId"))
+        elif method in ("session/update", "_goose/unstable/session/update"):
+            listener, update = self._listener(params), params.get("update")
+            if listener and isinstance(update, dict):
+                listener.on_update(update)
+
+    def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
+        if method != "session/request_permission":
+            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+        listener = self._listener(params)
+        return (listener and listener.on_permission_request(params)) or asyncio.sleep(0, WITHDRAWN)

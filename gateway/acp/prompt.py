@@ -1,0 +1,251 @@
+"""One turn in a session: its clocks, its permission requests, steering and cancelling."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import structlog
+
+from gateway.acp.answer import Answer
+from gateway.acp.classify import judge_error, judge_result, spoils_session
+from gateway.acp.connection import Connection
+from gateway.acp.info import WorkerInfo
+from gateway.acp.outcome import Cancelled, Failure, FailureKind, Outcome, TurnResult
+from gateway.acp.permissions import SETTLED_BY_MODE, WITHDRAWN, Ask, ToolCalls, permission_reply
+from gateway.acp.usage import UsageMeter
+from gateway.jsonrpc import Json, RpcError, dig
+
+CANCEL_DRAIN = 5.0
+STEER_WAIT = 10.0
+TOOL_PATIENCE = 3
+"""How many idle timeouts of silence a running tool is given."""
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class PromptSetting:
+    """What a prompt needs of its session."""
+
+    connection: Connection
+    info: WorkerInfo
+    session_id: str
+    permission_mode: str
+    meter: UsageMeter
+    spoil: Callable[[], None]
+    on_end: Callable[[Outcome], None]
+
+
+class Prompt:
+    def __init__(
+        self,
+        setting: PromptSetting,
+        blocks: list[Json],
+        *,
+        idle_timeout: float,
+        max_duration: float,
+        ask: Ask | None,
+    ) -> None:
+        self._setting = setting
+        self._connection = setting.connection
+        self._address = {"sessionId": setting.session_id}
+        self._idle_timeout = idle_timeout
+        self._max_duration = max_duration
+        self._ask = ask
+        self._answer = Answer(setting.info.profile)
+        self._tools = ToolCalls()
+        self._asking: set[asyncio.Future[bool]] = set()
+        self._denied = False
+        self._run_id: str | None = None
+        self._interrupted_as: Outcome | None = None
+        self._drain_until = math.inf
+        self._changed = asyncio.Event()
+        self._now = asyncio.get_running_loop().time
+        self._heard_at = self._capped_from = self._now()
+        self._steers: set[asyncio.Future[bool]] = set()
+        setting.meter.begin_turn()
+        self._reply = self._connection.peer.request("session/prompt", self._address | {"prompt": blocks})
+        self._reply.add_done_callback(lambda _: self._changed.set())
+        self._task = self._connection.own(self._run())
+
+    async def result(self) -> TurnResult:
+        """How the turn ended. Cancelling this wait does not cancel the turn."""
+        return await asyncio.shield(self._task)
+
+    def cancel(self) -> None:
+        """Ask the agent to stop. A turn that has already ended keeps its outcome."""
+        self._interrupt(Cancelled())
+
+    @property
+    def can_steer(self) -> bool:
+        return self._working and (self._run_id is not None or self._setting.info.can_steer)
+
+    async def steer(self, blocks: list[Json]) -> bool:
+        """Add to the running turn. True only if this prompt's result covers it, and then before that result."""
+        if not self.can_steer:
+            return False
+        by_run_id = self._run_id is not None
+        if by_run_id:
+            method, extra = "_goose/unstable/session/steer", dict[str, object](expectedRunId=self._run_id)
+        else:
+            method, extra = "_session/steering", {"_meta": {"steering": {"idleBehavior": "promptRequired"}}}
+        injected: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+
+        def on_reply() -> None:
+            accepted = reply.exception() is None and self._steer_was_taken(reply.result(), by_run_id)
+            _settle(injected, accepted)
+
+        params = self._address | {"prompt": blocks} | extra
+        reply = self._connection.peer.request(method, params, on_reply=on_reply)
+        self._steers.add(injected)
+        timer = asyncio.get_running_loop().call_later(STEER_WAIT, _settle, injected, False)
+        try:
+            return await injected
+        finally:
+            timer.cancel()
+            self._steers.discard(injected)
+
+    def on_update(self, update: Json) -> None:
+        if self._reply.done():
+            return
+        # Codex reports its reconnects for as long as the provider is away. That is not progress.
+        if not dig(update, "_meta", "codex", "error", "willRetry"):
+            self._heard_at = self._now()
+        goose = dig(update, "_meta", "goose")
+        if isinstance(goose, dict) and "activeRunId" in goose:
+            self._run_id = goose["activeRunId"] if isinstance(goose["activeRunId"], str) else None
+        self._answer.add(update)
+        self._tools.add(update)
+        if update.get("sessionUpdate") == "tool_call_update":
+            self._changed.set()  # A tool that ended takes its extra patience with it.
+
+    def on_permission_request(self, params: Json) -> Awaitable[Json] | None:
+        if not self._working:
+            return None
+        self._heard_at = self._now()
+        return self._decide(params, partial(self._ask, self._tools.describe(params)) if self._ask else None)
+
+    @property
+    def _working(self) -> bool:
+        return not self._reply.done() and self._interrupted_as is None
+
+    async def _decide(self, params: Json, ask: Callable[[], Awaitable[bool]] | None) -> Json:
+        settled = SETTLED_BY_MODE.get(self._setting.permission_mode)
+        allow = bool(settled)
+        if settled is None and ask is not None and self._working:
+            allow = await self._consult(ask)
+        if not self._working:
+            return WITHDRAWN
+        self._denied |= not allow
+        return permission_reply(params, allow=allow, standing=bool(settled))
+
+    async def _consult(self, ask: Callable[[], Awaitable[bool]]) -> bool:
+        question = asyncio.ensure_future(ask())
+        self._asking.add(question)
+        try:
+            return await question
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            return False
+        except Exception:
+            log.exception("permission_question_failed")
+            return False
+        finally:
+            self._asking.discard(question)
+            self._heard_at = self._now()
+            self._changed.set()
+
+    def _steer_was_taken(self, result: object, by_run_id: bool) -> bool:
+        outcome = "injected" if by_run_id else dig(result, "outcome")
+        if outcome == "startedNewTurn":
+            # No result will end that turn, and its text would run into the next prompt's.
+            self._setting.spoil()
+            if self._reply.done():
+                self._connection.peer.notify("session/cancel", self._address)
+        if outcome != "injected" or not self._working:
+            return False
+        self._answer.mark_steer()
+        self._heard_at = self._capped_from = self._now()
+        return True
+
+    def _interrupt(self, outcome: Outcome) -> None:
+        if self._working:
+            self._interrupted_as = outcome
+            self._drain_until = self._now() + CANCEL_DRAIN
+            self._connection.peer.notify("session/cancel", self._address)
+            self._withdraw_questions()
+            self._changed.set()
+
+    def _withdraw_questions(self) -> None:
+        for question in self._asking:
+            if not (isinstance(question, asyncio.Task) and question.cancelling()):
+                question.cancel()
+
+    def _next_deadline(self) -> tuple[float, Failure | None]:
+        if self._interrupted_as is not None:
+            return self._drain_until, None
+        cap_at = self._capped_from + self._max_duration
+        patience = self._idle_timeout * (TOOL_PATIENCE if self._tools.open else 1)
+        if self._asking or cap_at <= self._heard_at + patience:
+            return cap_at, Failure(FailureKind.TURN_CAP, f"The turn took more than {self._max_duration:g} s")
+        silent = Failure(FailureKind.IDLE_TIMEOUT, f"The agent was silent for {patience:g} s")
+        return self._heard_at + patience, silent
+
+    async def _await_reply(self) -> None:
+        """Return when the agent has replied, or has had its time to after a cancel."""
+        while not self._reply.done():
+            deadline, failure = self._next_deadline()
+            if self._now() < deadline:
+                self._changed.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        await self._changed.wait()
+            elif failure is None:
+                return
+            else:
+                self._interrupt(failure)
+
+    async def _run(self) -> TurnResult:
+        await self._await_reply()
+        drained = self._reply.done()
+        self._reply.cancel()
+        self._withdraw_questions()
+        for steer in self._steers:
+            _settle(steer, False)
+        self._close_tool_calls()
+        error = self._reply.exception() if drained else None
+        result = self._reply.result() if drained and error is None else None
+        usage = self._setting.meter.end_turn(result, used_tools=self._tools.any_made)
+        outcome = self._interrupted_as or await self._judge(result, error)
+        capped = isinstance(outcome, Failure) and outcome.kind is FailureKind.TURN_CAP
+        if capped or not drained:
+            await self._connection.stop()
+        stuck = self._interrupted_as and error and self._setting.info.profile.stuck_after_failed_cancel
+        if stuck or spoils_session(outcome):
+            self._setting.spoil()
+        self._setting.on_end(outcome)
+        return TurnResult(outcome, usage)
+
+    async def _judge(self, result: object, error: BaseException | None) -> Outcome:
+        if error is None:
+            return judge_result(result, self._answer, self._setting.info.profile, denied=self._denied)
+        if isinstance(error, RpcError):
+            return judge_error(error, self._answer, now=time.time())
+        return await self._connection.ended()
+
+    def _close_tool_calls(self) -> None:
+        """Tell whoever watches that the calls which the agent left open are over."""
+        for call_id in self._tools.open:
+            update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": "failed"}
+            self._connection.peer.show_tap("session/update", self._address | {"update": update})
+
+
+def _settle(future: asyncio.Future[bool], value: bool) -> None:
+    if not future.done():
+        future.set_result(value)

@@ -1,0 +1,113 @@
+"""Each turn's usage, from agents that report the turn, the session or some of each."""
+
+from typing import Any
+
+from gateway.acp.agents import AgentProfile
+from gateway.acp.outcome import Usage
+from gateway.jsonrpc import Json, dig
+
+_Counts = dict[str, float]
+
+_RUNNING_TOTALS = {
+    "input_tokens": "accumulatedInputTokens",
+    "output_tokens": "accumulatedOutputTokens",
+    "total_tokens": "accumulatedTotalTokens",
+    "cache_read_tokens": "accumulatedCachedInputTokens",
+    "cache_write_tokens": "accumulatedCacheWriteTokens",
+    "cost_usd": "accumulatedCost",
+}
+_IN_RESULT = {
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "total_tokens": "totalTokens",
+    "cache_read_tokens": "cachedReadTokens",
+    "cache_write_tokens": "cachedWriteTokens",
+}
+
+
+class UsageMeter:
+    """The counters of one session in one worker."""
+
+    def __init__(self, profile: AgentProfile, *, resumed: bool) -> None:
+        self._scope = profile.usage_scope
+        self._starts_at_zero = not (resumed and profile.totals_survive_resume)
+        self._resumed = resumed
+        self._reported: _Counts = {}
+        """Running totals received since the last turn ended."""
+        self._baseline: _Counts = {}
+        self._sums: _Counts = {}
+        self._has_turns = False
+
+    def observe(self, update: Json) -> None:
+        """Take a `usage_update`, in ACP's form or goose's."""
+        in_dollars = dig(update, "cost", "currency") == "USD"
+        self._reported |= _read(update, _RUNNING_TOTALS)
+        self._reported |= _read(update["cost"], {"cost_usd": "amount"}) if in_dollars else {}
+
+    def begin_turn(self) -> None:
+        if self._resumed and not self._has_turns:
+            # What is reported on resuming was spent, and counted, before.
+            self._baseline, self._reported = self._reported, {}
+        self._has_turns = True
+
+    def model_changed(self) -> None:
+        # An agent that counts the session builds a new model client, and with it new counters.
+        if self._scope == "session":
+            self._baseline = {}
+
+    def end_turn(self, result: object, *, used_tools: bool) -> Usage | None:
+        totals, self._reported = self._reported, {}
+        turn = _tokens_in_result(dig(result, "usage"))
+        if "input_tokens" in totals:
+            turn = {}
+        elif self._scope == "session":
+            totals, turn = totals | turn, {}
+        if not totals and not turn:
+            return None
+        for name, count in turn.items():
+            self._sums[name] = self._sums.get(name, 0) + count
+        growth, exact = self._growth(totals)
+        turn |= growth
+        has_tokens = "input_tokens" in turn and "output_tokens" in turn
+        if has_tokens:
+            turn.setdefault("total_tokens", turn["input_tokens"] + turn["output_tokens"])
+        cumulative = ({} if self._resumed else self._sums) | self._baseline
+        figures: dict[str, Any] = turn | {f"cumulative_{name}": n for name, n in cumulative.items()}
+        misses_requests = self._scope == "last_request" and used_tools
+        return Usage(**figures, reliable=exact and has_tokens and not misses_requests)
+
+    def _growth(self, totals: _Counts) -> tuple[_Counts, bool]:
+        growth, exact = {}, True
+        for name, total in totals.items():
+            before = self._baseline.get(name, 0 if self._starts_at_zero else None)
+            if before is None:
+                exact = False
+            elif total < before:  # The counter restarted: at least this much was used since.
+                growth[name], exact = total, False
+            else:
+                growth[name] = round(total - before, 9)
+        self._baseline |= totals
+        return growth, exact
+
+
+def _tokens_in_result(usage: object) -> _Counts:
+    counts = _read(usage, _IN_RESULT)
+    if "input_tokens" not in counts or "output_tokens" not in counts:
+        return counts
+    plain = counts["input_tokens"] + counts["output_tokens"]
+    cached = counts.get("cache_read_tokens", 0) + counts.get("cache_write_tokens", 0)
+    # Only the total shows whether an agent counts cached tokens beside its input or within it.
+    if counts.get("total_tokens", plain + cached) >= plain + cached:
+        counts["input_tokens"] += cached
+    if plain + cached == 0:
+        counts["total_tokens"] = 0  # Codex gives the size of a full context as the total of a failed turn.
+    return counts
+
+
+def _read(source: object, keys: dict[str, str]) -> _Counts:
+    found = ((name, dig(source, key)) for name, key in keys.items())
+    return {
+        name: float(value) if name == "cost_usd" else int(value)
+        for name, value in found
+        if type(value) in (int, float) and 0 <= value < 1e15
+    }

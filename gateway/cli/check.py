@@ -1,0 +1,53 @@
+"""`buzz-gateway check`."""
+
+import json
+from collections.abc import Mapping
+
+from gateway.cli.options import AsJson, with_settings
+from gateway.cli.output import WRONG_USAGE, print_error, print_json, print_table, print_text, warn
+from gateway.config.sources import Sources
+from gateway.text import one_line
+
+
+@with_settings()
+def check(sources: Sources, as_json: AsJson = False) -> None:
+    """Validate the settings offline, and print them with secrets masked."""
+    from gateway.config.load import load
+    from gateway.config.summary import summarise
+
+    configuration = load(sources)
+    summary = summarise(configuration)
+    if as_json:
+        print_json(summary)
+    else:
+        _print_settings("Service", summary["service"])
+        for agent in summary["agents"]:
+            _print_settings(f"Agent {agent['name']}", agent)
+    for warning in summary["warnings"]:
+        warn(warning)
+    for name, problems in configuration.broken.items():
+        for problem in problems.split("\n"):
+            print_error(f"agent {name}: {problem}")
+    if configuration.broken:
+        raise SystemExit(WRONG_USAGE)
+    if not as_json:
+        print_text("The settings are valid.")
+
+
+def _print_settings(title: str, settings: Mapping[str, object]) -> None:
+    print_table(("Setting", "Value"), ((name, _cell(value)) for name, value in settings.items()), title=title)
+    print_text()
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None | []:
+            return "-"
+        case str():
+            return one_line(value, 200)
+        case float():
+            return str(value).removesuffix(".0")
+        case list():
+            return ("\n" if isinstance(value[0], dict) else ", ").join(map(_cell, value))
+        case _:
+            return json.dumps(value, ensure_ascii=False)

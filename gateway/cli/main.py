@@ -1,0 +1,81 @@
+"""The `buzz-gateway` command. A command's module imports anything heavy inside its body."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from gateway import __version__
+from gateway.cli import check, keygen, run
+from gateway.cli.output import FAILED, WRONG_USAGE, fail, print_text
+from gateway.config.report import redact
+
+_DEFAULT_COMMAND = "run"
+_ROOT_OPTIONS = {"--help", "-h", "--version"}
+
+app = typer.Typer(
+    add_completion=False,
+    # Typer's tracebacks can show local variables, and those hold keys.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+app.command()(run.run)
+app.command()(check.check)
+app.command()(keygen.keygen)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print_text(f"buzz-gateway {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Keeps a team's ACP agents answering in Buzz.
+
+    With no command it does `run`. See `buzz-gateway run --help` for every setting.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done or stopped on purpose, 1 on failure, and 2 for wrong usage or settings."""
+    root = typer.main.get_command(app)
+    arguments = _command_first(root, list(sys.argv[1:] if arguments is None else arguments))
+    try:
+        code = root.main(arguments, prog_name="buzz-gateway", standalone_mode=False)
+    except typer.Abort:
+        fail("stopped before it was done.", FAILED)
+    except typer.TyperException as error:
+        # The parser quotes the arguments that it did not expect, and one of them may be a key.
+        fail(f"{redact(error.format_message())}\nSee --help.", WRONG_USAGE)
+    raise SystemExit(code if isinstance(code, int) else 0)
+
+
+def _command_first(root: Any, arguments: list[str]) -> list[str]:
+    """Move options that precede the command's name behind it, and supply the default command."""
+    default = root.commands[_DEFAULT_COMMAND]
+    takes_value = {name for option in default.params if not option.is_flag for name in option.opts}
+    command, names, options, rest = root, [], [], list(arguments)
+    while rest and hasattr(command, "commands"):
+        if rest[0] in command.commands:
+            command = command.commands[rest[0]]
+            names.append(rest.pop(0))
+        elif rest[0].startswith("-"):
+            length = 2 if rest[0] in takes_value else 1
+            options += rest[:length]
+            del rest[:length]
+        else:
+            break
+    if "--version" in options:
+        return ["--version"]
+    if names:
+        return [*names, *options, *rest]
+    if arguments and (arguments[0] in _ROOT_OPTIONS or not options):
+        return arguments
+    return [_DEFAULT_COMMAND, *arguments]

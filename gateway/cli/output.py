@@ -1,0 +1,60 @@
+"""Printing. Whatever a text holds is shown as text: never as markup, never as a terminal's escape."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+FAILED = 1
+WRONG_USAGE = 2
+
+# Controls other than tab and line feed, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def print_text(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None
+) -> None:
+    """A cell of None is left blank."""
+    from rich.console import Console  # Slow to import, and `--json` does without it.
+    from rich.table import Table
+    from rich.text import Text
+
+    # A pipe has no width, and an id that is folded in two cannot be searched for.
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(Text(printable(column)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else printable(str(cell))) for cell in row))
+    with console.capture() as captured:
+        if title:
+            console.print(Text(printable(title), style="bold underline"))
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().split("\n")), end="")
+
+
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def print_error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def fail(message: str, code: int = FAILED) -> NoReturn:
+    print_error(message)
+    raise SystemExit(code)

@@ -1,0 +1,212 @@
+"""One agent's settings: the decisions that involve more than one value."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from gateway.config import parsers
+from gateway.config.catalogue import SETTINGS
+from gateway.config.environment import holds_secret
+from gateway.config.mcpfile import read_mcp_servers
+from gateway.config.report import ConfigError
+from gateway.config.rulefile import channel_ids, read_rules
+from gateway.config.settings import AgentSettings, Dedup, Handling
+from gateway.config.sources import Values
+from gateway.gate.modes import RespondTo
+from gateway.gate.rules import EVERYTHING, MENTIONS, Rules
+from gateway.nostr.attestation import tag_owner
+
+DEFAULT_IDLE_TIMEOUT = 1500.0
+FLEET_POOL_SLEEP = 300.0
+MAX_REPLAY = 900
+
+
+def resolve_agent(
+    values: Values, *, name: str, workspace: Path, env: Mapping[str, str], in_fleet: bool, started_at: float
+) -> AgentSettings:
+    """The result is only of use if no problem was reported."""
+    if values["setup_payload"]:
+        values.problem(
+            "setup_payload", "setup mode is not offered. Finish the agent's setup, and unset this."
+        )
+    # A field with a setting's name takes that setting's value, unless it is worked out below.
+    settings = {field.name: values[field.name] for field in fields(AgentSettings) if field.name in SETTINGS}
+    settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
+    settings |= _prompts(values) | _pool(values, in_fleet=in_fleet)
+    settings.update(
+        name=name,
+        workspace=workspace,
+        worker_env=env,
+        secret_files=values.secret_files(),
+        launch_prefix=values["launch_prefix"] or (),
+        mcp_servers=_mcp_servers(values),
+        approvers=frozenset(values["approvers"] or ()),
+        permission_mode=re.sub(r"-(\w)", lambda match: match[1].upper(), values["permission_mode"]),
+        event_buffer=max(1, values["event_buffer"]),
+        replay_floor=_replay_floor(values, started_at),
+        presence=not values["no_presence"],
+        typing=not values["no_typing"],
+        start_nonce=values["managed_agent_start_nonce"],
+    )
+    return AgentSettings(**settings)
+
+
+def _identity(values: Values) -> dict[str, Any]:
+    keys, tag, owner = values["private_key"], values["auth_tag"], values["agent_owner"]
+    if not values.is_set("private_key"):
+        values.problem(
+            "private_key",
+            "it is not set. Set it or BUZZ_PRIVATE_KEY_FILE; `buzz-gateway keygen` makes a key.",
+        )
+    attested = tag_owner(tag, keys.pubkey) if keys and tag is not None else None
+    if keys and tag is not None and not attested:
+        values.warn("auth_tag", "it does not verify for this key, and is ignored. Enroll the agent again.")
+    if attested and owner and attested != owner:
+        values.warn("agent_owner", "BUZZ_AUTH_TAG names another owner, and outranks it.")
+    owner = attested or owner
+    if keys and not owner and values.are_valid("agent_owner"):
+        if values["respond_to"] is RespondTo.OWNER_ONLY:
+            values.warn("agent_owner", "there is no owner, so nobody is answered. Set it or BUZZ_AUTH_TAG.")
+        if values["relay_observer"]:
+            values.warn("relay_observer", "it needs an owner, and stays off.")
+    return {
+        "keys": keys,
+        "owner": owner,
+        "auth_tag": tag if attested else None,
+        "relay_observer": values["relay_observer"] and owner is not None,
+    }
+
+
+def _audience(values: Values) -> dict[str, Any]:
+    mode, allowed = values["respond_to"], values["allowed_respond_to"]
+    listed, pubkeys = values["respond_to_allowlist"], set()
+    if allowed and mode not in allowed and values.are_valid("respond_to"):
+        values.problem(
+            "respond_to",
+            f"{mode} is not allowed by {values.origin('allowed_respond_to')}: {', '.join(allowed)}.",
+        )
+    if mode is RespondTo.ALLOWLIST:
+        if not listed:
+            values.problem("respond_to", "allowlist mode needs public keys in BUZZ_ACP_RESPOND_TO_ALLOWLIST.")
+        for number, text in enumerate(listed or (), start=1):
+            try:
+                pubkeys.add(parsers.public_key(text))
+            except ValueError as error:
+                values.problem("respond_to_allowlist", f"item {number}: {error}")
+    elif listed:
+        values.warn("respond_to_allowlist", "it is ignored unless BUZZ_ACP_RESPOND_TO is allowlist.")
+    return {"respond_to_allowlist": frozenset(pubkeys)}
+
+
+def _subscription(values: Values) -> dict[str, Any]:
+    plain, from_file = values["relay_kind"] == "plain", values["subscribe"] == "config"
+    channels = None
+    # A plain relay has no memberships to discover, so it needs the list in every mode.
+    if values["channels"] and (plain or not from_file):
+        channels = channel_ids(values["channels"], values.report, where="BUZZ_ACP_CHANNELS", any_name=plain)
+    if not from_file:
+        if values.is_set("config"):
+            values.warn("config", "it is ignored unless BUZZ_ACP_SUBSCRIBE is config.")
+        rule = MENTIONS if values["subscribe"] == "mentions" else EVERYTHING
+        rule = replace(
+            rule,
+            channels=channels,
+            kinds=frozenset(values["kinds"] or ()) or rule.kinds,
+            require_mention=rule.require_mention and not values["no_mention_filter"],
+        )
+        return {"rules": Rules((rule,)), "channels": channels}
+
+    for key in ("kinds", "no_mention_filter", *(() if plain else ("channels",))):
+        if values[key]:
+            values.warn(key, "it is ignored in config mode, where the rule file decides.")
+    try:
+        rules = read_rules(values["config"], values.report, any_channel_name=plain)
+    except ValueError as error:
+        values.problem("config", str(error))
+        rules = Rules(())
+    return {"rules": rules, "channels": channels}
+
+
+def _turns(values: Values) -> dict[str, Any]:
+    if values["turn_timeout"] is not None:
+        values.warn("turn_timeout", "this is the old name of BUZZ_ACP_IDLE_TIMEOUT. Rename it.")
+    idle_key = min("idle_timeout", "turn_timeout", key=values.rank)
+    idle, cap = values[idle_key], values["max_turn_duration"]
+    if idle is None:
+        idle = DEFAULT_IDLE_TIMEOUT if cap > DEFAULT_IDLE_TIMEOUT else cap * 0.9
+    elif idle >= cap and values.are_valid("max_turn_duration"):
+        values.problem(
+            idle_key,
+            f"{idle:g} s is not below the {cap:g} s of {values.origin('max_turn_duration')}, "
+            "so a silent agent would never be noticed early. Lower the one or raise the other.",
+        )
+
+    handling = values["multiple_event_handling"]
+    if values["dedup"] is Dedup.DROP and handling is not Handling.QUEUE:
+        if values.rank("multiple_event_handling") > values.rank("dedup"):
+            handling = Handling.QUEUE
+        elif values.are_valid("multiple_event_handling"):
+            values.problem(
+                "dedup",
+                f"drop discards the messages that {values.origin('multiple_event_handling')} "
+                f"needs for {handling}. Set one of them to queue.",
+            )
+    return {"idle_timeout": idle, "multiple_event_handling": handling}
+
+
+def _prompts(values: Values) -> dict[str, Any]:
+    omitted, base = values["no_base_prompt"], values["base_prompt_file"]
+    if omitted and base is not None:
+        if values.rank("no_base_prompt") == values.rank("base_prompt_file"):
+            values.problem(
+                "no_base_prompt", f"{values.origin('base_prompt_file')} is set too. Keep one of them."
+            )
+        omitted = values.rank("no_base_prompt") < values.rank("base_prompt_file")
+    forgets = values["no_memory"] and values.rank("no_memory") <= values.rank("memory")
+    return {
+        "no_base_prompt": omitted or base == "",
+        "base_prompt": None if omitted else base or None,
+        "system_prompt": values["system_prompt"] or None,
+        "heartbeat_prompt": values["heartbeat_prompt"] or None,
+        "memory": values["memory"] and not forgets,
+    }
+
+
+def _pool(values: Values, *, in_fleet: bool) -> dict[str, Any]:
+    lazy, sleep = in_fleet or values["lazy_pool"], values["idle_pool_sleep"]
+    if sleep is None:
+        sleep = FLEET_POOL_SLEEP if in_fleet else 0.0
+    if sleep and not lazy:
+        values.warn("idle_pool_sleep", "it has no effect without BUZZ_ACP_LAZY_POOL.")
+    return {"lazy_pool": lazy, "idle_pool_sleep": sleep}
+
+
+def _mcp_servers(values: Values) -> tuple[dict[str, Any], ...]:
+    if values["mcp_config"] is None:
+        return ()
+    try:
+        servers = read_mcp_servers(values["mcp_config"])
+    except ConfigError as error:
+        for problem in error.problems:
+            values.problem("mcp_config", problem)
+        return ()
+    keys = values["private_key"]
+    # The worker starts these servers, so it sees all that they are given.
+    if not values["share_key"] and holds_secret(repr(servers), [keys.secret.hex()] if keys else []):
+        values.problem("mcp_config", "it holds a signing key. Remove that, or set BUZZ_GATEWAY_SHARE_KEY.")
+    return servers
+
+
+def _replay_floor(values: Values, started_at: float) -> int | None:
+    floor: int | None = values["replay_floor"]
+    if floor is None:
+        return None
+    if floor > started_at:
+        values.warn("replay_floor", "it is in the future, and is ignored.")
+        return None
+    if floor < (earliest := int(started_at) - MAX_REPLAY):
+        values.warn("replay_floor", f"it is more than {MAX_REPLAY} s before the start, so only those count.")
+        return earliest
+    return floor

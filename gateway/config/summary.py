@@ -1,0 +1,129 @@
+"""The effective settings as JSON that is safe to show. It does not say where a value came from."""
+
+import re
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.config.load import Configuration
+from gateway.config.report import MASK, NSEC, without_passwords
+from gateway.config.settings import AgentSettings
+from gateway.gate.expression import Expression
+from gateway.gate.rules import Rules
+from gateway.nostr.keys import Keys, npub
+
+_uses_buzz_cli = re.compile(
+    r"`buzz[` ]|\bbuzz[ -](?:CLI|cli)\b"
+    r"|\bbuzz (?:messages|channels|reactions|dms|users|feed|canvas|workflows|mem|repos|upload)\b"
+).search
+_SECRET_WORD = r"[\w.-]*(?:key|token|secret|password|auth|credential)[\w.-]*"
+_is_secret_flag = re.compile(rf"-{_SECRET_WORD}", re.IGNORECASE).fullmatch
+_SECRET_ASSIGNMENT = re.compile(rf"^({_SECRET_WORD}\s*[=:]\s*).+", re.IGNORECASE | re.DOTALL)
+_URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
+
+
+def summarise(configuration: Configuration) -> dict[str, Any]:
+    service = _plain(configuration.service)
+    if url := configuration.service.database_url:
+        service["database_url"] = _masked_url(url)
+    if listen := configuration.service.listen:
+        host, port = listen
+        service["listen"] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    summary = {
+        "service": service,
+        "agents": [_agent(agent, configuration.withheld[agent.name]) for agent in configuration.agents],
+        "broken": list(configuration.broken),
+        "warnings": [*configuration.warnings, *filter(None, map(buzz_cli_warning, configuration.agents))],
+    }
+    keys = re.compile(
+        "|".join([NSEC.pattern, *(agent.keys.secret.hex() for agent in configuration.agents)]), re.I
+    )
+    return {name: _without(keys, part) for name, part in summary.items()}
+
+
+def buzz_cli_warning(agent: AgentSettings) -> str | None:
+    """What will fail because workers are not handed the key."""
+    if agent.share_key:
+        return None
+    prompts = {
+        "the system prompt": agent.system_prompt,
+        "the base prompt": agent.base_prompt,
+        "the team instructions": agent.team_instructions,
+        "the initial message": agent.initial_message,
+        "the heartbeat prompt": agent.heartbeat_prompt,
+    }
+    users = [name for name, text in prompts.items() if text and _uses_buzz_cli(text)]
+    commands = [agent.mcp_command or "", *(server.get("command", "") for server in agent.mcp_servers)]
+    if any(Path(command).name == "buzz-dev-mcp" for command in commands):
+        users.append("the MCP server buzz-dev-mcp")
+    if not users:
+        return None
+    return (
+        f"{agent.name}: the `buzz` CLI needs the key, which workers are not given, and is used by "
+        f"{' and '.join(users)}. The gateway posts answers itself; for anything more, "
+        "set BUZZ_GATEWAY_SHARE_KEY=true."
+    )
+
+
+def _agent(agent: AgentSettings, withheld: tuple[str, ...]) -> dict[str, Any]:
+    public = {"name": agent.name, "pubkey": agent.keys.pubkey, "npub": npub(agent.keys.pubkey)}
+    shown: dict[str, Any] = public | {"private_key": MASK} | _plain(agent)
+    del shown["keys"], shown["secret_files"], shown["worker_env"]
+    return shown | {
+        "auth_tag": agent.auth_tag and MASK,
+        "agent_args": _masked_arguments(agent.agent_args),
+        "launch_prefix": _masked_arguments(agent.launch_prefix),
+        "mcp_servers": [_masked_server(server) for server in agent.mcp_servers],
+        "worker_env": sorted(agent.worker_env),
+        "withheld_env": list(withheld),
+    }
+
+
+def _masked_server(server: dict[str, Any]) -> dict[str, Any]:
+    pairs = "headers" if "url" in server else "env"
+    masked = server | {pairs: [pair | {"value": MASK} for pair in server[pairs]]}
+    if "url" in server:
+        return masked | {"url": _masked_url(server["url"])}
+    return masked | {"args": _masked_arguments(tuple(server["args"]))}
+
+
+def _masked_arguments(arguments: tuple[str, ...]) -> list[str]:
+    return [
+        MASK if _is_secret_flag(before) else _SECRET_ASSIGNMENT.sub(rf"\1{MASK}", _masked_url(argument))
+        for before, argument in zip(("", *arguments), arguments, strict=False)
+    ]
+
+
+def _masked_url(text: str) -> str:
+    return _URL_QUERY.sub(rf"\1{MASK}", without_passwords(text))
+
+
+def _plain(value: object) -> Any:
+    match value:
+        case Rules():
+            return _plain(value.rules)
+        case Expression():
+            return value.source
+        case Path() | Keys():
+            return str(value)
+        case frozenset():
+            return sorted(value)
+        case tuple():
+            return [_plain(item) for item in value]
+        case _ if is_dataclass(value):
+            return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        case _:
+            return value
+
+
+def _without(keys: re.Pattern[str], value: object) -> Any:
+    """A key may have been pasted anywhere: into a prompt, or as the owner."""
+    match value:
+        case str():
+            return keys.sub(MASK, value)
+        case list():
+            return [_without(keys, item) for item in value]
+        case dict():
+            return {name: _without(keys, item) for name, item in value.items()}
+        case _:
+            return value

@@ -139,7 +139,7 @@ class Person:
 
     @asynccontextmanager
     async def listen(self, *filters):
-        """A logged-in Socket. Given filters, it is subscribed to them and has read their history."""
+        """A logged-in Socket. Given filters (or a list of them), it has subscribed and read their history."""
         async with connect(
             self.relay_url, proxy=None, max_size=None, max_queue=None, close_timeout=0.1
         ) as wire:

@@ -38,6 +38,8 @@ def add_member(community, row):
     role = row.event.value("role") or current or "member"
     if role not in ("owner", "admin", "member", "guest", "bot"):
         raise Refused(f"invalid: invalid role: {role}")
+    if channel.private and role in ("owner", "admin") and not channel.is_run_by(actor):
+        raise Refused("invalid: only owners/admins may grant elevated roles")
     if current not in (None, role) and not channel.is_run_by(actor):
         raise Refused("invalid: only owners/admins may change an active member's role")
     if target != actor:
@@ -48,6 +50,8 @@ def add_member(community, row):
 def remove_member(community, row):
     channel, actor = community.channels.by_id[row.channel], row.event.pubkey
     target = actor if row.event.kind == 9022 else _target(row)
+    if actor == target and actor not in channel.roles:
+        raise Refused("invalid: actor is not an active member")
     if actor not in (target, community.access.owners.get(target)) and not channel.is_run_by(actor):
         raise Refused("invalid: actor not authorized")
     if [pubkey for pubkey, role in channel.roles.items() if role == "owner"] == [target]:

@@ -25,6 +25,7 @@ class Community:
         self.faults = Faults(self.fanout, self.changes)
         self.clock_offset = 0
         self.presence = {}
+        self.reactions = {}
         self.blobs = {}
         self.offered = []
         self.published = []
@@ -44,7 +45,7 @@ class Community:
 
     def announce(self, kind, tags, body, channel):
         """Store and push an event of the relay's own, dated late enough to be news."""
-        content = "" if body is None else encode_json(body).decode()
+        content = "" if body is None else encode_json(dict(sorted(body.items()))).decode()
         standing = self.store.current(kind, self.keys.pubkey, channel)
         second = max(time.time(), standing.event.created_at + 1 if standing else 0)
         while not self.store.is_news(event := sign_event(self.keys, kind, content, tags, created_at=second)):

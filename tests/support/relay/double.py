@@ -175,9 +175,7 @@ class RelayDouble:
         return await self._community.changes.wait(
             lambda: next((each for each in listening_to(channel) if _hears(each, keys)), None),
             timeout,
-            lambda: (
-                f"{keys} is not subscribed to {channel}, but to {[s.scopes for s in self.subscriptions(keys)]}"
-            ),
+            lambda: f"{keys} is not subscribed to {channel}: {[s.scopes for s in self.subscriptions(keys)]}",
         )
 
     async def until(self, condition, timeout=10):

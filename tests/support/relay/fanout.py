@@ -27,6 +27,10 @@ class Fanout:
     def listening_to(self, channel):
         return list(self._by_scope.get(channel, ()))
 
+    def is_wanted(self, kind, channel):
+        filters = (each for subscription in self.listening_to(channel) for each in subscription.filters)
+        return any(each.kinds is None or kind in each.kinds for each in filters)
+
     def add(self, subscription):
         self.remove(subscription.connection, subscription.id)
         subscription.connection.subscriptions[subscription.id] = subscription

@@ -43,9 +43,11 @@ def accept(community, event, sender, *, over_http):
         if refusal.message.startswith("duplicate:"):
             return False, refusal.message
         raise
-    if not community.store.is_news(event):
-        return True, "duplicate:"
-    community.store.add(row)
+    # A deleted reaction that comes again is pushed and takes its place back, but stays out of history.
+    if community.store.is_news(event):
+        community.store.add(row)
+    elif event.kind != 7:
+        return True, "duplicate: already processed" if event.kind == 41010 else "duplicate:"
     answer = effect() if effect else None
     _publish(community, row)
     return True, answer or ""
@@ -72,6 +74,8 @@ def _publish(community, row):
     community.published.append(row.event)
     if row.event.kind != 41010:
         community.push(row)
+    if (root := community.store.get(row.root)) and community.fanout.is_wanted(39005, row.channel):
+        community.push(messages.summary(community, root))
     community.changes.announce()
 
 
@@ -135,7 +139,8 @@ def _channel_of(community, event):
 
 def _check_channel(community, row):
     event = row.event
-    if not community.channels.is_readable(row.channel, event.pubkey):
+    is_joining = event.kind == 9021 and row.channel in community.channels.by_id
+    if not (is_joining or community.channels.is_readable(row.channel, event.pubkey)):
         raise Refused("restricted: not a channel member")
     is_unarchiving = event.kind == 9002 and event.has_tag("archived", "false")
     if community.channels.by_id[row.channel].archived and not is_unarchiving:

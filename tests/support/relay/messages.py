@@ -1,9 +1,10 @@
 """The rules for events that point at another: replies, edits, deletions and reactions."""
 
+from gateway.nostr.event import encode_json
 from gateway.nostr.ids import is_hex_id
 from gateway.nostr.threads import thread_of
-from tests.support.relay.filters import Filter
 from tests.support.relay.refusal import Refused
+from tests.support.relay.store import Row
 
 
 def place_in_thread(community, row):
@@ -56,6 +57,7 @@ def deletion(community, row):
 
     def delete():
         community.store.delete(target)
+        community.reactions.get(target.event.pubkey, {}).pop(target.event.id, None)
         if is_moderated:
             community.channels.note(
                 channel, "message_deleted", actor=event.pubkey, target_event_id=target.event.id
@@ -77,11 +79,24 @@ def reaction(community, row):
     event = row.event
     if len(event.content) > 64:
         raise Refused(f"invalid: reaction emoji exceeds 64 characters (got {len(event.content)})")
-    target = reaction_target(community, event).event.id
-    same = Filter({"kinds": [7], "authors": [event.pubkey], "#e": [target]})
-    for other in filter(same.matches, community.store.referring_to(target)):
-        if (other.event.content or "+") == (event.content or "+"):
-            raise Refused("duplicate: reaction already exists")
+    slot = (reaction_target(community, event).event.id, event.content or "+")
+    standing = community.reactions.setdefault(event.pubkey, {})
+    if slot in standing.values():
+        raise Refused("duplicate: reaction already exists")
+    return lambda: standing.update({event.id: slot})
+
+
+def summary(community, root):
+    """The unstored kind 39005 that follows each reply."""
+    replies = [row for row in community.store.referring_to(root.event.id) if row.root == root.event.id]
+    body = {
+        "descendant_count": len(replies),
+        "last_reply_at": max(row.event.created_at for row in replies),
+        "participants": list(dict.fromkeys(row.event.pubkey for row in replies))[:10],
+        "reply_count": sum(row.depth == 1 for row in replies),
+    }
+    tags = [["e", root.event.id], ["d", root.event.id], ["h", root.channel]]
+    return Row(community.sign(39005, encode_json(body).decode(), tags), root.channel)
 
 
 def _speaks_for(community, pubkey, target):

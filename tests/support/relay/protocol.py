@@ -151,7 +151,7 @@ def _scopes(community, connection, subscription_id, filters):
     named = {channel for each in filters for channel in each.channels or ()}
     community.faults.refuse("channel", *named)
     scopes = {None}
-    if filters and all(each.channels for each in filters):
+    if all(each.channels is not None for each in filters):
         scopes = {channel for channel in named if community.channels.is_readable(channel, reader)}
         if not scopes:
             raise Refused("restricted: not a channel member")

@@ -15,7 +15,9 @@ def matching(community, wanted, reader):
     """Rows in the relay's order, before its limit and the conditions that it applies after that."""
     for row in community.store.candidates(wanted):
         is_found = wanted.search is None or _words(wanted.search) <= _words(row.event.content)
-        if is_found and wanted.matches_before_limit(row) and community.is_readable(row, reader):
+        # In history `#h` means where an event is stored, so it never finds a global one with an `h` tag.
+        is_there = wanted.channels is None or row.channel in wanted.channels
+        if is_found and is_there and wanted.matches_before_limit(row) and community.is_readable(row, reader):
             yield row
 
 

@@ -1,0 +1,106 @@
+"""The `buzz-gateway-assistant` command. It answers `initialize` before it loads anything heavy."""
+
+import argparse
+import asyncio
+import gc
+import os
+import signal
+import stat
+import sys
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from gateway import __version__
+from gateway.assistant.errors import BadParams, Failure
+from gateway.assistant.settings import Settings
+from gateway.jsonrpc import METHOD_NOT_FOUND, Json, Peer, RpcError
+
+if TYPE_CHECKING:
+    from gateway.assistant.methods import Methods
+
+NAME = "buzz-gateway-assistant"
+HELP = """An ACP agent on standard input and output, for a client such as buzz-gateway to start. Set
+ANTHROPIC_API_KEY or OPENAI_COMPAT_API_KEY; for a local model, OPENAI_COMPAT_BASE_URL and OPENAI_COMPAT_MODEL.
+docs/assistant.md lists every setting."""
+CAPABILITIES = {
+    "promptCapabilities": {"image": True},
+    "sessionCapabilities": {"systemPrompt": {}, "close": {}},
+}
+SESSION_METHODS = (
+    *(
+        "session/prompt",
+        "session/close",
+        "session/set_model",
+        "session/set_mode",
+        "session/set_config_option",
+    ),
+    *("_session/steering", "_goose/unstable/session/steer", "_goose/unstable/session/system-prompt/set"),
+)
+
+
+class Agent:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.peer = Peer(reader, writer, on_request=self._on_request, on_notification=self._on_notification)
+        self.methods: Methods | None = None
+        self._loading = asyncio.Lock()
+
+    def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
+        if method == "initialize":
+            about = {"agentInfo": {"name": NAME, "version": __version__}, "agentCapabilities": CAPABILITIES}
+            return _ready({"protocolVersion": 1, **about, "_meta": {"steering": {"supported": True}}})
+        if method == "session/new":
+            return self._new_session(params)
+        if method not in SESSION_METHODS:
+            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+        if self.methods is None:
+            raise BadParams("Unknown session. Open one with session/new.")
+        result = self.methods.call(method, params)
+        return _ready(result) if isinstance(result, dict) else result
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method == "session/cancel" and self.methods:
+            self.methods.cancel(str(params.get("sessionId")))
+
+    async def _new_session(self, params: Json) -> Json:
+        async with self._loading:
+            self.methods = self.methods or await asyncio.to_thread(self._load, Settings(os.environ))
+        return await self.methods.new_session(params)
+
+    def _load(self, settings: Settings) -> "Methods":
+        gc.disable()  # What the imports make lives for good, and sweeping it would slow both start and exit.
+        try:
+            from gateway.assistant.methods import Methods
+
+            return Methods(self.peer, settings)
+        except ImportError as error:
+            raise Failure("invalid_request", f"Install 'buzz-gateway[assistant]' first: {error}") from error
+        finally:
+            gc.freeze()
+            gc.enable()
+
+
+async def _ready(result: Json) -> Json:
+    return result
+
+
+async def _serve() -> None:
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    _, protocol = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    output, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # Logs, and whatever a library prints, must stay clear of the protocol.
+    agent = Agent(reader, asyncio.StreamWriter(output, protocol, None, loop))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, agent.peer.close)
+    await agent.peer.run()
+    if agent.methods:
+        await agent.methods.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog=NAME, description=HELP)
+    parser.add_argument("--version", action="version", version=f"{NAME} {__version__}")
+    parser.add_argument("mode", nargs="?", choices=["acp"], help="ignored; some clients pass it to any agent")
+    parser.parse_args()
+    if any(stat.S_IFMT(os.fstat(fd).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) for fd in (0, 1)):
+        sys.exit(f"{NAME}: standard input and output must be pipes. Start it from an ACP client.")
+    asyncio.run(_serve())

@@ -1,0 +1,35 @@
+"""Which of the model's words the client gets, and when.
+
+Clients take the text after a turn's last tool call for its answer, and ACP cannot withdraw text. So text
+streams only while nothing can veto it; otherwise it is held until its fate is known.
+"""
+
+from collections.abc import Callable
+
+
+class Reply:
+    def __init__(self, send: Callable[[str], None], *, streams: bool) -> None:
+        self._send, self._streams = send, streams
+        self.draft = self._sent_since_tool_call = ""
+        self._accepted: list[str] = []
+
+    def write(self, text: str) -> None:
+        self.draft += text
+        if self._streams and text:
+            self._sent_since_tool_call += text
+            self._send(text)
+
+    def narrate(self) -> None:
+        """The draft leads up to tool calls, which are announced next."""
+        if self.draft and not self._streams:
+            self._send(self.draft)
+        self.draft = self._sent_since_tool_call = ""
+
+    def accept(self) -> None:
+        """The draft is an answer. A steer may yet add another, and both must follow the last tool call."""
+        self._accepted.append(self.draft)
+        self.draft, self._streams = "", False
+
+    def finish(self) -> None:
+        if rest := "\n\n".join(filter(None, self._accepted)).removeprefix(self._sent_since_tool_call):
+            self._send(rest)

@@ -1,6 +1,11 @@
 """Whom an agent answers, judged from what is already known."""
 
+from dataclasses import dataclass
 from enum import StrEnum
+
+from gateway.channel import ChannelType
+from gateway.nostr.ids import Pubkey
+from gateway.states import Held, Refusal, Trust
 
 
 class RespondTo(StrEnum):
@@ -8,3 +13,36 @@ class RespondTo(StrEnum):
     ALLOWLIST = "allowlist"
     ANYONE = "anyone"
     NOBODY = "nobody"
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    mode: RespondTo
+    owner: Pubkey | None
+    listed: frozenset[Pubkey] = frozenset()
+    listed_may_dm: bool = False
+
+    def judge(
+        self, author: Pubkey, channel_type: ChannelType, sibling: bool | None
+    ) -> Trust | Held | Refusal:
+        """`sibling` is None while nothing is proven either way."""
+        if self.mode is RespondTo.NOBODY:
+            return Refusal.NOT_ALLOWED
+        if author == self.owner:
+            return Trust.OWNER
+        if sibling:
+            return Trust.SIBLING
+
+        is_listed = self.mode is RespondTo.ALLOWLIST and author in self.listed
+        if is_listed and self.listed_may_dm:
+            return Trust.LISTED
+        if is_listed or self.mode is RespondTo.ANYONE:
+            if channel_type is ChannelType.UNKNOWN:
+                return Held.CHANNEL_UNKNOWN
+            # Anybody can open a DM with an agent, so there the wider modes do not apply.
+            if channel_type is not ChannelType.DM:
+                return Trust.LISTED if is_listed else Trust.GUEST
+
+        if self.owner is None:
+            return Refusal.NOT_ALLOWED
+        return Held.AUTHOR_UNPROVEN if sibling is None else Refusal.NOT_SIBLING

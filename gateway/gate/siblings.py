@@ -1,0 +1,138 @@
+"""Finding out who is the owner's other agent, beside intake and a few authors at a time."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.backoff import pause
+from gateway.gate.verdicts import Verdict, VerdictCache
+from gateway.nostr import kinds
+from gateway.nostr.attestation import attested_owner
+from gateway.nostr.event import Event, newest
+from gateway.nostr.ids import Pubkey
+
+MAX_GROUP = 32
+LOOKUP_SECONDS = 2.0
+
+
+class ProfileSource(Protocol):
+    async def wait_for_turn(self) -> None:
+        """Returns when the lookups' share of the relay's budget allows a request."""
+
+    async def fetch(self, authors: Sequence[Pubkey], *, timeout: float) -> list[Event] | None:
+        """One request, with no retry: the authentic events in its answer, or None if it failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    verdicts: dict[Pubkey, Verdict]
+    answered: bool
+    """Whether the relay answered, so that an indeterminate author has no usable profile."""
+
+
+@dataclass(slots=True)
+class _Wanted:
+    retry_at: float | None
+    """Kept here too, because a flood can push a waiting author's record out of the cache."""
+    group_limit: int = MAX_GROUP
+
+
+class SiblingLookups:
+    """A wanted author is looked up at each of their deadlines, until a verdict or until no longer wanted."""
+
+    def __init__(
+        self,
+        owner: Pubkey | None,
+        source: ProfileSource,
+        on_findings: Callable[[Findings], Awaitable[None]],
+        *,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.cache = VerdictCache()
+        self._owner = owner
+        self._source = source
+        self._on_findings = on_findings
+        self._clock = clock
+        self._wanted: dict[Pubkey, _Wanted] = {}
+        self._in_flight: set[Pubkey] = set()
+        self._changed = asyncio.Event()
+
+    def is_sibling(self, event: Event) -> bool | None:
+        """What is proven of an authentic event's author, without asking the relay."""
+        known = self.cache.is_sibling(event.pubkey, now=self._clock())
+        if not known and self._owner and event.value("auth") == self._owner:
+            return attested_owner(event) == self._owner or known
+        return known
+
+    def is_throttled(self, author: Pubkey) -> bool:
+        retry_at = self.cache.retry_at(author)
+        return retry_at is not None and self._clock() < retry_at
+
+    def want(self, author: Pubkey) -> None:
+        if author not in self._wanted:
+            self._wanted[author] = _Wanted(self.cache.retry_at(author))
+            self._changed.set()
+
+    def want_only(self, authors: Collection[Pubkey]) -> None:
+        self._wanted = {author: wanted for author, wanted in self._wanted.items() if author in authors}
+        for author in authors:
+            self.want(author)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as lookups:
+            while True:
+                await self._source.wait_for_turn()
+                if group := self.take_due():
+                    lookups.create_task(self.look_up(group), name="sibling lookup")
+                    await asyncio.sleep(0)  # Lets that request spend its share before the next is considered.
+                else:
+                    await pause(self._changed, self._seconds_until_due())
+
+    def take_due(self) -> list[Pubkey]:
+        """The authors for the next request: first lookups before repeats."""
+        now = self._clock()
+        due = sorted((item for item in self._idle() if item[1] <= now), key=lambda item: item[1])
+        if not due:
+            return []
+        # Authors from a group that failed share only with their like, so that they cannot fail others again.
+        limit = self._wanted[due[0][0]].group_limit
+        group = [author for author, _ in due if self._wanted[author].group_limit == limit][:limit]
+        self._in_flight.update(group)
+        return group
+
+    async def look_up(self, group: Sequence[Pubkey]) -> None:
+        events = await self._source.fetch(group, timeout=LOOKUP_SECONDS)
+        verdicts = {author: self._judge(author, events or ()) for author in group}
+        for author, verdict in verdicts.items():
+            self.cache.remember(author, verdict, now=self._clock())
+            if verdict is not Verdict.INDETERMINATE:
+                self._wanted.pop(author, None)
+            elif author in self._wanted:
+                limit = MAX_GROUP if events is not None else max(len(group) // 2, 1)
+                self._wanted[author] = _Wanted(self.cache.retry_at(author), limit)
+        await self._on_findings(Findings(verdicts, answered=events is not None))
+        self._in_flight.difference_update(group)
+        self._changed.set()
+
+    def _judge(self, author: Pubkey, events: Sequence[Event]) -> Verdict:
+        profile = newest(
+            [event for event in events if event.kind == kinds.PROFILE and event.pubkey == author]
+        )
+        if profile is None:
+            return Verdict.INDETERMINATE
+        is_sibling = self._owner is not None and attested_owner(profile) == self._owner
+        return Verdict.SIBLING if is_sibling else Verdict.NOT_SIBLING
+
+    def _idle(self) -> list[tuple[Pubkey, float]]:
+        return [
+            (author, -math.inf if wanted.retry_at is None else wanted.retry_at)
+            for author, wanted in self._wanted.items()
+            if author not in self._in_flight
+        ]
+
+    def _seconds_until_due(self) -> float | None:
+        soonest = min((due for _, due in self._idle()), default=None)
+        return None if soonest is None else max(soonest - self._clock(), 0)

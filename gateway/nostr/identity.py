@@ -1,0 +1,27 @@
+"""An agent as it signs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.nostr.event import Event, Tag, sign_event
+from gateway.nostr.ids import Pubkey
+from gateway.nostr.keys import Keys
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    keys: Keys
+    auth_tag: Tag | None = None
+
+    @property
+    def pubkey(self) -> Pubkey:
+        return self.keys.pubkey
+
+    @property
+    def attestation(self) -> list[Tag]:
+        """The owner's tag as a list to append to an event's tags, empty if there is none."""
+        return [self.auth_tag] if self.auth_tag else []
+
+    def sign(self, kind: int, content: str, tags: Sequence[Tag] = (), *, at: float | None = None) -> Event:
+        return sign_event(self.keys, kind, content, tags, created_at=time.time() if at is None else at)

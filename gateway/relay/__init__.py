@@ -1,0 +1,1 @@
+"""The connection, subscriptions, catch-up, HTTP bridge and channel directory."""

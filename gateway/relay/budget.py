@@ -1,0 +1,64 @@
+"""Sharing one key's allowance of requests, so that nothing can crowd out a reply."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Lane(StrEnum):
+    REPLY = "reply"
+    LOOKUP = "lookup"
+    CATCH_UP = "catch_up"
+    CONTEXT = "context"
+    COSMETIC = "cosmetic"
+
+
+@dataclass(slots=True)
+class Bucket:
+    """Allows at most `per_minute` in any 60 s, `burst` of them at once."""
+
+    burst: int
+    per_minute: int
+    _full_at: float = -math.inf
+
+    @property
+    def _interval(self) -> float:
+        return 60 / (self.per_minute - self.burst)
+
+    def wait(self, *, now: float) -> float:
+        return max(0.0, self._full_at - (self.burst - 1) * self._interval - now)
+
+    def spend(self, *, now: float) -> None:
+        self._full_at = max(self._full_at, now) + self._interval
+
+
+# The relay allows a key 300 requests a minute. Replies are not held to a share, and get the rest.
+_SHARES = {Lane.LOOKUP: (12, 60), Lane.CATCH_UP: (20, 60), Lane.CONTEXT: (30, 75), Lane.COSMETIC: (24, 60)}
+# When a rate limit ends, replies go first and decoration last.
+_HEAD_START = {Lane.REPLY: 0.0, Lane.COSMETIC: 10.0}
+_BUSY_MINUTE = 150
+
+
+class HttpBudget:
+    def __init__(self) -> None:
+        self._buckets = {lane: Bucket(*share) for lane, share in _SHARES.items()}
+        self._recent: deque[float] = deque(maxlen=_BUSY_MINUTE)
+        self._limited_until = -math.inf
+
+    def wait(self, lane: Lane, *, now: float) -> float:
+        """Seconds until this lane may send."""
+        waits = [0.0, self._limited_until + _HEAD_START.get(lane, 1.0) - now]
+        if lane in self._buckets:
+            waits.append(self._buckets[lane].wait(now=now))
+        if lane is Lane.COSMETIC and len(self._recent) == _BUSY_MINUTE:
+            waits.append(self._recent[0] + 60 - now)
+        return max(waits)
+
+    def spend(self, lane: Lane, *, now: float) -> None:
+        self._recent.append(now)
+        if lane in self._buckets:
+            self._buckets[lane].spend(now=now)
+
+    def limit(self, seconds: float, *, now: float) -> None:
+        self._limited_until = max(self._limited_until, now + seconds)

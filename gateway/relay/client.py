@@ -1,0 +1,164 @@
+"""One agent's way to its relay, Buzz or plain, within that agent's rate limits."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
+
+import aiohttp
+
+from gateway.nostr.event import Event, Filter, is_authentic
+from gateway.nostr.identity import Identity
+from gateway.nostr.ids import Pubkey, is_hex_id
+from gateway.relay.address import RelayAddress
+from gateway.relay.bridge import REQUEST_SECONDS, Bridge
+from gateway.relay.budget import Bucket, HttpBudget, Lane
+from gateway.relay.connection import Connection, Disconnected, open_socket
+from gateway.relay.errors import RateLimited, RelayError
+from gateway.relay.frames import Page
+
+T = TypeVar("T")
+
+
+class Relay:
+    """Requests wait for their lane's share, are made once, and raise RelayError if they fail."""
+
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        address: RelayAddress,
+        identity: Identity,
+        *,
+        kind: str = "auto",
+        on_request: Callable[[Lane, RelayError | None], None] = lambda lane, error: None,
+    ) -> None:
+        self.address = address
+        self.identity = identity
+        self.bridge = Bridge(session, address, identity)
+        self.own_key: Pubkey | None = None
+        """The key behind relay-signed events, from NIP-11."""
+        self.is_buzz = kind != "plain"
+        self._detect_kind = kind == "auto"
+        self._on_request = on_request
+        self._connection: Connection | None = None
+        self._budget = HttpBudget()
+        # The socket takes 60 events a minute from a key, or 120 from an attested one.
+        self._signals = Bucket(15, 110 if identity.auth_tag else 55)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, on_event: Callable[[Event], Awaitable[None]], on_closed: Callable[[str, str], None]
+    ) -> AsyncIterator[Connection]:
+        """A logged-in socket. If it ends, the body is cancelled and Disconnected is raised."""
+        answers_http = await self._read_info()
+        try:
+            async with open_socket(self.address) as socket, asyncio.TaskGroup() as group:
+                connection = Connection(socket, self.address, self.identity, on_event, on_closed)
+                reader = group.create_task(connection.read(), name="relay reader")
+                if not answers_http and not await self._read_info() and self._detect_kind:
+                    self.is_buzz = False
+                if self.is_buzz:
+                    await connection.log_in()
+                self._connection = connection
+                try:
+                    yield connection
+                finally:
+                    self._connection = None
+                reader.cancel()
+        except ExceptionGroup as errors:
+            bugs = [error for error in errors.exceptions if not isinstance(error, RelayError)]
+            raise (bugs or errors.exceptions)[0] from None
+
+    async def wait_for(self, lane: Lane) -> None:
+        """Returns when this lane may send."""
+        while (seconds := self._budget.wait(lane, now=time.monotonic())) > 0:
+            await asyncio.sleep(seconds)
+
+    async def query(
+        self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS
+    ) -> list[Event]:
+        """Authentic events, each once. A relay can send anything: check that they are what was asked for."""
+        return await authentic((await self.fetch(filters, lane, timeout=timeout)).events)
+
+    async def fetch(self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS) -> Page:
+        """As `query`, but unverified. The timeout starts when the request is sent."""
+        if self.is_buzz:
+            return await self._spend(lane, lambda: self.bridge.query(filters, timeout=timeout))
+        return await self._spend(lane, lambda: _within(timeout, self._socket().fetch(filters)))
+
+    async def publish(self, event: Event, lane: Lane) -> None:
+        """Returns once the relay has stored the event."""
+        if self.is_buzz:
+            await self._spend(lane, lambda: self.bridge.submit(event))
+        else:
+            await self._spend(lane, lambda: self._socket().publish(event))
+
+    async def signal(self, event: Event, *, essential: bool = False) -> bool:
+        """Send an ephemeral event if the socket and its allowance permit. Says whether it was sent."""
+        connection, now = self._connection, time.monotonic()
+        if connection is None or connection.is_rate_limited or not self.is_buzz:
+            return False
+        if not essential and self._signals.wait(now=now) > 0:
+            return False
+        self._signals.spend(now=now)
+        try:
+            await connection.announce(event)
+        except Disconnected:
+            return False
+        return True
+
+    async def _spend(self, lane: Lane, request: Callable[[], Awaitable[T]]) -> T:
+        await self.wait_for(lane)
+        if self.is_buzz:
+            self._budget.spend(lane, now=time.monotonic())
+        try:
+            result = await request()
+        except RelayError as error:
+            # A moderator's time-out (403) stops writing only, so reading goes on.
+            if isinstance(error, RateLimited) and error.status != 403:
+                self._budget.limit(error.retry_after, now=time.monotonic())
+            self._on_request(lane, error)
+            raise
+        self._on_request(lane, None)
+        return result
+
+    def _socket(self) -> Connection:
+        if self._connection is None:
+            raise RelayError("not connected to the relay")
+        return self._connection
+
+    async def _read_info(self) -> bool:
+        """Learn what the relay is. What was learnt before stands if it does not answer."""
+        try:
+            info = await self.bridge.info()
+        except RelayError:
+            return not self._detect_kind or self.own_key is not None
+        own_key = info.get("self")
+        self.own_key = Pubkey(own_key) if isinstance(own_key, str) and is_hex_id(own_key) else None
+        if self._detect_kind:
+            self.is_buzz = "buzz" in str(info.get("software", "")).lower()
+        return True
+
+
+async def authentic(events: Iterable[Event]) -> list[Event]:
+    """The events that verify, each once, in order."""
+    found: dict[str, Event] = {}
+    for count, event in enumerate(events, 1):
+        if event.id not in found and is_authentic(event):
+            found[event.id] = event
+        # A full page is 50 ms of signature checks, which a live message should not wait for.
+        if count % 16 == 0:
+            await asyncio.sleep(0)
+    return list(found.values())
+
+
+async def _within(seconds: float, request: Awaitable[T]) -> T:
+    try:
+        return await asyncio.wait_for(request, seconds)
+    except TimeoutError:
+        raise RelayError(f"no answer in {seconds:g} s") from None

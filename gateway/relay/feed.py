@@ -1,0 +1,216 @@
+"""Every event that is meant for an agent: live from the socket, and checked against the relay's store."""
+
+import asyncio
+import random
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import structlog
+
+from gateway.backoff import doubling, pause
+from gateway.channel import Channel, ChannelType
+from gateway.nostr import kinds
+from gateway.nostr.event import Event, Filter
+from gateway.nostr.ids import ChannelId, EventId, Pubkey
+from gateway.relay.client import Relay
+from gateway.relay.connection import Connection, Disconnected
+from gateway.relay.directory import discover
+from gateway.relay.errors import RelayError
+from gateway.relay.history import read_history
+from gateway.relay.subscriptions import Subscriptions
+
+log = structlog.get_logger()
+
+# The relay stores an event up to 960 s after the time it claims, and lets our clock be 60 s off.
+OVERLAP_SECONDS = 1020
+# A request may name 128 channels, counted over all its filters; a channel has at most four.
+_CHANNELS_PER_QUERY = 32
+# An event that the store had first may still be on its way over the socket.
+_IN_FLIGHT_SECONDS = 1.0
+_STABLE_SECONDS = 10.0
+_GLOBAL = "global"
+
+
+class Sink(Protocol):
+    """Where the feed delivers. Events are unverified, and can repeat."""
+
+    @property
+    def channels(self) -> Mapping[ChannelId, Channel]: ...
+
+    def filters_for(self, channel: Channel) -> list[Filter]:
+        """What to follow in a channel, without the `#h`."""
+
+    def complete_until(self, channel: ChannelId) -> float:
+        """The last moment at which nothing in this channel was missing."""
+
+    async def take(self, event: Event) -> None: ...
+
+    async def take_stored(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Returns, once they are safe, the ones that were new."""
+
+    async def set_channels(self, channels: Mapping[ChannelId, Channel], *, at: float) -> None: ...
+
+    async def mark_complete(self, channels: Collection[ChannelId], *, at: float) -> None: ...
+
+
+class Watcher(Protocol):
+    def connected(self) -> None: ...
+
+    def went_deaf(self, missed: int) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class FeedPlan:
+    floor: int
+    """No event older than this is fetched."""
+    reconcile_interval: float
+    owner: Pubkey | None
+    configured_channels: Collection[ChannelId] = ()
+    global_filters: Sequence[Filter] = ()
+
+
+class Feed:
+    def __init__(self, relay: Relay, sink: Sink, watcher: Watcher, plan: FeedPlan) -> None:
+        self._relay = relay
+        self._sink = sink
+        self._watcher = watcher
+        self._plan = plan
+        self._subscriptions = Subscriptions()
+        self._cue = asyncio.Event()
+        self._membership_cued = False
+        self._unheard: dict[EventId, ChannelId | None] = {}
+        self._deaf_rounds = 0
+        self.problem: str | None = "connecting to the relay"
+        """Why messages may be going unseen, or None once subscribed and caught up."""
+
+    @property
+    def refused(self) -> Mapping[str, str]:
+        return self._subscriptions.refused
+
+    def refresh(self) -> None:
+        """Look at channels, filters and the relay's store now."""
+        self._cue.set()
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            started = time.monotonic()
+            self._subscriptions = Subscriptions()
+            try:
+                async with self._relay.connect(self._on_event, self._on_closed) as connection:
+                    log.info("relay_connected", relay=self._relay.address.public_url)
+                    self.problem = "catching up"
+                    await self._follow(connection)
+            except RelayError as error:
+                self.problem = str(error)
+                failures = 1 if time.monotonic() - started > _STABLE_SECONDS else failures + 1
+                delay = doubling(failures, first=0.25, limit=15) * random.uniform(0.8, 1.2)
+                log.warning("relay_disconnected", reason=str(error), retry_in=round(delay, 1))
+                await asyncio.sleep(delay)
+
+    async def _on_event(self, event: Event) -> None:
+        self._unheard.pop(event.id, None)
+        if event.kind in (kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED):
+            # These are unordered and best effort, so they only prompt a look at the member lists.
+            self._membership_cued = True
+            self.refresh()
+        else:
+            await self._sink.take(event)
+
+    def _on_closed(self, subscription: str, reason: str) -> None:
+        if self._subscriptions.ended(subscription, reason):
+            self.refresh()
+
+    async def _follow(self, connection: Connection) -> None:
+        self._watcher.connected()
+        self._deaf_rounds = unsettled = 0
+        while True:
+            self._cue.clear()
+            try:
+                await self._synchronise(connection)
+                self.problem = None
+            except Disconnected:
+                raise
+            except RelayError as error:
+                self.problem = f"cannot read the relay's store: {error}"
+                log.warning("catch_up_failed", reason=str(error))
+            untyped = any(channel.type is ChannelType.UNKNOWN for channel in self._sink.channels.values())
+            unsettled = unsettled + 1 if self.problem or self.refused or untyped else 0
+            interval = self._plan.reconcile_interval
+            await pause(self._cue, doubling(unsettled, first=1, limit=interval) if unsettled else interval)
+
+    async def _synchronise(self, connection: Connection) -> None:
+        """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
+        started = time.time()
+        was_live = {name for name, each in self._wanted().items() if self._subscriptions.is_live(name, each)}
+        known = set(self._sink.channels)
+        # The channels that are already known go live even if the HTTP side is down.
+        await self._subscribe(connection)
+        channels = await discover(self._relay, self._sink.channels, self._plan.configured_channels)
+        await self._sink.set_channels(channels, at=started)
+        await self._subscribe(connection)
+        await self._catch_up(started)
+
+        self._unheard = {event: channel for event, channel in self._unheard.items() if channel in was_live}
+        joined = len(channels.keys() - known) if _GLOBAL in was_live and self._relay.is_buzz else 0
+        if self._unheard or (joined and not self._membership_cued):
+            await asyncio.sleep(_IN_FLIGHT_SECONDS)
+        unannounced = 0 if self._membership_cued else joined
+        self._membership_cued &= self._cue.is_set()
+        await self._cure_deafness(connection, unannounced)
+
+    def _wanted(self) -> dict[str, list[Filter]]:
+        me = self._relay.identity.pubkey
+        # Global events reach only a subscription without `#h`, and a channel's only one with it.
+        membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
+        wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self._plan.global_filters]}
+        for channel in self._sink.channels.values():
+            if filters := self._sink.filters_for(channel):
+                wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
+        return wanted
+
+    async def _subscribe(self, connection: Connection) -> None:
+        wanted = self._wanted()
+        await self._subscriptions.close_all_but(connection, wanted)
+        missing = {name: each for name, each in wanted.items() if not self._subscriptions.is_live(name, each)}
+        await self._subscriptions.open(connection, missing)
+
+    async def _catch_up(self, started: float) -> None:
+        self._unheard = {}
+        channels = list(self._sink.channels.values())
+        for start in range(0, len(channels), _CHANNELS_PER_QUERY):
+            group = channels[start : start + _CHANNELS_PER_QUERY]
+            if filters := self._history_filters(group):
+                async for events in read_history(self._relay, filters, first_author=self._plan.owner):
+                    # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
+                    self._unheard |= {event.id: event.channel for event in events}
+                    new = {event.id for event in await self._sink.take_stored(events)}
+                    for event in events:
+                        if event.id not in new:
+                            self._unheard.pop(event.id, None)
+            await self._sink.mark_complete([channel.id for channel in group], at=started)
+
+    def _history_filters(self, channels: Sequence[Channel]) -> list[Filter]:
+        """Channels that want the same events from the same time share a filter."""
+        merged: dict[str, Filter] = {}
+        for channel in channels:
+            since = max(self._plan.floor, int(self._sink.complete_until(channel.id)) - OVERLAP_SECONDS)
+            for each in self._sink.filters_for(channel):
+                merged.setdefault(repr((each, since)), {**each, "since": since, "#h": []})["#h"].append(
+                    channel.id
+                )
+        return list(merged.values())
+
+    async def _cure_deafness(self, connection: Connection, unannounced_joins: int) -> None:
+        missed = len(self._unheard) + unannounced_joins
+        self._deaf_rounds = self._deaf_rounds + 1 if missed else 0
+        if not missed:
+            return
+        deaf = {*self._unheard.values(), *([_GLOBAL] if unannounced_joins else [])}
+        log.warning("subscription_deaf", missed=missed, subscriptions=len(deaf))
+        self._watcher.went_deaf(missed)
+        if self._deaf_rounds > 1:
+            raise Disconnected("the relay acknowledges subscriptions but pushes nothing")
+        await self._subscriptions.open(connection, {n: f for n, f in self._wanted().items() if n in deaf})

@@ -1,0 +1,1 @@
+"""Schema, migrations, inbox, outbox and leases. The only SQL; one code path for SQLite and PostgreSQL."""

@@ -1,0 +1,162 @@
+"""Storing judged events, once each and within the limits."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, select
+
+from gateway.message import Entry
+from gateway.nostr.event import encode_json
+from gateway.nostr.ids import EventId
+from gateway.states import Dead, Held, Refusal, State, Trust
+from gateway.store.schema import inbox, is_in
+from gateway.store.transaction import AGENT, Tx
+from gateway.store.transitions import move, new_letter, step
+
+MAX_WAITING_IN_CONVERSATION = 500
+MAX_WAITING_FROM_GUEST = 50
+MAX_HELD_FROM_AUTHOR = 20
+MAX_HELD = 1000
+MAX_UNFINISHED = 100_000
+
+_mine = inbox.c.agent == AGENT
+_count = select(func.count()).where(_mine)
+_from_owner = inbox.c.trust == Trust.OWNER
+_in_conversation = _count.where(is_in(State.QUEUED), inbox.c.conversation == bindparam("key"))
+_COUNTS: dict[str, Select[Any]] = {
+    "owner": _in_conversation.where(_from_owner),
+    "others": _in_conversation.where(~_from_owner),
+    "guest": _count.where(
+        is_in(State.QUEUED), inbox.c.trust == literal_column("'guest'"), inbox.c.author == bindparam("key")
+    ),
+    "author held": _count.where(is_in(State.HELD), inbox.c.author == bindparam("key")),
+    "held": _count.where(is_in(State.HELD)),
+    "unfinished": _count.where(
+        inbox.c.state.in_([State.HELD, State.QUEUED, State.RUNNING]),
+        inbox.c.trust.is_distinct_from(Trust.OWNER),
+    ),
+}
+_KNOWN = select(inbox.c.event_id, inbox.c.seq, inbox.c.state, inbox.c.story).where(
+    inbox.c.event_id.in_(bindparam("ids", expanding=True)), inbox.c.agent + 0 == AGENT
+)
+_FIRST_TO_GIVE_WAY = (
+    select(inbox.c.seq)
+    .where(_mine, is_in(State.HELD), inbox.c.reason == Held.NO_PROFILE)
+    .order_by(inbox.c.state_at, inbox.c.seq)
+    .limit(1)
+)
+_INSERT = insert(inbox)
+
+
+@dataclass(slots=True)
+class Recorded:
+    stored: list[Entry] = field(default_factory=list)
+    """What was new, or is no longer held. A limit may have changed the state."""
+    displaced: int = 0
+    """Held events that were refused to make room."""
+
+
+def known_ids(tx: Tx, ids: Collection[EventId]) -> set[EventId]:
+    return set(tx.execute(_KNOWN, ids=list(ids)).scalars())
+
+
+def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
+    """Store each entry unless its event is known. One that is held gives way to a newer verdict."""
+    known = {row.event_id: row for row in tx.execute(_KNOWN, ids=[entry.event.id for entry in entries])}
+    limits, result = _Limits(tx), Recorded()
+    rows: dict[EventId, dict[str, Any]] = {}
+    letters: dict[tuple[str, str | None], str] = {}
+    for entry in entries:
+        earlier = known.get(entry.event.id)
+        if entry.event.id in rows or (earlier and (earlier.state != State.HELD or entry.state is State.HELD)):
+            continue
+        if earlier:
+            tx.execute(delete(inbox).where(inbox.c.seq == earlier.seq))
+        entry = limits.apply(entry, result)
+        row = rows[entry.event.id] = _row(tx, entry, earlier.story if earlier else step(tx.now, "seen"))
+        if entry.state is State.DEAD:
+            row["letter"] = letters.setdefault((entry.conversation, entry.reason), new_letter())
+        result.stored.append(entry)
+    if rows:
+        tx.connection.execute(_INSERT, list(rows.values()))
+    return result
+
+
+def _row(tx: Tx, entry: Entry, story: str) -> dict[str, Any]:
+    event, state = entry.event, entry.state
+    keeps_text = state not in (State.REFUSED, State.DONE)
+    return {
+        "agent": tx.agent,
+        "event_id": event.id,
+        "author": event.pubkey,
+        "created_at": event.created_at,
+        "channel": entry.channel,
+        "conversation": entry.conversation,
+        "place": entry.place,
+        "event": encode_json(event) if keeps_text else None,
+        "edit": encode_json(entry.edit) if keeps_text and entry.edit else None,
+        "state": state,
+        "state_at": tx.now,
+        "reason": entry.reason,
+        "trust": entry.trust,
+        "from_agent": entry.from_agent,
+        "prompt_tag": entry.prompt_tag,
+        "aged_from": tx.now,
+        "letter": None,
+        "story": story + step(tx.now, state, entry.reason or entry.trust or ""),
+    }
+
+
+class _Limits:
+    """Counting rows for every event would make intake slower as the backlog grows.
+
+    So each count has a ceiling that only rises, and rows are counted only when a ceiling reaches its limit.
+    """
+
+    def __init__(self, tx: Tx) -> None:
+        self._tx = tx
+        self._exact: set[tuple[str, str]] = set()
+        self._added: dict[tuple[str, str], int] = {}
+
+    def apply(self, entry: Entry, result: Recorded) -> Entry:
+        if entry.state not in (State.HELD, State.QUEUED):
+            return entry
+        author = entry.event.pubkey
+        checks: list[tuple[tuple[str, str], int, Refusal | Dead]] = []
+        if entry.trust is not Trust.OWNER:
+            checks.append((("unfinished", ""), MAX_UNFINISHED, Refusal.INBOX_FULL))
+        if entry.state is State.HELD:
+            checks.append((("author held", author), MAX_HELD_FROM_AUTHOR, Refusal.HELD_LIMIT))
+            checks.append((("held", ""), MAX_HELD, Refusal.HELD_LIMIT))
+        else:
+            if entry.trust is Trust.GUEST:
+                checks.append((("guest", author), MAX_WAITING_FROM_GUEST, Refusal.AUTHOR_LIMIT))
+            side = "owner" if entry.trust is Trust.OWNER else "others"
+            checks.append(((side, entry.conversation), MAX_WAITING_IN_CONVERSATION, Dead.OVERFLOW))
+
+        for count, limit, reason in checks:
+            if self._is_full(count, limit) and not (count[0] == "held" and self._make_room(count, result)):
+                return replace(
+                    entry, state=State.DEAD if reason is Dead.OVERFLOW else State.REFUSED, reason=reason
+                )
+        for count, _, _ in checks:
+            self._tx.ceilings[count] += 1
+            self._added[count] = self._added.get(count, 0) + 1
+        return entry
+
+    def _is_full(self, count: tuple[str, str], limit: int) -> bool:
+        ceiling = self._tx.ceilings.get(count)
+        if ceiling is None or (ceiling >= limit and count not in self._exact):
+            stored = self._tx.execute(_COUNTS[count[0]], key=count[1]).scalar_one()
+            # This call's own rows are inserted together at its end.
+            ceiling = self._tx.ceilings[count] = stored + self._added.get(count, 0)
+            self._exact.add(count)
+        return ceiling >= limit
+
+    def _make_room(self, count: tuple[str, str], result: Recorded) -> bool:
+        seqs = self._tx.execute(_FIRST_TO_GIVE_WAY).scalars().all()
+        move(self._tx, seqs, sources=[State.HELD], to=State.REFUSED, reason=Refusal.HELD_LIMIT)
+        self._tx.ceilings[count] -= len(seqs)
+        result.displaced += len(seqs)
+        return bool(seqs)

@@ -1,0 +1,68 @@
+"""What people do to a message after sending it: edit, delete or cancel."""
+
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, or_, select, update
+
+from gateway.nostr.event import Event, decode_event, encode_json
+from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.states import Cancelled, State
+from gateway.store.schema import inbox, is_in
+from gateway.store.transaction import AGENT, Tx
+from gateway.store.transitions import move, step
+
+_UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
+_mine = inbox.c.agent == AGENT
+
+
+def author_and_channel(tx: Tx, event_id: str) -> tuple[Pubkey, ChannelId] | None:
+    row = tx.execute(
+        select(inbox.c.author, inbox.c.channel).where(_mine, inbox.c.event_id == event_id)
+    ).first()
+    return (row.author, row.channel) if row else None
+
+
+def apply_edit(tx: Tx, event_id: str, edit: Event) -> None:
+    """Change a message's text for any turn that has yet to start, if its author made the edit."""
+    row = tx.execute(
+        select(inbox.c.seq, inbox.c.edit).where(
+            _mine,
+            inbox.c.event_id == event_id,
+            inbox.c.author == edit.pubkey,
+            inbox.c.state.in_([*_UNFINISHED, State.DEAD]),
+        )
+    ).first()
+    if row is None:
+        return
+    current = decode_event(row.edit) if row.edit else None
+    line = step(edit.created_at, "edited", edit.id)
+    if current is None or edit.created_at >= current.created_at:
+        # Edits made in one second count in order of arrival, and the story shows which have arrived.
+        unseen = (inbox.c.seq == row.seq, ~inbox.c.story.contains(line))
+        tx.execute(update(inbox).where(*unseen).values(edit=encode_json(edit), story=inbox.c.story + line))
+
+
+def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
+    """A dead letter goes too: a replay must not run what its author took back."""
+    return _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
+
+
+def cancel_in_channels(tx: Tx, channels: Collection[ChannelId]) -> list[int]:
+    return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, inbox.c.channel.in_(channels))
+
+
+def cancel_work(tx: Tx, conversation: str, *, sent_by: float) -> list[int]:
+    """Cancel the work in hand, as far as it was asked for by `sent_by`.
+
+    That is the running batch and anything awaiting a retry; with no turn running, all that is waiting.
+    """
+    here = (inbox.c.conversation == conversation, inbox.c.created_at <= sent_by)
+    if cancelled := _cancel(tx, Cancelled.OWNER, [State.RUNNING], *here):
+        begun = or_(inbox.c.attempts > 0, inbox.c.rerun.is_not(None))
+        return cancelled + _cancel(tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), begun, *here)
+    return _cancel(tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), *here)
+
+
+def _cancel(tx: Tx, reason: Cancelled, states: Collection[State], *where: ColumnElement[bool]) -> list[int]:
+    seqs = tx.execute(select(inbox.c.seq).where(_mine, inbox.c.state.in_(states), *where)).scalars().all()
+    return move(tx, seqs, sources=states, to=State.CANCELLED, reason=reason)

@@ -1,0 +1,144 @@
+"""Waiting messages: choosing the next batch, and ending the wait of those that will not run."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select, update
+
+from gateway.message import Message
+from gateway.nostr.ids import Pubkey
+from gateway.states import Dead, State
+from gateway.store.schema import agents, inbox, is_in
+from gateway.store.transaction import AGENT, NOW, Tx
+from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, to_message
+
+MAX_BATCH = 50
+MAX_BATCH_BYTES = 2**20
+# A message that was in this many worker exits may be their cause, so it runs alone.
+SUSPECT_EXITS = 2
+
+_queued = (inbox.c.agent == AGENT, is_in(State.QUEUED))
+_due = (*_queued, inbox.c.state_at <= NOW)
+_LONGEST_WAITING = (
+    select(inbox.c.seq, inbox.c.conversation, inbox.c.place, inbox.c.worker_exits)
+    .where(*_due)
+    .order_by(inbox.c.state_at, inbox.c.seq)
+    .limit(1)
+)
+_LONGEST_WAITING_ELSEWHERE = _LONGEST_WAITING.where(
+    inbox.c.conversation.not_in(bindparam("busy", expanding=True)),
+    or_(
+        inbox.c.conversation.not_in(bindparam("tied", expanding=True)), inbox.c.state_at <= bindparam("untie")
+    ),
+)
+_IN_PLACE = (
+    select(*MESSAGE_COLUMNS)
+    .where(*_queued, inbox.c.conversation == bindparam("conversation"), inbox.c.place == bindparam("place"))
+    # The sum keeps SQLite on the index of places, not the index of due times.
+    .where(inbox.c.state_at + 0 <= NOW, inbox.c.worker_exits < SUSPECT_EXITS)
+    .order_by(inbox.c.created_at, inbox.c.seq)
+    .limit(MAX_BATCH)
+)
+_NEXT_DUE = select(func.min(inbox.c.state_at)).where(*_queued, inbox.c.state_at > NOW)
+
+
+def next_batch(
+    tx: Tx, *, busy: Collection[str] = (), tied: Collection[str] = (), patience: float = 0
+) -> list[Message]:
+    """The batch of the conversation that has waited longest, not yet started.
+
+    `busy` conversations are passed over, and `tied` ones until they have waited `patience` seconds.
+    """
+    if busy or tied:
+        head = tx.execute(
+            _LONGEST_WAITING_ELSEWHERE, busy=list(busy), tied=list(tied), untie=tx.now - patience
+        )
+    else:
+        head = tx.execute(_LONGEST_WAITING)
+    if (first := head.first()) is None:
+        return []
+    if first.worker_exits >= SUSPECT_EXITS:
+        return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq == first.seq))
+    return fitting([], _messages(tx, _IN_PLACE, conversation=first.conversation, place=first.place))
+
+
+def more_for(tx: Tx, batch: Sequence[Message]) -> list[Message]:
+    """Waiting messages that are answered in the same place as a running batch, and fit into it."""
+    if batch[0].worker_exits >= SUSPECT_EXITS:
+        return []
+    return fitting(batch, _messages(tx, _IN_PLACE, conversation=batch[0].conversation, place=batch[0].place))
+
+
+def fitting(batch: Sequence[Message], waiting: Sequence[Message]) -> list[Message]:
+    size = sum(len(message.text.encode()) for message in batch)
+    taken: list[Message] = []
+    for message in waiting[: MAX_BATCH - len(batch)]:
+        size += len(message.text.encode())
+        if size > MAX_BATCH_BYTES and (batch or taken):
+            break
+        taken.append(message)
+    return taken
+
+
+def start(tx: Tx, batch: Sequence[Message], turn: str, *, how: str) -> None:
+    seqs = [message.seq for message in batch]
+    move(tx, seqs, sources=[State.QUEUED], to=State.RUNNING, detail=f"{how} turn {turn}", turn=turn)
+
+
+def next_due(tx: Tx) -> float | None:
+    """When the next message that is waiting out a delay may run."""
+    return tx.execute(_NEXT_DUE).scalar()
+
+
+def running(tx: Tx, seqs: Collection[int] | None = None) -> list[Message]:
+    query = select(*MESSAGE_COLUMNS).where(inbox.c.agent == AGENT, is_in(State.RUNNING)).order_by(inbox.c.seq)
+    return _messages(tx, query if seqs is None else query.where(inbox.c.seq.in_(seqs)))
+
+
+def newest_in_each_channel(tx: Tx) -> list[Message]:
+    newest = select(func.max(inbox.c.seq)).where(*_queued).group_by(inbox.c.channel)
+    return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq.in_(newest)))
+
+
+def postpone_guest(tx: Tx, author: Pubkey, *, until: float) -> None:
+    """Send a guest's waiting messages to the back of the line. Time spent before `until` does not age them."""
+    theirs = (inbox.c.trust == literal_column("'guest'"), inbox.c.author == author, inbox.c.state_at < until)
+    aged_from = inbox.c.aged_from + (until - tx.now)
+    tx.execute(update(inbox).where(*_queued, *theirs).values(state_at=until, aged_from=aged_from))
+
+
+def expire(tx: Tx, max_age: float) -> list[list[Message]]:
+    """Bury what has waited too long. Returns some of each conversation's messages; call until it returns none."""
+    old = (
+        select(*MESSAGE_COLUMNS).where(*_queued, inbox.c.aged_from <= tx.now - max_age).order_by(inbox.c.seq)
+    )
+    groups: dict[str, list[Message]] = {}
+    for message in _messages(tx, old.limit(1000)):
+        groups.setdefault(message.conversation, []).append(message)
+    for group in groups.values():
+        seqs = [message.seq for message in group]
+        bury(tx, seqs, source=State.QUEUED, reason=Dead.EXPIRED, error=f"waited more than {max_age:g} s")
+    return list(groups.values())
+
+
+def oldest_age_origin(tx: Tx) -> float:
+    unfinished = inbox.c.state.in_([State.QUEUED, State.RUNNING])
+    oldest = tx.execute(
+        select(func.min(inbox.c.aged_from)).where(inbox.c.agent == AGENT, unfinished)
+    ).scalar()
+    return tx.now if oldest is None else min(oldest, tx.now)
+
+
+def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
+    """Record why no turn may start, or that they may again. Messages do not age in between."""
+    since = tx.execute(select(agents.c.wait_since).where(agents.c.id == AGENT)).scalar()
+    if wait is None and since is not None:
+        origin = inbox.c.aged_from
+        resumed = case((origin < since, origin + (tx.now - since)), else_=tx.now)
+        tx.execute(update(inbox).where(*_queued, origin < tx.now).values(aged_from=resumed))
+    values = {"wait": wait, "wait_until": until, "wait_since": (since or tx.now) if wait else None}
+    tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+
+
+def _messages(tx: Tx, query: Executable, **parameters: Any) -> list[Message]:
+    return [to_message(row) for row in tx.execute(query, **parameters).all()]

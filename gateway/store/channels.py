@@ -1,0 +1,75 @@
+"""An agent's channels: what they are, how far each has been read, and the loop guard's count."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import ColumnElement, case, delete, select, update
+
+from gateway.channel import Channel, ChannelType
+from gateway.nostr.ids import ChannelId
+from gateway.store.schema import channels
+from gateway.store.transaction import AGENT, Tx, upsert
+
+_mine = channels.c.agent == AGENT
+
+
+@dataclass(frozen=True, slots=True)
+class StoredChannel:
+    channel: Channel
+    complete_until: float
+    agent_turns: int
+
+
+def load(tx: Tx) -> list[StoredChannel]:
+    return [
+        StoredChannel(
+            Channel(**{**row.description, "type": ChannelType(row.description["type"])}),
+            row.complete_until,
+            row.agent_turns,
+        )
+        for row in tx.execute(select(channels).where(_mine))
+    ]
+
+
+def save(tx: Tx, changed: Collection[Channel], cursors: Mapping[ChannelId, float]) -> None:
+    for channel in changed:
+        description = asdict(channel)
+        row = upsert(tx.connection, channels).values(
+            agent=tx.agent, id=channel.id, description=description, complete_until=cursors[channel.id]
+        )
+        tx.connection.execute(
+            row.on_conflict_do_update(index_elements=["agent", "id"], set_={"description": description})
+        )
+
+
+def forget(tx: Tx, ids: Collection[ChannelId]) -> None:
+    tx.execute(delete(channels).where(_mine, channels.c.id.in_(ids)))
+
+
+def mark_complete(tx: Tx, ids: Collection[ChannelId], at: float) -> None:
+    tx.execute(update(channels).where(_mine, channels.c.id.in_(ids)).values(complete_until=at))
+
+
+def agent_turns(tx: Tx, channel: ChannelId) -> int:
+    return tx.execute(select(channels.c.agent_turns).where(_mine, channels.c.id == channel)).scalar() or 0
+
+
+def count_agent_turn(tx: Tx, channel: ChannelId) -> None:
+    # What people said before the run of agent turns began must not end it when catching up repeats it.
+    heard_until = case((channels.c.agent_turns == 0, _later(tx.now)), else_=channels.c.heard_until)
+    values = {"agent_turns": channels.c.agent_turns + 1, "heard_until": heard_until}
+    tx.execute(update(channels).where(_mine, channels.c.id == channel).values(values))
+
+
+def hear_person(tx: Tx, channel: ChannelId, *, at: int, certainly_new: bool) -> bool:
+    """End a run of agent turns, unless this message has been accounted for. Says whether it did."""
+    where = [_mine, channels.c.id == channel, channels.c.agent_turns > 0]
+    if not certainly_new:
+        where.append(channels.c.heard_until < at)
+    return (
+        tx.execute(update(channels).where(*where).values(agent_turns=0, heard_until=_later(at))).rowcount > 0
+    )
+
+
+def _later(time: float) -> ColumnElement[float]:
+    return case((channels.c.heard_until < time, time), else_=channels.c.heard_until)

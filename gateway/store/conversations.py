@@ -1,0 +1,57 @@
+"""What outlives a turn: sessions to resume, threads to follow and approvals still open."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import delete, insert, select
+
+from gateway.nostr.event import Event, decode_event, encode_json
+from gateway.store.schema import approvals, sessions, threads
+from gateway.store.transaction import AGENT, Tx, upsert
+
+
+class SavedSession(NamedTuple):
+    session_id: str
+    setup: str
+    turns: int
+
+
+def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
+    columns = select(sessions.c.session_id, sessions.c.setup, sessions.c.turns)
+    row = tx.execute(
+        columns.where(sessions.c.agent == AGENT, sessions.c.conversation == conversation)
+    ).first()
+    return SavedSession(*row) if row else None
+
+
+def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
+    values = {**session._asdict(), "used_at": tx.now}
+    row = upsert(tx.connection, sessions).values(agent=tx.agent, conversation=conversation, **values)
+    tx.connection.execute(row.on_conflict_do_update(index_elements=["agent", "conversation"], set_=values))
+
+
+def forget_session(tx: Tx, conversation: str) -> None:
+    tx.execute(delete(sessions).where(sessions.c.agent == AGENT, sessions.c.conversation == conversation))
+
+
+def follow_thread(tx: Tx, root: str) -> None:
+    row = upsert(tx.connection, threads).values(agent=tx.agent, root=root, since=int(tx.now), used_at=tx.now)
+    tx.connection.execute(
+        row.on_conflict_do_update(index_elements=["agent", "root"], set_={"used_at": tx.now})
+    )
+
+
+def followed_since(tx: Tx, roots: Collection[str]) -> dict[str, int]:
+    query = select(threads.c.root, threads.c.since).where(threads.c.agent == AGENT, threads.c.root.in_(roots))
+    return {row.root: row.since for row in tx.execute(query)}
+
+
+def open_approval(tx: Tx, post: str, request: Event) -> None:
+    tx.connection.execute(insert(approvals).values(agent=tx.agent, post=post, request=encode_json(request)))
+
+
+def close_approvals(tx: Tx, post: str | None = None) -> list[Event]:
+    """Close one, or all. Returns the requests that were still open."""
+    statement = delete(approvals).where(approvals.c.agent == AGENT).returning(approvals.c.request)
+    closed = tx.execute(statement if post is None else statement.where(approvals.c.post == post))
+    return [decode_event(request) for request in closed.scalars()]

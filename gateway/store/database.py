@@ -1,0 +1,186 @@
+"""The service's way into the store: one thread that commits whatever is waiting, together."""
+
+import asyncio
+import contextlib
+import queue
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import structlog
+from cachetools import LRUCache
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
+
+from gateway.backoff import doubling
+from gateway.store import leases
+from gateway.store.engine import cause, explained, reading
+from gateway.store.errors import LeaseLost
+from gateway.store.transaction import Tx
+
+log = structlog.get_logger()
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MAX_GROUP = 64
+# A lock, a full disk, a lost connection or a fail-over, as opposed to a fault in one statement.
+_OUTAGES = (OperationalError, InterfaceError, InternalError, sqlite3.OperationalError)
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[Connection], Any]
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Database:
+    """Work is all or nothing, and is durable when it returns.
+
+    While the store is down, work waits and is tried again, so it must have no effect outside its transaction.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.replica = secrets.token_hex(8)
+        self.is_shared = engine.dialect.name != "sqlite"
+        self.problem: str | None = None
+        """Why writes are waiting, while they are."""
+        self._loop = asyncio.get_running_loop()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._connection: Connection | None = None
+        self._commits = 0
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
+        self._thread.start()
+
+    def run(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Work runs in the order of these calls."""
+        future = self._loop.create_future()
+        self._jobs.put(_Job(lambda connection: work(connection, *args, **kwargs), future))
+        return future
+
+    async def read(
+        self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Read beside the writer, for reports that may be slow. Raises StoreError instead of waiting."""
+
+        def read() -> T:
+            with explained(self.engine), reading(self.engine) as connection:
+                return work(connection, *args, **kwargs)
+
+        return await asyncio.to_thread(read)
+
+    async def close(self) -> None:
+        self._closed.set()
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join, 5)
+        self.engine.dispose()
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            group = [job]
+            while len(group) < _MAX_GROUP and not self._jobs.empty():
+                if not (job := self._jobs.get()):
+                    self._jobs.put(None)
+                    break
+                group.append(job)
+            if not self._commit_patiently(group):
+                break
+            with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                self._loop.call_soon_threadsafe(_resolve, group)
+        self._disconnect()
+
+    def _commit_patiently(self, group: list[_Job]) -> bool:
+        """False if the database was closed before the group could be committed."""
+        self._commits += 1
+        failures = 0
+        while True:
+            try:
+                self._commit(group)
+            except _OUTAGES as error:
+                failures += 1
+                self._disconnect()
+                self.problem = cause(error)
+                if failures % 30 == 1:
+                    log.error(
+                        "store_unavailable", error=self.problem, effect="intake is stopped until it recovers"
+                    )
+                if self._closed.wait(doubling(failures, first=0.05, limit=1)):
+                    return False
+            except Exception as error:
+                self._disconnect()
+                if len(group) > 1:
+                    # One job's fault must not fail the others.
+                    return all(self._commit_patiently([job]) for job in group)
+                is_sql = isinstance(error, DBAPIError)
+                group[0].error = (
+                    RuntimeError(f"the store refused a write: {cause(error)}") if is_sql else error
+                )
+                return True
+            else:
+                if self.problem:
+                    self.problem = None
+                    log.warning("store_recovered")
+                return True
+
+    def _commit(self, group: list[_Job]) -> None:
+        connection = self._connection = self._connection or self.engine.connect()
+        with connection.begin():
+            # A connection lost during COMMIT leaves it open whether the work was done.
+            if self.is_shared and not leases.count_commit(connection, self.replica, self._commits):
+                return
+            for job in group:
+                try:
+                    job.result, job.error = job.work(connection), None
+                except LeaseLost as error:
+                    job.error = error
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            with contextlib.suppress(DBAPIError, sqlite3.Error):
+                self._connection.invalidate()
+                self._connection.close()
+            self._connection = None
+
+
+def _resolve(group: list[_Job]) -> None:
+    for job in group:
+        if job.future.cancelled():
+            continue
+        if job.error:
+            job.future.set_exception(job.error)
+        else:
+            job.future.set_result(job.result)
+
+
+class AgentStore:
+    """One agent's part of the store, for as long as this process holds its lease."""
+
+    def __init__(
+        self, database: Database, lease: leases.Lease, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.database = database
+        self.lease = lease
+        self._clock = clock
+        self._ceilings: LRUCache[object, int] = LRUCache(4096)
+
+    def run(
+        self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Raises LeaseLost, having written nothing, if the agent has moved."""
+
+        def fenced(connection: Connection) -> T:
+            # On SQLite the lease is a file lock, which cannot be taken from a living process.
+            if self.database.is_shared:
+                leases.fence(connection, self.lease)
+            return work(Tx(connection, self.lease.agent, self._clock(), self._ceilings), *args, **kwargs)
+
+        return self.database.run(fenced)

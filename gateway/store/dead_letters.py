@@ -1,0 +1,100 @@
+"""Messages that could not be answered, kept for a person to replay or drop."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, select, update
+
+from gateway.message import Purpose
+from gateway.states import Cancelled, Dead, Done, State
+from gateway.store.schema import Delivery, agents, inbox, is_in, outbox
+from gateway.store.transaction import Tx
+from gateway.store.transitions import move
+
+
+@dataclass(slots=True)
+class DeadLetter:
+    id: str
+    agent: str
+    pubkey: str
+    reason: str
+    channel: str
+    attempts: int
+    error: str
+    at: float
+    agent_id: int
+    turn: str | None
+    event_ids: list[str] = field(default_factory=list)
+    seqs: list[int] = field(default_factory=list)
+
+
+def find(
+    connection: Connection,
+    *,
+    agent_ids: Collection[int] | None = None,
+    reason: str | None = None,
+    conversation: str | None = None,
+) -> list[DeadLetter]:
+    """Oldest first."""
+    columns = (
+        "letter",
+        "reason",
+        "channel",
+        "attempts",
+        "error",
+        "state_at",
+        "agent",
+        "turn",
+        "event_id",
+        "seq",
+    )
+    query = (
+        select(*(inbox.c[name] for name in columns), agents.c.name, agents.c.pubkey)
+        .join(agents, agents.c.id == inbox.c.agent)
+        .where(is_in(State.DEAD), inbox.c.letter.is_not(None))
+        .order_by(inbox.c.state_at, inbox.c.seq)
+    )
+    if agent_ids is not None:
+        query = query.where(inbox.c.agent.in_(agent_ids))
+    if reason is not None:
+        query = query.where(inbox.c.reason == reason)
+    if conversation is not None:
+        query = query.where(inbox.c.conversation == conversation)
+    letters: dict[str, DeadLetter] = {}
+    for row in connection.execute(query).all():
+        if row.letter not in letters:
+            letters[row.letter] = DeadLetter(
+                *(row.letter, row.name, row.pubkey, row.reason, row.channel),
+                *(0, row.error or "", row.state_at, row.agent, row.turn),
+            )
+        letter = letters[row.letter]
+        letter.attempts = max(letter.attempts, row.attempts)
+        letter.event_ids.append(row.event_id)
+        letter.seqs.append(row.seq)
+    return list(letters.values())
+
+
+def replay(connection: Connection, letter: DeadLetter, *, now: float) -> int:
+    """Queue its messages afresh, or resend their answer if only that was missing. Returns how many there were."""
+    tx = Tx(connection, letter.agent_id, now)
+    connection.execute(update(agents).where(agents.c.id == letter.agent_id).values(nudged=True))
+    if letter.reason != Dead.UNDELIVERABLE:
+        fresh = {"attempts": 0, "worker_exits": 0, "aged_from": now, "error": None}
+        return len(move(tx, letter.seqs, sources=[State.DEAD], to=State.QUEUED, detail="replayed", **fresh))
+    resent = {"reason": Done.ANSWERED, "error": None}
+    moved = move(tx, letter.seqs, sources=[State.DEAD], to=State.DONE, detail="replayed: resending", **resent)
+    if moved:
+        unsent = (
+            outbox.c.turn == letter.turn,
+            outbox.c.purpose == Purpose.REPLY,
+            outbox.c.state == Delivery.REFUSED,
+        )
+        pending = {"state": Delivery.PENDING, "state_at": now, "added_at": now, "attempts": 0}
+        connection.execute(update(outbox).where(*unsent).values(pending))
+    return len(moved)
+
+
+def drop(connection: Connection, letter: DeadLetter, *, now: float) -> int:
+    """Its messages stay on record as cancelled, so that catching up does not bring them back."""
+    tx = Tx(connection, letter.agent_id, now)
+    return len(move(tx, letter.seqs, sources=[State.DEAD], to=State.CANCELLED, reason=Cancelled.DROPPED))

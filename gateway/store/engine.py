@@ -1,0 +1,172 @@
+"""Opening the store: connecting, checking its format and migrating it."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from gateway.store.errors import StoreError
+from gateway.text import one_line
+
+REVISIONS = ("0001",)
+"""Every format that this release can open, oldest first."""
+
+SQLITE_FILE = "gateway.db"
+_MIGRATION_LOCK = 0x62757A7A
+
+
+def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True) -> Engine:
+    """An engine on a store in the current format. Raises StoreError, having changed nothing, if there is none."""
+    engine = (
+        _postgres_engine(database_url) if database_url else _sqlite_engine(data_dir / SQLITE_FILE, create)
+    )
+    try:
+        with explained(engine):
+            with reading(engine) as connection:
+                revision = _revision(connection)
+            if revision != REVISIONS[-1]:
+                _migrate(engine)
+    except StoreError:
+        engine.dispose()
+        raise
+    return engine
+
+
+@contextlib.contextmanager
+def reading(engine: Engine) -> Iterator[Connection]:
+    """A connection that takes no write lock."""
+    with engine.connect() as connection:
+        yield connection.execution_options(read_only=True)
+
+
+@contextlib.contextmanager
+def explained(engine: Engine) -> Iterator[None]:
+    """Turn a database failure into a StoreError that names the store and what to check."""
+    try:
+        yield
+    except (DBAPIError, sqlite3.Error) as error:
+        if engine.dialect.name == "sqlite":
+            fix = (
+                "Check that BUZZ_GATEWAY_DATA_DIR is writable, has room, and is not locked by another program"
+            )
+        else:
+            fix = "Check BUZZ_GATEWAY_DATABASE_URL, and that the database is up"
+        raise StoreError(f"Cannot use the store {describe(engine)}: {cause(error)}. {fix}.") from None
+
+
+def describe(engine: Engine) -> str:
+    url = engine.url
+    return (
+        str(url.database)
+        if engine.dialect.name == "sqlite"
+        else f"{url.database} on {url.host or 'this host'}"
+    )
+
+
+def cause(error: Exception) -> str:
+    """The driver's first line: the statement and its parameters may hold message text."""
+    return one_line(str(getattr(error, "orig", error)).partition("\n")[0], 200)
+
+
+def _sqlite_engine(path: Path, create: bool) -> Engine:
+    try:
+        if not path.exists():
+            if not create:
+                raise StoreError(
+                    f"There is no store at {path}. Use the same BUZZ_GATEWAY_DATA_DIR or --env-file as the service."
+                )
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # SQLite gives its journal files the mode of the database.
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    except OSError as error:
+        raise StoreError(
+            f"Cannot create the store {path}: {error.strerror}. Set BUZZ_GATEWAY_DATA_DIR to a writable folder."
+        ) from None
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": 3, "isolation_level": None},
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def make_commits_durable(connection: sqlite3.Connection, _record: Any) -> None:
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA journal_size_limit = 16777216")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A transaction that starts as a reader fails at once, without waiting, if it later needs to write.
+        read_only = connection.get_execution_options().get("read_only")
+        connection.connection.cursor().execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+
+    return engine
+
+
+def _postgres_engine(database_url: str) -> Engine:
+    try:
+        engine = create_engine(
+            make_url(database_url).set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5},
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise StoreError("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'.") from None
+    except (ArgumentError, ValueError):
+        raise StoreError(
+            "BUZZ_GATEWAY_DATABASE_URL is not of the form postgresql://user@host/name."
+        ) from None
+
+    @event.listens_for(engine, "connect")
+    def bound_locks(connection: Any, _record: Any) -> None:
+        # A replica that freezes inside a transaction must not keep its agents locked past its lease.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.commit()
+
+    return engine
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if revision is not None and revision not in REVISIONS:
+        raise StoreError(
+            f"The store {describe(connection.engine)} is in format {one_line(revision, 40)}, from a newer release; "
+            f"this one reads up to {REVISIONS[-1]}. It was left untouched. Upgrade buzz-gateway, or restore a backup."
+        )
+    return revision
+
+
+def _migrate(engine: Engine) -> None:
+    from alembic import command, config  # 11 MiB that an up-to-date store never needs.
+
+    if engine.dialect.name == "sqlite":
+        _use_write_ahead_log(engine)
+    with engine.begin() as connection:
+        if engine.dialect.name == "postgresql":
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
+            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        # Another process may have migrated while this one waited for the lock.
+        if _revision(connection) != REVISIONS[-1]:
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "gateway.store:migrations")
+            command.upgrade(settings, "head")
+
+
+def _use_write_ahead_log(engine: Engine) -> None:
+    with contextlib.closing(engine.raw_connection()) as connection:
+        for tries_left in reversed(range(20)):
+            try:
+                connection.cursor().execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError:
+                # This switch does not wait for a lock, and another process may be making the same store.
+                if not tries_left:
+                    raise
+                time.sleep(0.1)

@@ -1,0 +1,132 @@
+"""Signed events, kept until the relay has them."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+
+from gateway.message import Post, Purpose
+from gateway.nostr.event import Event, decode_event, encode_json
+from gateway.nostr.threads import Thread
+from gateway.states import Dead, State
+from gateway.store.schema import Delivery, inbox, is_in, marks, outbox
+from gateway.store.transaction import AGENT, NOW, Tx, upsert
+from gateway.store.transitions import bury
+from gateway.text import one_line
+
+FOREVER = 2.0**62
+
+_pending = (outbox.c.agent == AGENT, outbox.c.state == Delivery.PENDING)
+_INSERT = insert(outbox)
+_DUE = select(outbox).where(*_pending, outbox.c.state_at <= NOW).order_by(outbox.c.seq).limit(32)
+_NEXT_DUE = select(func.min(outbox.c.state_at)).where(*_pending)
+_MARK_SENT = (
+    update(outbox)
+    .where(outbox.c.seq == bindparam("sent"))
+    .values(state=Delivery.SENT, state_at=NOW, event=None, error=None)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    seq: int
+    post: str
+    purpose: Purpose
+    turn: str | None
+    event: Event
+    fallbacks: tuple[Thread, ...]
+    attempts: int
+
+
+def add(tx: Tx, post: Post, turn: str | None = None) -> None:
+    shared = {"agent": tx.agent, "post": post.id, "purpose": post.purpose, "turn": turn}
+    shared |= {"fallbacks": post.fallbacks, "state": Delivery.PENDING, "state_at": tx.now, "added_at": tx.now}
+    tx.connection.execute(
+        _INSERT, [{**shared, "event_id": part.id, "event": encode_json(part)} for part in post.parts]
+    )
+
+
+def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
+    """Set a mark, and say whether it was clear. This is what keeps a notice from being repeated."""
+    statement = upsert(tx.connection, marks).values(agent=tx.agent, name=mark, until=until)
+    renewed = statement.on_conflict_do_update(
+        index_elements=["agent", "name"], set_={"until": until}, where=marks.c.until <= tx.now
+    )
+    return tx.connection.execute(renewed.returning(marks.c.name)).first() is not None
+
+
+def clear_marks(tx: Tx, *prefixes: str) -> None:
+    for prefix in prefixes:
+        tx.execute(
+            marks.delete().where(marks.c.agent == AGENT, marks.c.name.startswith(prefix, autoescape=True))
+        )
+
+
+def due(tx: Tx) -> tuple[list[Part], float | None]:
+    """The parts to send now, in order. If there are none, also when there will be."""
+    parts = [
+        Part(
+            row.seq,
+            row.post,
+            Purpose(row.purpose),
+            row.turn,
+            decode_event(row.event),
+            tuple(Thread(*fallback) for fallback in row.fallbacks),
+            row.attempts,
+        )
+        for row in tx.execute(_DUE)
+    ]
+    return parts, None if parts else tx.execute(_NEXT_DUE).scalar()
+
+
+def mark_sent(tx: Tx, part: Part) -> None:
+    tx.execute(_MARK_SENT, sent=part.seq)
+
+
+def postpone(tx: Tx, part: Part, *, seconds: float, error: str) -> None:
+    """The later parts of its post wait with it, so that they keep their order."""
+    values = {"state_at": tx.now + seconds, "attempts": outbox.c.attempts + 1, "error": one_line(error, 300)}
+    tx.execute(update(outbox).where(*_rest_of(part)).values(values))
+
+
+def replace(tx: Tx, part: Part, event: Event, fallbacks: tuple[Thread, ...]) -> None:
+    """Put a newly signed event in the place of one that the relay is known not to have."""
+    values = {"event_id": event.id, "event": encode_json(event), "fallbacks": fallbacks}
+    tx.execute(update(outbox).where(outbox.c.seq == part.seq).values(values))
+
+
+def refuse(tx: Tx, part: Part, error: str) -> bool:
+    """Give up on the rest of a post. Says whether that made a dead letter of the messages it answers."""
+    values = {"state": Delivery.REFUSED, "state_at": tx.now, "error": one_line(error, 300)}
+    # A tool's post may have become the turn's reply since this part was read.
+    purposes = tx.execute(update(outbox).where(*_rest_of(part)).values(values).returning(outbox.c.purpose))
+    if Purpose.REPLY not in purposes.scalars().all():
+        return False
+    answered = select(inbox.c.seq).where(inbox.c.agent == AGENT, is_in(State.DONE), inbox.c.turn == part.turn)
+    seqs = tx.execute(answered).scalars().all()
+    return bool(bury(tx, seqs, source=State.DONE, reason=Dead.UNDELIVERABLE, error=error))
+
+
+def adopt_as_reply(tx: Tx, post: str) -> bool:
+    """Count a post that a tool made as its turn's answer, unless the relay has refused it."""
+    standing = (outbox.c.post == post, outbox.c.state != Delivery.REFUSED)
+    if tx.execute(select(outbox.c.seq).where(outbox.c.post == post, ~standing[1])).first():
+        return False
+    return tx.execute(update(outbox).where(*standing).values(purpose=Purpose.REPLY)).rowcount > 0
+
+
+def delivery(tx: Tx, post: str) -> tuple[Delivery, list[str], str | None]:
+    """How far a post has got, its parts' present ids, and the last error."""
+    columns = select(outbox.c.state, outbox.c.event_id, outbox.c.error)
+    rows = tx.execute(columns.where(outbox.c.post == post).order_by(outbox.c.seq)).all()
+    return Delivery(rows[-1].state), [row.event_id for row in rows], rows[-1].error
+
+
+def post_with(tx: Tx, event_id: str, posts: list[str]) -> str | None:
+    """Which of these posts has this event as a part. An event's id changes if it has to be signed again."""
+    return tx.execute(
+        select(outbox.c.post).where(outbox.c.post.in_(posts), outbox.c.event_id == event_id)
+    ).scalar()
+
+
+def _rest_of(part: Part) -> tuple[ColumnElement[bool], ...]:
+    return outbox.c.post == part.post, outbox.c.state == Delivery.PENDING

@@ -1,0 +1,96 @@
+"""Removing old records, a little at a time."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Table, delete, exists, func, or_, select, update
+
+from gateway.states import Cancelled, Dead, State
+from gateway.store.schema import (
+    Delivery,
+    agents,
+    channels,
+    inbox,
+    is_in,
+    marks,
+    outbox,
+    sessions,
+    threads,
+    usage,
+)
+from gateway.store.spending import day_of
+from gateway.store.transaction import AGENT, Tx
+from gateway.store.transitions import move
+
+MAX_REFUSALS = 10_000
+MAX_DEAD_LETTERS = 100_000
+_CHUNK = 1000
+_KEEP_CONVERSATION_SECONDS = 90 * 86400
+_mine = inbox.c.agent == AGENT
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    finished: float
+    dead: float
+    overlap: float
+    """How far catching up reaches behind a cursor. An id is kept until it cannot come again."""
+
+
+def prune(tx: Tx, keep: Retention) -> bool:
+    """Says whether there may be more to remove."""
+    cursor = tx.execute(select(func.min(channels.c.complete_until)).where(channels.c.agent == AGENT)).scalar()
+    listed_at = tx.execute(select(agents.c.channels_at).where(agents.c.id == AGENT)).scalar_one()
+    horizon = int(min(listed_at, cursor or listed_at) - keep.overlap)
+    # The floor follows, so an id that was forgotten is not taken again even if a relay sends it.
+    tx.execute(update(agents).where(agents.c.id == AGENT, agents.c.floor < horizon).values(floor=horizon))
+    is_past = inbox.c.created_at < horizon
+
+    in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state == Delivery.PENDING)
+    finished = (inbox.c.state.in_([State.DONE, State.CANCELLED]), inbox.c.state_at < tx.now - keep.finished)
+    removed = [
+        _remove(tx, inbox, *finished, is_past, ~in_transit),
+        _remove(tx, inbox, is_in(State.DEAD), inbox.c.state_at < tx.now - keep.dead, is_past),
+        _remove(tx, inbox, is_in(State.REFUSED), is_past, most=_count(tx, State.REFUSED) - MAX_REFUSALS),
+        _remove(tx, outbox, outbox.c.state == Delivery.SENT, outbox.c.state_at < tx.now - keep.finished),
+        _remove(
+            tx,
+            outbox,
+            outbox.c.state == Delivery.REFUSED,
+            outbox.c.state_at < tx.now - keep.dead - keep.overlap,
+        ),
+        _drop_excess_dead(tx),
+    ]
+    for table, is_old in (
+        (marks, marks.c.until < tx.now),
+        (
+            usage,
+            or_(usage.c.day < day_of(tx.now) - 30, (usage.c.day < day_of(tx.now)) & (usage.c.author != "")),
+        ),
+        (sessions, sessions.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
+        (threads, threads.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
+    ):
+        tx.execute(delete(table).where(table.c.agent == AGENT, is_old))
+    return _CHUNK in removed
+
+
+def _count(tx: Tx, state: State) -> int:
+    return int(tx.execute(select(func.count()).where(_mine, is_in(state))).scalar_one())
+
+
+def _remove(tx: Tx, table: Table, *where: ColumnElement[bool], most: int = _CHUNK) -> int:
+    if most <= 0:
+        return 0
+    oldest = select(table.c.seq).where(table.c.agent == AGENT, *where).order_by(table.c.state_at)
+    return tx.execute(
+        delete(table).where(table.c.seq.in_(oldest.limit(min(most, _CHUNK)).correlate(None)))
+    ).rowcount
+
+
+def _drop_excess_dead(tx: Tx) -> int:
+    excess = min(_count(tx, State.DEAD) - MAX_DEAD_LETTERS, _CHUNK)
+    if excess <= 0:
+        return 0
+    order = (inbox.c.reason != Dead.OVERFLOW, inbox.c.state_at, inbox.c.seq)
+    seqs = tx.execute(select(inbox.c.seq).where(_mine, is_in(State.DEAD)).order_by(*order).limit(excess))
+    values = {"reason": Cancelled.DROPPED, "detail": "dropped: too many dead letters"}
+    return len(move(tx, seqs.scalars().all(), sources=[State.DEAD], to=State.CANCELLED, **values))

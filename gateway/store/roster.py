@@ -1,0 +1,65 @@
+"""The agents that a store knows, and the state that each has as a whole."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, delete, select, update
+
+from gateway.store.schema import agents, broken_agents, usage_limits
+from gateway.store.transaction import AGENT, Tx, upsert
+from gateway.text import one_line
+
+_NUDGED = select(agents.c.id).where(agents.c.nudged)
+_USAGE_LIMITS = select(usage_limits.c.login, usage_limits.c.until)
+
+
+@dataclass(frozen=True, slots=True)
+class AgentRecord:
+    floor: int
+    channels_at: float
+    paused: bool
+    wait: str | None
+
+
+def register(connection: Connection, pubkey: str, name: str, *, started_at: float) -> int:
+    """Returns the agent's id. Only its first start sets its floor."""
+    found = connection.execute(select(agents.c.id, agents.c.name).where(agents.c.pubkey == pubkey)).first()
+    if found and found.name == name:
+        return int(found.id)
+    new = upsert(connection, agents).values(
+        pubkey=pubkey, name=name, floor=int(started_at), channels_at=started_at
+    )
+    named = new.on_conflict_do_update(index_elements=["pubkey"], set_={"name": name})
+    return int(connection.execute(named.returning(agents.c.id)).scalar_one())
+
+
+def load(tx: Tx) -> AgentRecord:
+    row = tx.execute(select(agents).where(agents.c.id == AGENT)).one()
+    return AgentRecord(row.floor, row.channels_at, row.paused, row.wait)
+
+
+def change(tx: Tx, **values: Any) -> None:
+    tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+
+
+def restart_stopped(connection: Connection, ids: Collection[int]) -> None:
+    stopped = (agents.c.id.in_(ids), agents.c.stopped.is_not(None))
+    connection.execute(update(agents).where(*stopped).values(stopped=None))
+
+
+def set_broken(connection: Connection, problems: Mapping[str, str]) -> None:
+    connection.execute(delete(broken_agents))
+    for name, problem in problems.items():
+        row = upsert(connection, broken_agents).values(
+            name=one_line(name, 100), problem=one_line(problem, 1000)
+        )
+        connection.execute(row.on_conflict_do_nothing())
+
+
+def news(connection: Connection, held: Collection[int]) -> tuple[list[int], dict[str, float]]:
+    """Which of these agents a command has given work, and until when each limited login must wait."""
+    nudged = [agent for agent in connection.execute(_NUDGED).scalars() if agent in held]
+    if nudged:
+        connection.execute(update(agents).where(agents.c.id.in_(nudged)).values(nudged=False))
+    return nudged, {row.login: row.until for row in connection.execute(_USAGE_LIMITS)}

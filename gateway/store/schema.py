@@ -1,0 +1,238 @@
+"""The tables. A change here needs a migration, which a test compares with this file.
+
+Times are Unix seconds. Events are stored as bytes, because signed text may hold a NUL, which PostgreSQL refuses.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+    text,
+)
+
+from gateway.states import State
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+
+class Delivery(StrEnum):
+    PENDING = "pending"
+    SENT = "sent"
+    REFUSED = "refused"
+
+
+def _needed(name: str, type_: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, type_, nullable=False, server_default=None if default is None else text(default))
+
+
+def _key(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def _one_of(column: str, values: type[StrEnum], name: str) -> CheckConstraint:
+    return CheckConstraint(f"{column} IN ({', '.join(repr(str(value)) for value in values)})", name=name)
+
+
+def _partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("pubkey", Text, nullable=False, unique=True),
+    _needed("name", Text),
+    # The first start. Catching up never reads further back.
+    _needed("floor", BigInteger),
+    # When the list of channels was last known; a channel joined since is read from here.
+    _needed("channels_at", Double),
+    _needed("paused", Boolean, "false"),
+    # Set while no turn may start: why, since when, and until when if that is known.
+    Column("wait", Text),
+    Column("wait_since", Double),
+    Column("wait_until", Double),
+    # Set by !shutdown or the inactivity exit in a process that has other agents to serve.
+    Column("stopped", Text),
+    # Set by a command that changed the inbox or outbox behind the service's back.
+    _needed("nudged", Boolean, "false"),
+    # What the service last said about itself, for `status`.
+    Column("report", JSON),
+    Column("replica", Text),
+    # Rises with each change of replica. A write that carries an older one is refused.
+    _needed("epoch", BigInteger, "0"),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    _key("id", Text),
+    # On the database's clock. An agent's lease lasts as long as its replica's.
+    _needed("alive_until", Double, "0"),
+    # The ids of the agents that it has settings for.
+    Column("serves", JSON),
+    # Lets a replica that lost its connection during a commit find out whether that commit happened.
+    _needed("last_commit", BigInteger, "0"),
+)
+
+broken_agents = Table("broken_agents", metadata, _key("name", Text), _needed("problem", Text))
+
+channels = Table(
+    "channels",
+    metadata,
+    _key("agent", Integer),
+    _key("id", Text),
+    _needed("description", JSON),
+    _needed("complete_until", Double),
+    # The loop guard: turns in a row that only agents asked for, and the time up to which people are accounted for.
+    _needed("agent_turns", Integer, "0"),
+    _needed("heard_until", Double, "0"),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    _needed("agent", Integer),
+    _needed("event_id", Text),
+    _needed("author", Text),
+    _needed("created_at", BigInteger),
+    _needed("channel", Text),
+    _needed("conversation", Text),
+    _needed("place", Text),
+    # Dropped once a message is refused or finished. A dead letter keeps it, and so does a reply in transit.
+    Column("event", LargeBinary),
+    Column("edit", LargeBinary),
+    _needed("state", Text),
+    # While queued, when it may run. Otherwise, when it entered its state.
+    _needed("state_at", Double),
+    Column("reason", Text),
+    Column("trust", Text),
+    _needed("from_agent", Boolean),
+    _needed("prompt_tag", Text),
+    # Its admission or latest replay, moved on by the time that the agent spent waiting.
+    _needed("aged_from", Double),
+    _needed("attempts", Integer, "0"),
+    _needed("worker_exits", Integer, "0"),
+    Column("rerun", Text),
+    Column("turn", Text),
+    Column("error", Text),
+    # Messages that died together share a dead letter.
+    Column("letter", Text),
+    # A line for each step: the time, the step's name and a detail, separated by tabs.
+    _needed("story", Text),
+    _one_of("state", State, "inbox_state"),
+    CheckConstraint("(state = 'dead') = (letter IS NOT NULL)", name="inbox_letter"),
+    CheckConstraint("event IS NOT NULL OR state IN ('done', 'cancelled', 'refused')", name="inbox_event"),
+    Index("inbox_by_event", "event_id", "agent", unique=True),
+    Index("inbox_by_state", "agent", "state", "state_at", "seq"),
+    _partial_index("inbox_waiting", "agent", "conversation", "place", "created_at", where="state = 'queued'"),
+    _partial_index("inbox_guests", "agent", "author", where="state = 'queued' AND trust = 'guest'"),
+    _partial_index("inbox_held", "agent", "author", where="state = 'held'"),
+    _partial_index("inbox_letters", "letter", where="letter IS NOT NULL"),
+    # A turn in progress holds sequence numbers, so one must never be given out again.
+    sqlite_autoincrement=True,
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("seq", _Serial, primary_key=True),
+    _needed("agent", Integer),
+    _needed("post", Text),
+    _needed("purpose", Text),
+    Column("turn", Text),
+    _needed("event_id", Text),
+    Column("event", LargeBinary),
+    _needed("fallbacks", JSON),
+    _needed("state", Text),
+    # While pending, when to try next. Otherwise, when it entered its state.
+    _needed("state_at", Double),
+    _needed("added_at", Double),
+    _needed("attempts", Integer, "0"),
+    Column("error", Text),
+    _one_of("state", Delivery, "outbox_state"),
+    Index("outbox_by_state", "agent", "state", "seq"),
+    Index("outbox_by_post", "post"),
+    Index("outbox_by_turn", "turn"),
+)
+
+# Notices that were given, and are not to be given again until the time has passed or the mark is removed.
+marks = Table("marks", metadata, _key("agent", Integer), _key("name", Text), _needed("until", Double))
+
+sessions = Table(
+    "sessions",
+    metadata,
+    _key("agent", Integer),
+    _key("conversation", Text),
+    _needed("session_id", Text),
+    # A digest of the command, workspace and instructions: a session is resumed only under the same ones.
+    _needed("setup", Text),
+    _needed("turns", Integer),
+    _needed("used_at", Double),
+)
+
+# Threads that an agent has spoken in: since when, and when last.
+threads = Table(
+    "threads",
+    metadata,
+    _key("agent", Integer),
+    _key("root", Text),
+    _needed("since", BigInteger),
+    _needed("used_at", Double),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    _key("agent", Integer),
+    # Days since 1970, in UTC.
+    _key("day", Integer),
+    # A guest's own share, or "" for the agent's total.
+    _key("author", Text),
+    _needed("turns", Integer),
+    _needed("tokens", BigInteger),
+    _needed("usd", Double),
+)
+
+# Provider logins that are at their usage limit. Agents that share a login share its row.
+usage_limits = Table("usage_limits", metadata, _key("login", Text), _needed("until", Double))
+
+approvals = Table(
+    "approvals",
+    metadata,
+    _key("agent", Integer),
+    # The outbox post that asks.
+    _key("post", Text),
+    _needed("request", LargeBinary),
+)
+
+reactions = Table(
+    "reactions",
+    metadata,
+    _key("agent", Integer),
+    _key("target", Text),
+    _key("emoji", Text),
+    _needed("channel", Text),
+    _needed("reaction_id", Text),
+)
+
+
+def is_in(state: State) -> ColumnElement[bool]:
+    """The state as a literal: a partial index is not used for a bound parameter."""
+    return inbox.c.state == literal_column(f"'{state}'")

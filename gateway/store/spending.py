@@ -1,0 +1,59 @@
+"""What agents have used today, and the logins that their provider has stopped."""
+
+from typing import NamedTuple
+
+from sqlalchemy import delete, select, update
+
+from gateway.store.schema import usage, usage_limits
+from gateway.store.transaction import AGENT, Tx, upsert
+
+DAY_SECONDS = 86400
+EVERYONE = ""
+
+
+class Spent(NamedTuple):
+    turns: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+
+
+def day_of(now: float) -> int:
+    """Days change at midnight UTC."""
+    return int(now // DAY_SECONDS)
+
+
+def today(tx: Tx, author: str = EVERYONE) -> Spent:
+    query = select(usage.c.turns, usage.c.tokens, usage.c.usd).where(
+        usage.c.agent == AGENT, usage.c.day == day_of(tx.now), usage.c.author == author
+    )
+    return Spent(*tx.execute(query).first() or ())
+
+
+def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
+    """Returns the day's new total."""
+    amounts = spent._asdict()
+    row = upsert(tx.connection, usage).values(agent=tx.agent, day=day_of(tx.now), author=author, **amounts)
+    summed = row.on_conflict_do_update(
+        index_elements=["agent", "day", "author"],
+        set_={name: usage.c[name] + amounts[name] for name in amounts},
+    )
+    return Spent(*tx.connection.execute(summed.returning(usage.c.turns, usage.c.tokens, usage.c.usd)).one())
+
+
+def limited_until(tx: Tx, login: str) -> float | None:
+    return tx.execute(select(usage_limits.c.until).where(usage_limits.c.login == login)).scalar()
+
+
+def limit_login(tx: Tx, login: str, *, until: float) -> None:
+    row = upsert(tx.connection, usage_limits).values(login=login, until=until)
+    tx.connection.execute(row.on_conflict_do_update(index_elements=["login"], set_={"until": until}))
+
+
+def claim_probe(tx: Tx, login: str, *, seconds: float) -> bool:
+    """Be the one agent that tries a login whose wait is over. The others wait `seconds` more."""
+    is_over = (usage_limits.c.login == login, usage_limits.c.until <= tx.now)
+    return tx.execute(update(usage_limits).where(*is_over).values(until=tx.now + seconds)).rowcount > 0
+
+
+def lift_limit(tx: Tx, login: str) -> None:
+    tx.execute(delete(usage_limits).where(usage_limits.c.login == login))

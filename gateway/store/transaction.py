@@ -1,0 +1,37 @@
+"""What every piece of work on one agent's rows is given."""
+
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection, CursorResult, Double, Executable, Integer, Table, bindparam
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+
+AGENT = bindparam("this_agent", type_=Integer)
+NOW = bindparam("this_time", type_=Double)
+
+
+@dataclass(frozen=True, slots=True)
+class Tx:
+    connection: Connection
+    agent: int
+    now: float
+    ceilings: MutableMapping[object, int] = field(default_factory=dict)
+    """Upper bounds on counts of rows, kept between transactions so that limits are cheap to check."""
+
+    def execute(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
+        """Run a statement, supplying AGENT and NOW. Hot statements are built once: that is most of their cost."""
+        return self.connection.execute(statement, {AGENT.key: self.agent, NOW.key: self.now, **parameters})
+
+
+def upsert(connection: Connection, table: Table) -> "sqlite.Insert | postgresql.Insert":
+    """An INSERT with the ON CONFLICT methods, which the two dialects spell alike."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)

@@ -1,0 +1,89 @@
+"""Changes of a message's state. Each names the states it starts from, so a late result cannot undo a newer one."""
+
+import functools
+import secrets
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Row, Update, bindparam, or_, update
+
+from gateway.message import Message
+from gateway.nostr.event import decode_event
+from gateway.nostr.ids import ChannelId
+from gateway.states import Dead, Rerun, State, Trust
+from gateway.store.schema import inbox
+from gateway.store.transaction import Tx
+from gateway.text import one_line
+
+MESSAGE_COLUMNS = tuple(
+    inbox.c[name]
+    for name in (
+        *("seq", "event", "channel", "conversation", "place", "trust", "from_agent", "prompt_tag"),
+        *("edit", "attempts", "worker_exits", "rerun", "state_at"),
+    )
+)
+_CHUNK = 500
+
+
+def to_message(row: Row[*tuple[Any, ...]]) -> Message:
+    seq, event, channel, conversation, place, trust, from_agent, tag, edit, attempts, exits, rerun, due = row
+    return Message(
+        seq,
+        decode_event(event),
+        ChannelId(channel),
+        conversation,
+        place,
+        Trust(trust),
+        from_agent,
+        tag,
+        decode_event(edit) if edit else None,
+        attempts,
+        exits,
+        Rerun(rerun) if rerun else None,
+        due,
+    )
+
+
+def step(now: float, name: str, detail: str = "") -> str:
+    """One line of a message's story."""
+    return f"{now:.3f}\t{name}\t{detail if detail.isidentifier() else one_line(detail, 300)}\n"
+
+
+def move(
+    tx: Tx, seqs: Sequence[int], *, sources: Collection[State], to: State, detail: str = "", **values: Any
+) -> list[int]:
+    """Returns the rows that were in one of the `sources`, and so have moved."""
+    values = {"state": to, "state_at": tx.now, "reason": None, "letter": None, **values}
+    if to in (State.REFUSED, State.CANCELLED):
+        values |= {"event": None, "edit": None}
+    statement = _move_statement(tuple(sources), tuple(values))
+    line = step(tx.now, to, detail or values["reason"] or "")
+    parameters = {f"new_{name}": value for name, value in values.items()}
+    moved: list[int] = []
+    for start in range(0, len(seqs), _CHUNK):
+        moved += tx.execute(statement, seqs=seqs[start : start + _CHUNK], line=line, **parameters).scalars()
+    return moved
+
+
+def bury(tx: Tx, seqs: Sequence[int], *, source: State, reason: Dead, error: str, **values: Any) -> list[int]:
+    """Make one dead letter of these messages."""
+    error = one_line(error, 500)
+    values |= {"reason": reason, "error": error, "letter": new_letter()}
+    return move(tx, seqs, sources=[source], to=State.DEAD, detail=f"{reason}: {error}", **values)
+
+
+def new_letter() -> str:
+    return secrets.token_hex(6)
+
+
+@functools.cache
+def _move_statement(sources: tuple[State, ...], columns: tuple[str, ...]) -> Update:
+    # The concatenation stops SQLite from preferring the index on state to the primary key.
+    is_source = [(inbox.c.state + "") == source for source in sources]
+    return (
+        update(inbox)
+        .where(inbox.c.seq.in_(bindparam("seqs", expanding=True)), or_(*is_source))
+        .values({name: bindparam(f"new_{name}", type_=inbox.c[name].type) for name in columns})
+        .values(story=inbox.c.story + bindparam("line"))
+        .returning(inbox.c.seq)
+    )

@@ -1,0 +1,150 @@
+"""Every metric that the gateway exports. Each series exists from an agent's start, so its first increase shows."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import TypeVar
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.metrics import MetricWrapperBase
+
+from gateway import __version__
+from gateway.gate.verdicts import Verdict
+from gateway.message import Purpose
+from gateway.relay.budget import Lane
+from gateway.states import Dead, State, Wait
+
+PREFIX = "buzz_gateway"
+_M = TypeVar("_M", bound=MetricWrapperBase)
+
+
+class EventOutcome(StrEnum):
+    ADMITTED = "admitted"
+    HELD = "held"
+    REFUSED = "refused"
+    COMMAND = "command"
+    DUPLICATE = "duplicate"
+    IGNORED = "ignored"
+    INVALID = "invalid"
+
+
+class TurnOutcome(StrEnum):
+    ANSWERED = "answered"
+    NO_REPLY = "no_reply"
+    INCOMPLETE = "incomplete"
+    RETRY = "retry"
+    USAGE_LIMIT = "usage_limit"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+    REQUEUED = "requeued"
+
+
+class Metrics:
+    """The families. Those under "read at each scrape" are set from the store and the running agents."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._labels: dict[MetricWrapperBase, list[tuple[str, ...]]] = {}
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+
+        self.events = counter(
+            "events", "Events received, by what intake did with them.", outcome=EventOutcome
+        )
+        self.lookups = counter("sibling_lookups", "Authors looked up, by verdict.", verdict=Verdict)
+        self.turns = counter("turns", "Turns ended, by the fate of their batch.", outcome=TurnOutcome)
+        self.dead_letters = counter("dead_letters", "Dead letters made, by reason.", reason=Dead)
+        self.posts = counter("posts", "Events from the outbox that the relay has taken.", purpose=Purpose)
+        self.requests = counter("relay_requests", "Queries and events sent to the relay.", lane=Lane)
+        self.request_failures = counter("relay_request_failures", "Relay requests that failed.", lane=Lane)
+        self.rate_limits = counter("relay_rate_limits", "Relay requests refused by a rate limit.")
+        self.connections = counter("relay_connections", "Logins on the relay's socket.")
+        self.missed = counter("missed_events", "Events that a live subscription failed to push.")
+        self.worker_starts = counter("worker_starts", "Attempts to start a worker.")
+        self.worker_failures = counter("worker_failures", "Workers that failed to start or ended unasked.")
+        self.tokens = counter("tokens", "Tokens used, as the agent reports them.")
+        self.cost = counter("cost_usd", "US dollars spent, as the agent reports them.")
+        self.approvals = counter(
+            "approvals",
+            "Requests for approval, by result.",
+            result=("approved", "denied", "expired", "withdrawn"),
+        )
+        self.queue_wait = histogram(
+            "queue_wait_seconds",
+            "From a batch's oldest message being due to the start of its turn.",
+            (0.01, 0.1, 1, 5, 30, 120, 600, 3600, 86400),
+        )
+        self.turn_duration = histogram(
+            "turn_duration_seconds", "Length of a turn.", (1, 5, 15, 30, 60, 180, 600, 1800, 7200, 604800)
+        )
+        self.batch_size = histogram("batch_size_events", "Messages in a turn.", (1, 2, 5, 10, 25, 50))
+
+        # Read at each scrape.
+        self.connected = gauge("relay_connected", "1 while logged in on the relay's socket.")
+        self.ready = gauge("agent_ready", "1 while the agent would see and run a new message.")
+        self.channels = gauge("channels", "Channels that the agent is in.")
+        self.workers = gauge("workers", "Worker processes running.")
+        self.sessions = gauge("sessions", "Live sessions.")
+        self.waiting = gauge("agent_waiting", "1 while no turn may start, by reason.", reason=Wait)
+        self.inbox = gauge("inbox_events", "Messages on record, by state.", state=State)
+        self.oldest_queued = gauge(
+            "oldest_queued_timestamp_seconds", "When the age of the oldest waiting message began; 0 if none."
+        )
+        self.outbox = gauge("outbox_events", "Signed events that the relay has yet to take.")
+        self.oldest_unsent = gauge(
+            "oldest_unsent_timestamp_seconds", "When the oldest was signed; 0 if none."
+        )
+        self.budget_used = gauge(
+            "budget_used_ratio",
+            "Share of today's budget that is used; 0 with none.",
+            budget=("turns", "tokens", "usd"),
+        )
+        self.broken = Gauge(
+            "agent_broken", "1 for an agent that cannot run.", ["agent"], PREFIX, registry=self.registry
+        )
+        self.store_up = Gauge(
+            "store_up", "1 while the store takes writes.", (), PREFIX, registry=self.registry
+        )
+        self.tasks = Gauge("tasks", "Tasks on the event loop.", (), PREFIX, registry=self.registry)
+        build = Gauge(
+            "build_info", "The release that is running.", ["version"], PREFIX, registry=self.registry
+        )
+        build.labels(__version__).set(1)
+
+    def add_agent(self, name: str) -> None:
+        for family, combinations in self._labels.items():
+            for values in combinations:
+                family.labels(name, *values)
+
+    def remove_agent(self, name: str) -> None:
+        """Another replica may now report it."""
+        for family, combinations in self._labels.items():
+            for values in combinations:
+                family.remove(name, *values)
+
+    def _counter(self, name: str, text: str, **labels: Iterable[str]) -> Counter:
+        return self._note(
+            Counter(name, text, ["agent", *labels], PREFIX, registry=self.registry), labels.values()
+        )
+
+    def _gauge(self, name: str, text: str, **labels: Iterable[str]) -> Gauge:
+        return self._note(
+            Gauge(name, text, ["agent", *labels], PREFIX, registry=self.registry), labels.values()
+        )
+
+    def _histogram(self, name: str, text: str, buckets: Sequence[float]) -> Histogram:
+        return self._note(
+            Histogram(name, text, ["agent"], PREFIX, registry=self.registry, buckets=buckets), ()
+        )
+
+    def _note(self, family: _M, label_values: Iterable[Iterable[str]]) -> _M:
+        self._labels[family] = list(itertools.product(*label_values))
+        return family

@@ -98,7 +98,6 @@ PROFILES = (
         # It hides bypassPermissions from root. In `default` it asks, and the gateway answers for the mode.
         modes={"bypassPermissions": ("bypassPermissions", "default"), "dontAsk": ("dontAsk", "default")},
         instructions="meta",
-        totals_survive_resume=False,
         login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
     ),
     AgentProfile(

@@ -53,7 +53,8 @@ class Answer:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
                 self._add_chunk(update)
-            case "tool_call":
+            # Codex reports an MCP server that failed to start as a call, whenever it finds out.
+            case "tool_call" if not str(update.get("toolCallId")).startswith("mcp_startup."):
                 self._drop_narration()
             case "usage_update" if self._messages and not self._messages[-1].steered:
                 self._messages[-1].billed = True
@@ -105,19 +106,19 @@ class Answer:
         room = ANSWER_LIMIT - self._size if len(self._messages) < MESSAGE_LIMIT else 0
         self.overflowed |= len(text) > room
         if room:
-            if self._starts_message(message_id):
+            if self._starts_message(message_id, text):
                 self._messages.append(_Message(message_id))
             self._messages[-1].chunks.append(text[:room])
             self._messages[-1].billed = False
             self._size += min(len(text), room)
 
-    def _starts_message(self, message_id: object) -> bool:
+    def _starts_message(self, message_id: object, text: str) -> bool:
         if not self._messages or self._messages[-1].id != message_id:
             return True
         last = self._messages[-1]
         if message_id is not None or not last.steered:
             return False
-        return self._profile.steer_cuts_text or _looks_whole(last.chunks[-1])
+        return self._profile.steer_cuts_text or (_looks_whole(last.chunks[-1]) and text[0].isupper())
 
     def _drop_narration(self) -> None:
         """Forget what led up to a tool call, but not what had answered the request before a steer."""

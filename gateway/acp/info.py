@@ -18,6 +18,7 @@ class WorkerInfo:
     resume_method: str | None
     takes_close: bool
     takes_system_prompt: bool
+    takes_title: bool
     takes_images: bool
     takes_resources: bool
     mcp_transports: frozenset[str]
@@ -61,6 +62,7 @@ def read_info(result: Json, command: str) -> WorkerInfo:
         resume_method=resume_method,
         takes_close=offers("sessionCapabilities", "close"),
         takes_system_prompt=offers("sessionCapabilities", "systemPrompt"),
+        takes_title=offers("sessionCapabilities", "title"),
         takes_images=offers("promptCapabilities", "image"),
         takes_resources=offers("promptCapabilities", "embeddedContext"),
         mcp_transports=frozenset(["stdio", *(t for t in ("http", "sse") if offers("mcpCapabilities", t))]),

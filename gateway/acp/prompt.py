@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import structlog
 
@@ -23,6 +24,14 @@ CANCEL_DRAIN = 5.0
 STEER_WAIT = 10.0
 TOOL_PATIENCE = 3
 """How many idle timeouts of silence a running tool is given."""
+
+FOLLOW_UP_LIMIT = 2
+
+_GO_ON = {
+    "type": "text",
+    "text": "Permission for that tool call was denied. Do not try it again. "
+    "Answer the request as well as you can without it, and say what was left undone.",
+}
 
 log = structlog.get_logger()
 
@@ -68,8 +77,9 @@ class Prompt:
         self._heard_at = self._capped_from = self._now()
         self._steers: set[asyncio.Future[bool]] = set()
         setting.meter.begin_turn()
-        self._reply = self._connection.peer.request("session/prompt", self._address | {"prompt": blocks})
-        self._reply.add_done_callback(lambda _: self._changed.set())
+        self._steered_blocks: list[Json] = []
+        self._earlier_results: list[object] = []
+        self._reply: asyncio.Future[Any] = self._send(blocks)
         self._task = self._connection.own(self._run())
 
     async def result(self) -> TurnResult:
@@ -85,7 +95,7 @@ class Prompt:
         return self._working and (self._run_id is not None or self._setting.info.can_steer)
 
     async def steer(self, blocks: list[Json]) -> bool:
-        """Add to the running turn. True only if this prompt's result covers it, and then before that result."""
+        """Add to the running turn. True only if this prompt's result will cover it."""
         if not self.can_steer:
             return False
         by_run_id = self._run_id is not None
@@ -97,6 +107,7 @@ class Prompt:
 
         def on_reply() -> None:
             accepted = reply.exception() is None and self._steer_was_taken(reply.result(), by_run_id)
+            self._steered_blocks += blocks if accepted else []
             _settle(injected, accepted)
 
         params = self._address | {"prompt": blocks} | extra
@@ -132,6 +143,24 @@ class Prompt:
     @property
     def _working(self) -> bool:
         return not self._reply.done() and self._interrupted_as is None
+
+    def _send(self, blocks: list[Json]) -> asyncio.Future[Any]:
+        params = self._address | {"prompt": blocks}
+        reply = self._connection.peer.request("session/prompt", params, on_reply=self._go_on_after_denial)
+        reply.add_done_callback(lambda _: self._changed.set())
+        return reply
+
+    def _go_on_after_denial(self) -> None:
+        """Codex ends its turn when a command is denied, but whoever asked is still owed an answer."""
+        if not self._denied or self._interrupted_as or self._reply.exception():
+            return
+        result = self._reply.result()
+        if dig(result, "stopReason") == "cancelled" and len(self._earlier_results) < FOLLOW_UP_LIMIT:
+            self._earlier_results.append(result)
+            self._denied = False
+            self._close_tool_calls()
+            # What was steered in may not have reached the model before the turn ended.
+            self._reply = self._send([_GO_ON, *self._steered_blocks])
 
     async def _decide(self, params: Json, ask: Callable[[], Awaitable[bool]] | None) -> Json:
         settled = SETTLED_BY_MODE.get(self._setting.permission_mode)
@@ -221,7 +250,9 @@ class Prompt:
         self._close_tool_calls()
         error = self._reply.exception() if drained else None
         result = self._reply.result() if drained and error is None else None
-        usage = self._setting.meter.end_turn(result, used_tools=self._tools.any_made)
+        usage = self._setting.meter.end_turn(
+            [*self._earlier_results, result], used_tools=self._tools.any_made
+        )
         outcome = self._interrupted_as or await self._judge(result, error)
         capped = isinstance(outcome, Failure) and outcome.kind is FailureKind.TURN_CAP
         if capped or not drained:
@@ -244,6 +275,7 @@ class Prompt:
         for call_id in self._tools.open:
             update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": "failed"}
             self._connection.peer.show_tap("session/update", self._address | {"update": update})
+        self._tools.open.clear()
 
 
 def _settle(future: asyncio.Future[bool], value: bool) -> None:

@@ -17,12 +17,14 @@ _SPAN = r"(\d{1,7}(?:\.\d{1,9})?) ?(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b", re.I)
 _DURATION = re.compile(rf"{_LEAD}(?:in|after) ((?:{_SPAN},? ?(?:and )?){{1,4}})", re.I)
 _ISO = re.compile(
-    rf"{_LEAD}(?:at |on )?(\d{{4}}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(Z|UTC|[+-]\d\d:\d\d)?",
+    rf"{_LEAD}(?:at |on )?(\d{{4}}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d+)?"
+    r" ?(Z|UTC|[+-]\d\d:\d\d)?",
     re.I,
 )
 _CLOCK = re.compile(
     rf"{_LEAD}(?:at |on )?(?:(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]*,? )?"
-    rf"(?:(?P<month>{'|'.join(_MONTHS)})[a-z]*\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?:(?P<year>\d{{4}}),? )?)?"
+    rf"(?:(?P<month>{'|'.join(_MONTHS)})[a-z]*\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? "
+    r"(?:(?P<year>\d{4}),? )?)?"
     r"(?:at )?(?P<hour>\d\d?)(?=:\d\d| ?[ap]m)(?::(?P<minute>\d\d))? ?(?P<half>[ap]m)?"
     r" ?(?:\((?P<zone>[\w/+-]{1,64})\)|(?P<utc>UTC))?",
     re.I,

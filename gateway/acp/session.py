@@ -1,6 +1,6 @@
 """One ACP session: its model, effort and mode, and its prompts, one at a time."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,8 @@ class SessionSpec:
     effort: str | None = None
     permission_mode: str = "bypassPermissions"
     """As ACP spells it."""
+    spent_usd: float | None = None
+    """The last `cumulative_cost_usd` of a session to resume. Else its next turn's cost can be unknown."""
 
 
 class Session:
@@ -40,6 +42,7 @@ class Session:
         *,
         meter: UsageMeter,
         resumed: bool,
+        on_freed: Callable[["Session"], None],
     ) -> None:
         self.id = session_id
         self.resumed = resumed
@@ -55,6 +58,7 @@ class Session:
         self._connection = connection
         self._info = info
         self._spec = spec
+        self._on_freed = on_freed
         self._prompt: Prompt | None = None
         self._freed: bool | None = None
 
@@ -95,8 +99,8 @@ class Session:
                 except WorkerError:
                     return not self._connection.alive
                 self._freed = self._info.can_close
-            if self._freed and self._connection.listeners.get(self.id) is self:
-                del self._connection.listeners[self.id]
+            if self._freed:
+                self._on_freed(self)
         return self._freed or not self._connection.alive
 
     async def configure(self, opened: Json) -> None:
@@ -111,6 +115,11 @@ class Session:
                 choices = ", ".join(offered(self.config, category)) or "no choice"
                 self.warn(f"The {word} {value} is not available, so the default is used. Offered: {choices}")
         await self._apply_mode(self._spec.permission_mode)
+        if self._spec.title and self._info.takes_title:
+            # Only for the agent's own list of sessions, so nothing waits for it.
+            self._connection.peer.request(
+                "session/set_title", {"sessionId": self.id, "title": self._spec.title}
+            )
 
     def warn(self, text: str) -> None:
         self.warnings.append(one_line(text, WARNING_LIMIT))

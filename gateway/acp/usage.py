@@ -28,13 +28,13 @@ _IN_RESULT = {
 class UsageMeter:
     """The counters of one session in one worker."""
 
-    def __init__(self, profile: AgentProfile, *, resumed: bool) -> None:
+    def __init__(self, profile: AgentProfile, *, resumed: bool, spent_usd: float | None = None) -> None:
         self._scope = profile.usage_scope
         self._starts_at_zero = not (resumed and profile.totals_survive_resume)
         self._resumed = resumed
         self._reported: _Counts = {}
         """Running totals received since the last turn ended."""
-        self._baseline: _Counts = {}
+        self._baseline: _Counts = {} if spent_usd is None else {"cost_usd": spent_usd}
         self._sums: _Counts = {}
         self._has_turns = False
 
@@ -47,7 +47,7 @@ class UsageMeter:
     def begin_turn(self) -> None:
         if self._resumed and not self._has_turns:
             # What is reported on resuming was spent, and counted, before.
-            self._baseline, self._reported = self._reported, {}
+            self._baseline, self._reported = self._baseline | self._reported, {}
         self._has_turns = True
 
     def model_changed(self) -> None:
@@ -55,13 +55,19 @@ class UsageMeter:
         if self._scope == "session":
             self._baseline = {}
 
-    def end_turn(self, result: object, *, used_tools: bool) -> Usage | None:
+    @property
+    def spent_usd(self) -> float | None:
+        return self._baseline.get("cost_usd")
+
+    def end_turn(self, results: list[object], *, used_tools: bool) -> Usage | None:
+        """Settle a turn, given the result of each prompt that it took."""
         totals, self._reported = self._reported, {}
-        turn = _tokens_in_result(dig(result, "usage"))
+        counted = [_tokens_in_result(dig(result, "usage")) for result in results]
+        turn = {name: sum(each.get(name, 0) for each in counted) for counts in counted for name in counts}
         if "input_tokens" in totals:
             turn = {}
         elif self._scope == "session":
-            totals, turn = totals | turn, {}
+            totals, turn = totals | counted[-1], {}
         if not totals and not turn:
             return None
         for name, count in turn.items():

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import structlog
+from cachetools import LRUCache
 
 from gateway import __version__
 from gateway.acp.connection import Connection
@@ -22,6 +23,7 @@ PROTOCOL_VERSION = 1
 START_TIMEOUT = 60.0
 OPEN_TIMEOUT = 120.0
 LOGIN_TIMEOUT = 600.0
+REMEMBERED_COSTS = 4096
 
 _INITIALIZE = {
     "protocolVersion": PROTOCOL_VERSION,
@@ -41,6 +43,7 @@ class Worker:
     def __init__(self, connection: Connection, info: WorkerInfo) -> None:
         self.info = info
         self._connection = connection
+        self._spent_usd: LRUCache[str, float | None] = LRUCache(REMEMBERED_COSTS)
 
     @classmethod
     async def start(cls, launch: Launch, *, tap: Tap | None = None) -> "Worker":
@@ -133,9 +136,19 @@ class Worker:
         if not isinstance(session_id, str) or not session_id:
             raise WorkerError(Failure(FailureKind.ERROR, "The agent opened a session without giving its id"))
         meter = UsageMeter(self.info.profile, resumed=False)
-        session = Session(self._connection, self.info, spec, session_id, meter=meter, resumed=False)
+        return self._listen(spec, session_id, meter, resumed=False), opened
+
+    def _listen(self, spec: SessionSpec, session_id: str, meter: UsageMeter, *, resumed: bool) -> Session:
+        session = Session(
+            self._connection, self.info, spec, session_id, meter=meter, resumed=resumed, on_freed=self._forget
+        )
         self._connection.listeners[session_id] = session
-        return session, opened
+        return session
+
+    def _forget(self, session: Session) -> None:
+        if self._connection.listeners.get(session.id) is session:
+            del self._connection.listeners[session.id]
+            self._spent_usd[session.id] = session.meter.spent_usd
 
     async def _resume(self, spec: SessionSpec, params: Json, session_id: str) -> tuple[Session, Json] | None:
         listeners = self._connection.listeners
@@ -143,11 +156,11 @@ class Worker:
         earlier = earlier if isinstance(earlier, Session) else None
         if self.info.resume_method is None or (earlier and earlier.spoiled):
             return None
+        spent_usd = spec.spent_usd or self._spent_usd.get(session_id)
         # A session that this process never freed goes on counting from where it was.
-        meter = earlier.meter if earlier else UsageMeter(self.info.profile, resumed=True)
-        session = Session(self._connection, self.info, spec, session_id, meter=meter, resumed=True)
+        meter = earlier.meter if earlier else UsageMeter(self.info.profile, resumed=True, spent_usd=spent_usd)
         # It has no prompt yet, so replayed history goes nowhere, while replayed totals are kept.
-        listeners[session_id] = session
+        session = self._listen(spec, session_id, meter, resumed=True)
         try:
             opened = await self._connection.call(
                 self.info.resume_method, params | {"sessionId": session_id}, timeout=OPEN_TIMEOUT

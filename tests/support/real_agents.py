@@ -54,7 +54,11 @@ def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
             # Without a provider of its own it would send the conversation to a hosted model.
             options = {"baseURL": f"{model_url}/v1", "apiKey": "dummy"}
             provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"mock-model": {}}}
-            config = {"model": "mock/mock-model", "provider": {"mock": provider}, "enabled_providers": ["mock"]}
+            config = {
+                "model": "mock/mock-model",
+                "provider": {"mock": provider},
+                "enabled_providers": ["mock"],
+            }
             env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_CONFIG_CONTENT": json.dumps(config)}
             return RealAgent("opencode", ("acp",), env)
         case "hermes":

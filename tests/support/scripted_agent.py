@@ -33,7 +33,7 @@ with no event block is read whole.
     SCRIPTED_SYSTEM_PROMPT=0   offer no system prompt, so that instructions must come in the prompt
     SCRIPTED_CLOSE=0           do not offer to close sessions
 
-It offers the models `small` (the default) and `large`, the efforts `low` and `high`, and every permission mode.
+It offers the models `small` (the default) and `large`, the efforts `low` and `high`, and every mode.
 """
 
 import itertools

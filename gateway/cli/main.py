@@ -1,5 +1,6 @@
 """The `buzz-gateway` command. A command's module imports anything heavy inside its body."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -45,6 +46,8 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done or stopped on purpose, 1 on failure, and 2 for wrong usage or settings."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For locales that cannot show every character.
     root = typer.main.get_command(app)
     arguments = _command_first(root, list(sys.argv[1:] if arguments is None else arguments))
     try:

@@ -20,6 +20,8 @@ _SYSTEM_BASICS = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
 )
+# Nobody misses these, so they are withheld without a word.
+_SHELL_STATE = {"_", "OLDPWD", "PWD", "SHLVL"}
 # A hex key looks like any other token, so one that is not ours can only be known by its name.
 _names_a_key = re.compile(
     r"(.*_)?(NOSTR|BUZZ)_(.*_)?(PRIVATE_?KEY|PRIVKEY|SECRET_KEY)|(.*_)?(NSEC|NOSTR_KEY)", re.IGNORECASE
@@ -75,4 +77,4 @@ def worker_environment(values: Values, secrets: Collection[str]) -> WorkerEnviro
         and not (is_meant_as_setting(name) or _names_a_key(name) or name == _INHERITED_CONNECTION)
         and not holds_secret(value, secrets)
     }
-    return WorkerEnvironment(passed, tuple(sorted(variables.keys() - passed.keys())))
+    return WorkerEnvironment(passed, tuple(sorted(variables.keys() - passed.keys() - _SHELL_STATE)))

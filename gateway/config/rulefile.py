@@ -53,7 +53,8 @@ def _rule_tables(path: Path, text: str, report: Report) -> list[dict[str, Any]]:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid TOML: {error}.") from None
+        hint = " It holds no-break spaces; make them plain ones." if "\xa0" in text else ""
+        raise ValueError(f"{path} is not valid TOML: {error}.{hint}") from None
     tables = document.pop("rules", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ValueError(f"{path}: start each rule with [[rules]], in double brackets.")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from gateway.gate.operations import (
@@ -170,7 +171,7 @@ def _applied(apply: Callable[..., Value], label: str, *operands: _Node) -> _Node
         raise
     except ExpressionError:
         sample = _UNKNOWN  # Such as a division by zero, which a real event may not cause.
-    steps = tuple(earlier for operand in operands for earlier in operand.steps)
+    steps = chain.from_iterable(operand.steps for operand in operands)
     return _Node((*steps, step), sample, max(operand.depth for operand in operands))
 
 

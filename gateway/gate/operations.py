@@ -106,8 +106,11 @@ def _add(left: Value, right: Value) -> Value:
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Operator:
     def apply(left: Value, right: Value) -> bool:
-        types = (str,) if isinstance(left, str) else _NUMBER
-        return compare(_need(left, *types), _need(right, *types))
+        if type(left) is type(right) and type(left) in (str, int):
+            return compare(left, right)
+        if isinstance(left, str):
+            _need(right, str)
+        return compare(float(_need(left, *_NUMBER)), float(_need(right, *_NUMBER)))
 
     return apply
 
@@ -216,7 +219,7 @@ def _rounding(function: Callable[[float], int]) -> Callable[..., float]:
 
 
 _ln = _logarithm(math.log)
-_PLAIN_MATH = ("exp", "exp2", "sqrt", "cbrt", "cos", "acos", "cosh", "acosh", "sin", "asin", "sinh", "asinh")
+_PLAIN_MATH = ("exp", "exp2", "sqrt", "cbrt", "cos", "acos", "cosh", "acosh", "sin", "asin", "asinh")
 
 FUNCTIONS: dict[str, Function] = {
     "str_contains": _of_two(operator.contains, str),
@@ -246,6 +249,7 @@ FUNCTIONS: dict[str, Function] = {
     "shr": _of_two(lambda number, by: number >> by % 64, int),
     **{f"math::{name}": _ieee(getattr(math, name)) for name in (*_PLAIN_MATH, "tan", "atan", "tanh")},
     "math::atanh": _ieee(lambda number: number * math.inf if abs(number) == 1 else math.atanh(number)),
+    "math::sinh": _ieee(lambda number: number * math.inf if abs(number) > 711 else math.sinh(number)),
     "math::ln": _ln,
     "math::log2": _logarithm(math.log2),
     "math::log10": _logarithm(math.log10),

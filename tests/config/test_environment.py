@@ -1,0 +1,62 @@
+"""What workers inherit."""
+
+import pytest
+
+from gateway.config.load import load_worker
+from tests.config.loading import agent, configuration, sources, write
+from tests.support.people import AGENT, OWNER, SIBLING
+
+DATABASE = "postgres://gateway:hunter2@db/buzz"
+
+
+def test_workers_get_basics_providers_listed_names_and_the_env_files_own():
+    loaded = configuration(
+        write("a.env", "FROM_FILE=1\nIN_BOTH=file\nBUZZ_ACP_MODEL=m"),
+        IN_BOTH="environment",
+        LC_ALL="C",
+        ANTHROPIC_API_KEY="k",
+        JIRA_URL="u",
+        BUZZ_GATEWAY_PASS_ENV="JIRA_*",
+        SSH_AUTH_SOCK="s",
+        BUZZ_AGENT_CONNECTION="c",
+    )
+
+    assert loaded.agents[0].worker_env == {
+        "HOME": "/home/op",
+        "FROM_FILE": "1",
+        "IN_BOTH": "environment",
+        "LC_ALL": "C",
+        "ANTHROPIC_API_KEY": "k",
+        "JIRA_URL": "u",
+    }
+    assert loaded.withheld == {"default": ("BUZZ_AGENT_CONNECTION", "SSH_AUTH_SOCK")}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("COPY", f"key={AGENT.secret.hex().upper()};"),
+        ("ANTHROPIC_API_KEY", AGENT.nsec.upper()),
+        ("SOMEBODY_ELSES", OWNER.nsec),
+        ("NOSTR_PRIVATE_KEY", "anything"),
+        ("BUZZ_RELAY_PRIVATE_KEY", OWNER.secret.hex()),
+        ("DATABASE_URL", DATABASE.replace("postgres:", "postgresql:")),
+    ],
+)
+def test_no_secret_gets_through_under_any_name_or_pattern(name, value):
+    wide_open = {
+        "BUZZ_GATEWAY_PASS_ENV": "*",
+        "BUZZ_GATEWAY_SHARE_KEY": "1",
+        "BUZZ_GATEWAY_DATABASE_URL": DATABASE,
+    }
+    file = write("a.env", f"{name}={value}")
+
+    assert agent(file, **wide_open).worker_env == {"HOME": "/home/op"}
+    assert load_worker(sources(**wide_open, **{name: value})).worker_env == {"HOME": "/home/op"}
+
+
+def test_a_key_from_a_file_or_an_overridden_source_is_withheld_too():
+    write("key", SIBLING.nsec)
+    file = write("a.env", f"A={SIBLING.secret.hex()}\nB={AGENT.secret.hex()}\nC={OWNER.pubkey}")
+
+    assert set(agent(file, flags={"BUZZ_PRIVATE_KEY_FILE": "key"}).worker_env) == {"HOME", "C"}

@@ -79,8 +79,10 @@ class Agent:
             gc.enable()
 
 
-async def _ready(result: Json) -> Json:
-    return result
+def _ready(result: Json) -> Awaitable[Json]:
+    reply: asyncio.Future[Json] = asyncio.Future()
+    reply.set_result(result)
+    return reply
 
 
 async def _serve() -> None:

@@ -66,7 +66,9 @@ class Provider:
                 response = stream.get()
         except Exception as error:
             detail = clip(str(error).replace(self._settings.api_key or "[key]", "[key]"), 600)
-            if isinstance(error, exceptions.ModelContextWindowExceededError):
+            # The library does not know llama.cpp's word for an overflow.
+            is_local_overflow = getattr(error, "provider_error_type", "") == "exceed_context_size_error"
+            if is_local_overflow or isinstance(error, exceptions.ModelContextWindowExceededError):
                 raise PromptTooLong(f"it does not fit the model's context. ({detail})") from error
             _, kind, advice = next(row for row in _ADVICE if isinstance(error, row[0]))
             raise Failure(kind, f"{advice.format(self._settings.prefix)} ({detail})") from error

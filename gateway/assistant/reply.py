@@ -20,8 +20,8 @@ class Reply:
             self._send(text)
 
     def narrate(self) -> None:
-        """The draft leads up to tool calls, which are announced next."""
-        if self.draft and not self._streams:
+        """The draft leads up to tool calls, which are announced next. It is never glued to an answer."""
+        if self.draft and not self._streams and not self._accepted:
             self._send(self.draft)
         self.draft = self._sent_since_tool_call = ""
 

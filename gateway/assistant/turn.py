@@ -176,4 +176,6 @@ class Turn:
             self._session.update("keepalive")
 
     def _say(self, text: str) -> None:
-        self._session.update("agent_message_chunk", content={"type": "text", "text": text})
+        self._session.update(
+            "agent_message_chunk", messageId=self.run_id, content={"type": "text", "text": text}
+        )

@@ -49,6 +49,9 @@ class ScriptHandler(Handler):
         models = [{"id": name} for name in self.server.models]
         self.send_json(200 if models else 404, {"data": models, "has_more": False})
 
+    def send_json(self, status, body):
+        super().send_json(status, self.server.error_body or body if status == 400 else body)
+
     def send_events(self, events, done_marker):
         try:
             super().send_events(events, done_marker)
@@ -68,9 +71,9 @@ class ScriptedProvider(ModelServer):
         super().__init__()
         self.RequestHandlerClass, self.models, self.script = ScriptHandler, models, []
 
-    def will(self, *replies):
-        """The last reply repeats."""
-        self.script, self.requests = list(replies), []
+    def will(self, *replies, error_body=None):
+        """The last reply repeats. `error_body` replaces the usual one of a 400."""
+        self.script, self.requests, self.error_body = list(replies), [], error_body
 
     def reply_to(self, path, body):
         self.requests.append(body)

@@ -420,6 +420,7 @@ def test_a_steer_reaches_the_model_and_both_answers_are_posted(agent, model, bet
     held.release.set()
     assert (agent.reply(turn)["stopReason"], agent.answer()) == ("end_turn", "First.\n\nSecond.")
     assert "And another" in model.saw(1)
+    assert "Checking." not in json.dumps(agent.seen)
 
     idle = {"steering": {"idleBehavior": "promptRequired"}}
     assert agent.tell("_session/steering", prompt=text("Late"), _meta=idle) == {"outcome": "promptRequired"}
@@ -496,10 +497,18 @@ def test_long_history_is_summarised_unseen_and_the_hooks_text_added(agent, model
     assert found == ["The gist.", "water the plants", "Read the log"]
 
 
-def test_an_overflow_that_was_not_foreseen_is_summarised_and_tried_again(agent, model):
+LLAMA_CPP_OVERFLOW = {
+    "code": 400,
+    "message": "request (3036 tokens) exceeds the available context size (1024 tokens), try increasing it",
+    "type": "exceed_context_size_error",
+}
+
+
+@pytest.mark.parametrize("body", [None, {"error": LLAMA_CPP_OVERFLOW}], ids=["OpenAI", "llama.cpp"])
+def test_an_overflow_that_was_not_foreseen_is_summarised_and_tried_again(agent, model, body):
     agent.open()
     agent.prompt("Old news. " * 500)
-    model.will(say(error="context"), say(error="context"), say("The gist."), say("Done."))
+    model.will(say(error="context"), say(error="context"), say("The gist."), say("Done."), error_body=body)
     assert (agent.prompt("New question")["stopReason"], agent.answer()) == ("end_turn", "Done.")
     assert len(model.saw(2)) < len(model.saw(1)) / 2
     assert [words in model.saw(3) for words in ("The gist.", "New question", "Old news")] == [

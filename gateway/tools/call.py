@@ -1,0 +1,100 @@
+"""One call of a tool, and the only way from its arguments to a channel or a message."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from gateway.agent import Agent
+from gateway.channel import Channel
+from gateway.nostr import kinds
+from gateway.nostr.event import Event, Filter
+from gateway.nostr.ids import ChannelId, is_hex_id
+from gateway.nostr.nip19 import decode_event_id
+from gateway.publisher import Publisher
+from gateway.relay.budget import Lane
+from gateway.text import one_line
+from gateway.tools.scope import Scope
+
+PassesGate = Callable[[Event, Channel], bool]
+
+NO_TURN = "No turn is running for this connection. The chat tools work only while you are answering."
+LIMITED = "This turn includes a message from someone other than your owner or their agents"
+_CHANNELS_PER_QUERY = 128
+
+
+class ToolError(Exception):
+    """Why a call failed and what to do about it, in words for the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Rights are worked out at each use, because they can shrink while a call waits for the relay."""
+
+    agent: Agent
+    publisher: Publisher
+    passes_gate: PassesGate
+    scope: Scope
+    is_current: Callable[[], bool]
+
+    @property
+    def channels(self) -> dict[ChannelId, Channel]:
+        """Where this call may read and write at this moment."""
+        if not self.is_current():
+            raise ToolError(NO_TURN)
+        home = self.scope.destination and self.scope.destination.channel
+        return {key: each for key, each in self.agent.channels.items() if self.scope.trusted or key == home}
+
+    def channel(self, wanted: str) -> Channel:
+        """By id or name; the conversation's own if `wanted` is empty."""
+        if not wanted.strip():
+            if self.scope.destination is None:
+                raise ToolError("There is no current conversation, so give `channel`. See list_channels.")
+            wanted = self.scope.destination.channel
+        channels, key = self.channels, wanted.strip().removeprefix("#").casefold()
+        # An id comes first, since anybody can name a channel after another's id.
+        found = [each for each in channels.values() if each.id.casefold() == key]
+        found = found or [each for each in channels.values() if key and each.name.casefold() == key]
+        if len(found) > 1:
+            ids = ", ".join(each.id for each in found[:10])
+            raise ToolError(f"Several channels have that name. Give one of their ids: {ids}.")
+        if found:
+            return found[0]
+        if not self.scope.trusted:
+            raise ToolError(f"{LIMITED}, so you can use only its own channel. Leave `channel` out.")
+        raise ToolError(f"You are not in a channel {one_line(wanted, 80)!r}. See list_channels.")
+
+    async def message(self, wanted: str) -> tuple[Event, Channel]:
+        """One that is out of reach looks the same as one that does not exist."""
+        event_id = _parse_event_id(wanted)
+        for event in await self.query({"ids": [event_id], "kinds": kinds.CHAT}, self.channels):
+            return event, self.channel(event.channel or "")
+        if not self.scope.trusted:
+            raise ToolError(f"This channel has no such message. {LIMITED}, so others are out of reach.")
+        raise ToolError("None of your channels has such a message. It may be deleted, or not delivered yet.")
+
+    async def query(self, wanted: Filter, channels: Collection[ChannelId]) -> list[Event]:
+        """What matches in these channels and is within reach, whatever else the relay sends."""
+        asked, events = list(channels), []
+        for start in range(0, len(asked), _CHANNELS_PER_QUERY):
+            some = asked[start : start + _CHANNELS_PER_QUERY]
+            found = await self.agent.relay.query([{**wanted, "#h": some}], Lane.CONTEXT)
+            events += [event for event in found if event.channel in some and _matches(event, wanted)]
+        reachable = self.channels
+        return [event for event in events if event.channel in reachable]
+
+
+def _matches(event: Event, wanted: Filter) -> bool:
+    return (
+        event.kind in wanted["kinds"]
+        and event.id in wanted.get("ids", [event.id])
+        and event.pubkey in wanted.get("authors", [event.pubkey])
+        and event.created_at >= wanted.get("since", 0)
+        and all(set(wanted[f"#{tag}"]) & set(event.values(tag)) for tag in "ep" if f"#{tag}" in wanted)
+    )
+
+
+def _parse_event_id(text: str) -> str:
+    text = text.strip().lower()
+    try:
+        return text if is_hex_id(text) else decode_event_id(text)
+    except ValueError:
+        raise ToolError("A message id is 64 hex digits. Copy it whole from the prompt or a result.") from None

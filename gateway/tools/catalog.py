@@ -1,0 +1,93 @@
+"""The tools by name: listing them and running one, in MCP's shapes."""
+
+import asyncio
+import functools
+
+import msgspec
+import structlog
+
+from gateway.jsonrpc import Json
+from gateway.nostr.event import encode_json
+from gateway.relay.errors import RelayError
+from gateway.text import one_line
+from gateway.tools import reading, writing
+from gateway.tools.call import LIMITED, Call, ToolError
+from gateway.tools.tool import Tool
+
+log = structlog.get_logger()
+
+TOOLS: dict[str, type[Tool]] = {
+    "send_message": writing.SendMessage,
+    "read_thread": reading.ReadThread,
+    "read_channel": reading.ReadChannel,
+    "search_messages": reading.SearchMessages,
+    "list_mentions": reading.ListMentions,
+    "list_channels": reading.ListChannels,
+    "list_members": reading.ListMembers,
+    "react": writing.React,
+    "edit_message": writing.EditMessage,
+    "delete_message": writing.DeleteMessage,
+}
+_READ_SECONDS = 45
+
+
+@functools.cache
+def listing() -> list[Json]:
+    return [_describe(name, tool) for name, tool in TOOLS.items()]
+
+
+def failure(text: str) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": True}
+
+
+async def run_tool(name: str, arguments: object, call: Call) -> Json:
+    try:
+        result = await _run(_parse(name, arguments), call)
+    except ToolError as error:
+        log.info("tool_refused", tool=name, turn=call.scope.turn)
+        return failure(str(error))
+    except RelayError as error:
+        log.warning("tool_failed", tool=name, turn=call.scope.turn, reason=str(error))
+        return failure(f"The relay could not do this, and nothing was posted: {error}")
+    log.info("tool_called", tool=name, turn=call.scope.turn)
+    return {"content": [{"type": "text", "text": encode_json(result).decode()}], "isError": False}
+
+
+async def _run(tool: Tool, call: Call) -> Json:
+    if not tool.read_only:
+        return await tool.run(call)
+    was_trusted = call.scope.trusted
+    try:
+        async with asyncio.timeout(_READ_SECONDS):
+            result = await tool.run(call)
+    except TimeoutError:
+        raise ToolError("The relay is slow, or you are reading too fast. Try again in a minute.") from None
+    if was_trusted and not call.scope.trusted:
+        raise ToolError(f"{LIMITED}, which arrived during this call. Call again for what you may still read.")
+    return result
+
+
+def _parse(name: str, arguments: object) -> Tool:
+    if isinstance(arguments, dict):
+        # Models send null for "not given", and their JSON can hold lone surrogates.
+        arguments = {_whole(key): _whole(value) for key, value in arguments.items() if value is not None}
+    try:
+        return msgspec.convert({} if arguments is None else arguments, TOOLS[name], strict=False)
+    except msgspec.ValidationError as error:
+        fields = ", ".join(TOOLS[name].__struct_fields__) or "none"
+        raise ToolError(f"Bad arguments: {one_line(str(error), 200)}. Fields of {name}: {fields}.") from None
+
+
+def _whole(value: object) -> object:
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def _describe(name: str, tool: type[Tool]) -> Json:
+    schema = msgspec.json.schema(tool)["$defs"][tool.__name__]
+    del schema["title"]
+    return {
+        "name": name,
+        "description": " ".join(schema.pop("description").split()),
+        "inputSchema": schema,
+        "annotations": {"readOnlyHint": tool.read_only},
+    }

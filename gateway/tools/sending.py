@@ -1,0 +1,102 @@
+"""Where a tool's message goes, and getting it there once."""
+
+import re
+import secrets
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from gateway.channel import ChannelType
+from gateway.jsonrpc import Json
+from gateway.message import Post, Purpose
+from gateway.nostr import kinds
+from gateway.nostr.event import Event, Tag
+from gateway.nostr.ids import Pubkey
+from gateway.posts.compose import Destination, compose
+from gateway.posts.mentions import named_in, names_for
+from gateway.store import outbox
+from gateway.store.schema import Delivery
+from gateway.tools.call import Call, ToolError
+from gateway.tools.scope import Sent
+
+DELIVERY_SECONDS = 10.0
+_REPEAT_SECONDS = 60
+_MENTION = re.compile(r"(?<!\w)@(?!npub1)(\w[\w-]{0,63})")
+_MAX_UNRESOLVED = 50
+
+
+async def choose_place(call: Call, channel: str, reply_to: str, *, top_level: bool) -> Destination:
+    if reply_to:
+        if top_level:
+            raise ToolError("Give `reply_to` or `top_level`, not both.")
+        parent, found = await call.message(reply_to)
+        if channel and call.channel(channel).id != found.id:
+            raise ToolError("`reply_to` is in another channel than `channel`. Give only one of them.")
+        return Destination.under(found.id, [parent])
+    chosen, current = call.channel(channel), call.scope.destination
+    if current and current.channel == chosen.id and not top_level:
+        return current
+    return Destination(chosen.id, kinds.FORUM_POST if chosen.type is ChannelType.FORUM else kinds.MESSAGE)
+
+
+async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence[Tag] = ()) -> Json:
+    names = await names_for(call.agent, call.channel(to.channel), text)
+    while earlier := _sent_before(call, text, to):
+        state, ids, error = await call.agent.store.run(outbox.delivery, earlier.post_id)
+        if state is not Delivery.REFUSED:
+            note = "You had already sent this text here, so it was not sent again."
+            return {**_report(state, error), "message_ids": ids, "repeat": note}
+        forget(call, earlier.post_id)
+    # Nothing waits from here until the post is queued, so rights and repeats cannot change in between.
+    call.channel(to.channel)
+    post = compose(call.agent.identity, Purpose.TOOL, text, to, names=names, extra_tags=extra_tags)
+    call.scope.sent.append(Sent(post.id, text, to))
+    state, ids, error = await call.publisher.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
+    if state is Delivery.REFUSED:
+        forget(call, post.id)
+    result = {**_report(state, error), "message_ids": ids, "channel": to.channel}
+    if unresolved := unresolved_names(text, names):
+        result["unresolved_mentions"] = unresolved
+        result["hint"] = "No single member has these names, so nobody was notified by them. See list_members."
+    return result
+
+
+async def send_event(call: Call, event: Event) -> Json:
+    """The caller has checked its rights, and has not waited since."""
+    post = Post(secrets.token_hex(8), Purpose.TOOL, (event,))
+    state, _, error = await call.publisher.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
+    return _report(state, error)
+
+
+def forget(call: Call, post_id: str | None) -> None:
+    call.scope.sent[:] = [sent for sent in call.scope.sent if sent.post_id != post_id]
+
+
+def unresolved_names(text: str, names: Mapping[Pubkey, str]) -> list[str]:
+    """Each word after `@` stands in as a member, so the rules for real names decide whether it was meant as one."""
+    bearers = Counter(name.lower() for name in names.values())
+    members = {key: name for key, name in names.items() if bearers[name.lower()] == 1}
+    words = {word.lower(): word for word in _MENTION.findall(text) if bearers[word.lower()] != 1}
+    stand_ins = {Pubkey(f"@{word}"): word for word in list(words.values())[:_MAX_UNRESOLVED]}
+    return [key for key in named_in(text, members | stand_ins) if key in stand_ins]
+
+
+def _sent_before(call: Call, text: str, to: Destination) -> Sent | None:
+    sent = call.scope.sent
+    if call.scope.turn is None:
+        # With no turn to end it, the record would grow, and forbid a daily "Good morning", for ever.
+        sent[:] = [each for each in sent if time.monotonic() - each.at < _REPEAT_SECONDS]
+    for each in sent:
+        place = each.destination
+        if (place.channel, place.thread, each.text.strip()) == (to.channel, to.thread, text.strip()):
+            return each
+    return None
+
+
+def _report(state: Delivery, error: str | None) -> Json:
+    if state is Delivery.REFUSED:
+        raise ToolError(f"The relay refused this, and would refuse it again: {error}")
+    if state is Delivery.PENDING:
+        note = "The relay is slow or away. This is saved and will be delivered. Do not send it again."
+        return {"status": "pending", "note": note}
+    return {"status": "sent"}

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attested_owner
@@ -21,6 +22,7 @@ from gateway.text import one_line
 _CAPACITY = 1000
 _FRESH_SECONDS = 600
 _RETRY_SECONDS = 30
+_REFRESH_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,19 +36,27 @@ class Profile:
 class Profiles:
     """For showing and mentioning only. The gate has its own lookups."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: Relay, clock: Callable[[], float] = time.monotonic) -> None:
         self._relay = relay
+        self._clock = clock
         self._known: LRUCache[Pubkey, Profile] = LRUCache(_CAPACITY)
-        self._fresh: TTLCache[Pubkey, bool] = TTLCache(_CAPACITY, _FRESH_SECONDS)
-        self._tried: TTLCache[Pubkey, bool] = TTLCache(_CAPACITY, _RETRY_SECONDS)
+        self._ask_again_at: LRUCache[Pubkey, float] = LRUCache(_CAPACITY)
+        self._refresh: asyncio.Task[None] | None = None
 
     def get(self, pubkey: Pubkey) -> Profile:
         return self._known.get(pubkey) or Profile()
 
+    def unasked(self, pubkeys: Iterable[Pubkey]) -> list[Pubkey]:
+        """Those never looked up, who alone are worth waiting for. Stale ones are refreshed in the background."""
+        due = self._due(pubkeys)
+        stale = [key for key in due if key in self._ask_again_at]
+        if stale and (self._refresh is None or self._refresh.done()):
+            self._refresh = asyncio.create_task(self.load(stale, timeout=_REFRESH_SECONDS), name="names")
+        return [key for key in due if key not in self._ask_again_at]
+
     async def load(self, pubkeys: Iterable[Pubkey], *, timeout: float) -> None:
         """Fetch what is missing or stale. Never fails, and after a failure does not ask again for a while."""
-        wanted = [key for key in dict.fromkeys(pubkeys) if key not in self._fresh and key not in self._tried]
-        wanted = wanted[:_CAPACITY]
+        wanted = self._due(pubkeys)[:_CAPACITY]
         if not wanted:
             return
         events: list[Event] = []
@@ -55,11 +65,22 @@ class Profiles:
                 events = await self._relay.query(
                     [{"kinds": [kinds.PROFILE], "authors": wanted}], Lane.CONTEXT
                 )
-        self._tried.update(dict.fromkeys(wanted, True))
+        now = self._clock()
+        self._ask_again_at.update(dict.fromkeys(wanted, now + _RETRY_SECONDS))
         for event in sorted(events, key=lambda event: event.created_at):
-            if event.kind == kinds.PROFILE:
+            if event.kind == kinds.PROFILE and event.pubkey in wanted:
                 self._known[event.pubkey] = Profile(_name(event), attested_owner(event))
-                self._fresh[event.pubkey] = True
+                self._ask_again_at[event.pubkey] = now + _FRESH_SECONDS
+
+    async def close(self) -> None:
+        """End a background refresh. Call it before the relay's HTTP session closes."""
+        if self._refresh is not None:
+            self._refresh.cancel()
+            await asyncio.wait([self._refresh])
+
+    def _due(self, pubkeys: Iterable[Pubkey]) -> list[Pubkey]:
+        now = self._clock()
+        return [key for key in dict.fromkeys(pubkeys) if self._ask_again_at.get(key, now) <= now]
 
 
 def profile_fields(event: Event) -> dict[str, Any]:

@@ -51,5 +51,6 @@ async def running_agent(relay_url, tmp_path, **env):
         lease = await database.run(leases.acquire, database.replica, number, by_force=True)
 
         agent = Agent(settings, relay, AgentStore(database, lease), Metrics(), Profiles(relay))
+        stack.push_async_callback(agent.profiles.close)
         agent.channels.update(await discover(relay, {}, settings.channels or ()))
         yield agent

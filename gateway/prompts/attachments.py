@@ -1,0 +1,169 @@
+"""Fetching a batch's attachments from the relay's own media store, and handing them to the agent."""
+
+import asyncio
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import structlog
+
+from gateway.acp.info import WorkerInfo
+from gateway.agent import Agent
+from gateway.jsonrpc import Json
+from gateway.message import Message
+from gateway.nostr.event import Tag
+from gateway.nostr.ids import EventId
+from gateway.prompts import escape, files
+from gateway.relay.errors import RelayError, TooLarge
+
+log = structlog.get_logger()
+
+MAX_COUNT = 10
+# As a multiple of the largest attachment.
+_TOTAL_FACTOR = 3
+# Base64 adds a third. Model providers refuse an image over 5 MB, and agents a line over 10 MB.
+IMAGE_BYTES = 3_500_000
+INLINE_BYTES = 5_000_000
+_TEXT_BYTES = 32_000
+_SLOWEST_BYTES_PER_SECOND = 2_000_000
+
+_media_path = re.compile(r"/media/([0-9a-f]{64})\.([A-Za-z0-9]{1,10})").fullmatch
+_is_size = re.compile(r"[0-9]{1,15}").fullmatch
+# A provider refuses the whole session over an image of the wrong type, so the sender's word is not taken.
+_IMAGES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
+
+
+@dataclass(slots=True)
+class Attachments:
+    lines: dict[EventId, list[str]] = field(default_factory=dict)
+    """What became of each, by message."""
+    blocks: list[Json] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _File:
+    message: EventId
+    name: str
+    path: str = ""
+    sha256: str = ""
+    size: int = 0
+    data: bytes = b""
+    problem: str | None = None
+
+
+def attachment_tags(message: Message) -> list[Tag]:
+    """An edit states all of a message's attachments anew."""
+    return [tag for tag in (message.edit or message.event).tags if tag and tag[0] == "imeta"]
+
+
+async def fetch_attachments(
+    agent: Agent, messages: Sequence[Message], info: WorkerInfo, *, patience: float
+) -> Attachments:
+    """Never fails. Downloads get `patience` seconds, and more for their size."""
+    found = [(message.event.id, tag) for message in messages for tag in attachment_tags(message)]
+    wanted = [_describe(message, tag, agent.relay.address.public_http) for message, tag in found[:MAX_COUNT]]
+    _apply_limits(wanted, agent.settings.max_attachment_bytes)
+    allowed = [file for file in wanted if not file.problem]
+    seconds = patience + sum(file.size for file in allowed) / _SLOWEST_BYTES_PER_SECOND
+    await asyncio.gather(*(_download(agent, file, seconds) for file in allowed))
+
+    result, room = Attachments(), INLINE_BYTES
+    for file in wanted:
+        if not file.problem and file.size <= room and (block := _block(agent, file, info)):
+            room -= file.size
+            result.blocks.append(block)
+            outcome = f"included as attachment {len(result.blocks)} at the end of this prompt"
+        else:
+            outcome = await _save(agent, file)
+        result.lines.setdefault(file.message, []).append(f"{escape.as_json(file.name, 600)} is {outcome}")
+    for message in dict.fromkeys(message for message, _ in found[MAX_COUNT:]):
+        result.lines.setdefault(message, []).append(
+            f"more are not available: a turn takes {MAX_COUNT} at most"
+        )
+    return result
+
+
+def _describe(message: EventId, tag: Tag, origin: str) -> _File:
+    fields = dict(part.partition(" ")[::2] for part in tag[1:])
+    media = _media_path(fields.get("url", "").removeprefix(origin))
+    file = _File(message, fields.get("filename") or (f"file.{media[2]}" if media else "file"))
+    if media is None:
+        file.problem = "it is not in this relay's media store, and no other address is fetched"
+    elif fields.get("x") != media[1] or not _is_size(fields.get("size", "")):
+        file.problem = "the message does not give its hash and size correctly"
+    else:
+        file.path, file.sha256, file.size = media[0], media[1], int(fields["size"])
+    return file
+
+
+def _apply_limits(wanted: Sequence[_File], largest: int) -> None:
+    room = largest * _TOTAL_FACTOR
+    for file in wanted:
+        if file.problem:
+            continue
+        if not largest:
+            file.problem = "attachments are switched off for this agent"
+        elif file.size > largest:
+            file.problem = f"it has {file.size} bytes, and the limit is {largest}"
+        elif file.size > room:
+            file.problem = f"a turn's attachments may have {largest * _TOTAL_FACTOR} bytes in all"
+        else:
+            room -= file.size
+
+
+async def _download(agent: Agent, file: _File, seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            data = await agent.relay.bridge.download(file.path, file.sha256, max_bytes=file.size)
+    except TooLarge:
+        file.problem = "it is larger than the message says"
+    except RelayError as error:
+        file.problem = f"the download failed ({escape.inline(str(error), 200)})"
+    except TimeoutError:
+        file.problem = "the download took too long"
+    else:
+        digest = await asyncio.to_thread(hashlib.sha256, data)
+        if (digest.hexdigest(), len(data)) == (file.sha256, file.size):
+            file.data = data
+        else:
+            file.problem = "what the relay sent does not match its hash and size"
+
+
+def _block(agent: Agent, file: _File, info: WorkerInfo) -> Json | None:
+    image = next((media_type for media_type, start in _IMAGES.items() if start.match(file.data)), None)
+    if image and info.takes_images and file.size <= IMAGE_BYTES:
+        return {"type": "image", "mimeType": image, "data": base64.b64encode(file.data).decode()}
+    if image or not info.takes_resources or not 0 < file.size <= _TEXT_BYTES:
+        return None
+    try:
+        text = file.data.decode()
+    except UnicodeDecodeError:
+        return None
+    # Agents paste a resource into the prompt as it is. A file needs no escaping, and so stays exact.
+    if escape.defuse(text) != text:
+        return None
+    uri = agent.relay.address.public_http + file.path
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": "text/plain", "text": text}}
+
+
+async def _save(agent: Agent, file: _File) -> str:
+    settings = agent.settings
+    if not file.problem:
+        shared = settings.worker_user is not None or bool(settings.launch_prefix)
+        try:
+            path = await asyncio.to_thread(
+                files.save, settings.workspace, file.sha256, file.name, file.data, shared=shared
+            )
+        except OSError as error:
+            file.problem = f"it could not be saved in {files.FOLDER} in the workspace ({error.strerror})"
+        else:
+            return f"saved for a day ({file.size} bytes) at {path}"
+    log.info("attachment_skipped", agent=settings.name, event_id=file.message, reason=file.problem)
+    return f"not available: {file.problem}"

@@ -1,0 +1,176 @@
+"""Gathering what a prompt needs. What cannot be fetched in time is left out: it never fails a turn."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
+
+import structlog
+
+from gateway.acp.info import WorkerInfo
+from gateway.agent import Agent
+from gateway.channel import Channel, ChannelType
+from gateway.jsonrpc import Json
+from gateway.message import Message
+from gateway.nostr.event import Event
+from gateway.nostr.ids import EventId, Pubkey
+from gateway.prompts import files, render, standing
+from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
+from gateway.prompts.history import History, Search, search_for
+from gateway.prompts.told import Draft, Told
+from gateway.relay import documents
+from gateway.relay.budget import Lane
+from gateway.relay.errors import RelayError
+
+__all__ = ["Draft", "Prompter", "Told"]
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+FETCH_SECONDS = 2.0
+# A new session's first turn follows its instructions, and must not wait in full for the same silent relay.
+_HURRIED_SHARE = 0.15
+
+
+class Prompter:
+    def __init__(self, agent: Agent, passes_gate: Callable[[Event, Channel], bool]) -> None:
+        self._agent = agent
+        self._passes_gate = passes_gate
+        self._configured = standing.configured(agent.settings)
+        self._hurry_until = -math.inf
+
+    async def instructions(self, channel: Channel | None) -> str:
+        """The standing context of a new session, which may be empty. A heartbeat's session has no channel."""
+        fetched = await asyncio.gather(*self._documents(channel)) if channel else []
+        return "\n\n".join(filter(None, [*self._configured, *fetched]))
+
+    async def turn(
+        self, batch: Sequence[Message], told: Told, info: WorkerInfo, *, instructions: str | None
+    ) -> Draft:
+        """`instructions` are for a session that has no system prompt and has not had them yet."""
+        agent = self._agent
+        channel = agent.channel(batch[0].channel)
+        search = search_for(agent.identity.pubkey, channel, batch, agent.settings.context_message_limit)
+        history, attachments = await self._fetch(batch, search, told, info)
+
+        scene = render.Scene(channel, self._name_of, attachments.lines)
+        command = render.slash_command(batch, agent.names)
+        texts = [command, instructions, scene.context(batch[-1].event, history_failed=history is None)]
+        shown = _edits(batch)
+        if search and history and history.messages:
+            in_thread = search.root is not None
+            texts.append(
+                scene.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
+            )
+            if not command:
+                shown += tuple(earlier.version.id for earlier in history.messages)
+        blocks = _text_blocks([*texts, *scene.turn(batch)]) + attachments.blocks
+        return Draft(blocks, _ids(batch), shown, is_command=command is not None)
+
+    async def steer(self, messages: Sequence[Message], info: WorkerInfo) -> Draft:
+        """For a turn that is running. It waits for attachments only."""
+        agent = self._agent
+        attachments = await fetch_attachments(agent, messages, info, patience=FETCH_SECONDS)
+        scene = render.Scene(agent.channel(messages[0].channel), self._name_of, attachments.lines)
+        return Draft(
+            _text_blocks(scene.steer(messages)) + attachments.blocks, _ids(messages), _edits(messages)
+        )
+
+    def heartbeat(self, now: float, instructions: str | None) -> list[Json]:
+        return _text_blocks([instructions, standing.heartbeat(self._agent.settings, now)])
+
+    def first_message(self, instructions: str | None) -> list[Json]:
+        """Empty if none is set."""
+        text = self._agent.settings.initial_message
+        return _text_blocks([instructions, text]) if text else []
+
+    async def sweep(self) -> None:
+        """Remove attachment files that are over a day old."""
+        await asyncio.to_thread(files.sweep, self._agent.settings.workspace, now=time.time())
+
+    def _documents(self, channel: Channel) -> Iterable[Awaitable[str]]:
+        relay, settings = self._agent.relay, self._agent.settings
+        if owner := settings.owner:
+            if settings.memory:
+                yield self._document("memory", documents.read_memory(relay, owner), standing.memory)
+            huddle = documents.read_huddle_instructions(relay, channel.id, owner)
+            yield self._document("huddle_instructions", huddle, standing.huddle)
+        if channel.type in (ChannelType.STREAM, ChannelType.FORUM):
+            yield self._document("canvas", documents.read_canvas(relay, channel.id), standing.canvas)
+
+    async def _document(self, what: str, request: Awaitable[T], show: Callable[[T], str]) -> str:
+        """Nothing on a failure: an agent told that its memory is empty would overwrite it."""
+        try:
+            async with asyncio.timeout(FETCH_SECONDS):
+                return show(await request)
+        except (RelayError, TimeoutError) as error:
+            if isinstance(error, TimeoutError):
+                self._hurry_until = time.monotonic() + 5 * FETCH_SECONDS
+            self._log_failure(what, error)
+            return ""
+
+    async def _fetch(
+        self, batch: Sequence[Message], search: Search | None, told: Told, info: WorkerInfo
+    ) -> tuple[History | None, Attachments]:
+        agent = self._agent
+        strangers = agent.profiles.unasked(message.event.pubkey for message in batch)
+        if not (strangers or search or any(map(attachment_tags, batch))):
+            return History(), Attachments()
+        if strangers:
+            # Not worth a wait of their own, but they can share this one.
+            strangers += [
+                agent.identity.pubkey,
+                *(key for each in batch for key in render.mentioned(each.event)),
+            ]
+        seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
+        history, attachments, _ = await asyncio.gather(
+            self._history(search, told, seconds),
+            fetch_attachments(agent, batch, info, patience=FETCH_SECONDS),
+            agent.profiles.load(strangers, timeout=seconds),
+        )
+        return history, attachments
+
+    async def _history(self, search: Search | None, told: Told, seconds: float) -> History | None:
+        """None if it could not be fetched."""
+        if search is None:
+            return History()
+        agent, deadline = self._agent, time.monotonic() + seconds
+        try:
+            async with asyncio.timeout(seconds):
+                page = await agent.relay.fetch(search.filters(), Lane.CONTEXT)
+        except (RelayError, TimeoutError) as error:
+            self._log_failure("history", error)
+            return None
+        history = search.choose(page.events, told)
+        authors = {earlier.event.pubkey for earlier in history.messages}
+        authors -= {message.event.pubkey for message in search.batch}
+        await agent.profiles.load(agent.profiles.unasked(authors), timeout=deadline - time.monotonic())
+        return history
+
+    def _standing(self, event: Event, channel: Channel) -> str:
+        if event.pubkey == self._agent.identity.pubkey:
+            return "you"
+        # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
+        if event.has_tag("buzz:workflow", "true") or not self._passes_gate(event, channel):
+            return "untrusted"
+        return "owner" if event.pubkey == self._agent.settings.owner else "allowed"
+
+    def _name_of(self, pubkey: Pubkey) -> str | None:
+        return self._agent.profiles.get(pubkey).name
+
+    def _log_failure(self, what: str, error: Exception) -> None:
+        reason = str(error) or "no answer in time"
+        log.warning("context_unavailable", agent=self._agent.settings.name, what=what, error=reason)
+
+
+def _text_blocks(texts: Iterable[str | None]) -> list[Json]:
+    return [{"type": "text", "text": text} for text in texts if text]
+
+
+def _ids(messages: Sequence[Message]) -> tuple[EventId, ...]:
+    return tuple(message.event.id for message in messages)
+
+
+def _edits(messages: Sequence[Message]) -> tuple[EventId, ...]:
+    return tuple(message.edit.id for message in messages if message.edit)

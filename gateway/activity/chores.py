@@ -1,0 +1,63 @@
+"""Background work that has a task only while there is something to do."""
+
+import asyncio
+import contextlib
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TypeAlias
+
+import structlog
+
+log = structlog.get_logger()
+
+Chore: TypeAlias = Callable[[], Awaitable[None]]
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """Log a fault and go on. Its message is left out, since that may quote a conversation."""
+    try:
+        yield
+    except Exception as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        log.error("activity_failed", error=type(error).__name__, at=f"{origin.name}:{origin.lineno}")
+
+
+class Chores:
+    """A chore returns once it finds nothing to do, without waiting between finding that and returning."""
+
+    def __init__(self) -> None:
+        self._is_open = False
+        self._tasks: dict[Chore, asyncio.Task[None] | None] = {}
+
+    def start(self, chore: Chore) -> None:
+        """Run the chore unless it is running. Before `running` is entered, it is kept for then."""
+        if self._tasks.get(chore) is None:
+            task = asyncio.create_task(self._run(chore), name=chore.__qualname__) if self._is_open else None
+            self._tasks[chore] = task
+
+    async def finish(self, chore: Chore) -> None:
+        if task := self._tasks.get(chore):
+            await asyncio.wait([task])
+        else:
+            await self._run(chore)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        self._is_open = True
+        for chore in list(self._tasks):
+            self.start(chore)
+        try:
+            yield
+        finally:
+            self._is_open = False
+            tasks = [task for task in self._tasks.values() if task]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._tasks.clear()
+
+    async def _run(self, chore: Chore) -> None:
+        with contained():
+            await chore()
+        self._tasks.pop(chore, None)

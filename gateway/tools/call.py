@@ -12,17 +12,15 @@ from gateway.nostr.nip19 import decode_event_id
 from gateway.publisher import Publisher
 from gateway.relay.budget import Lane
 from gateway.text import one_line
+from gateway.tools.errors import ToolError
 from gateway.tools.scope import Scope
+from gateway.tools.workspace import Workspace
 
 PassesGate = Callable[[Event, Channel], bool]
 
 NO_TURN = "No turn is running for this connection. The chat tools work only while you are answering."
 LIMITED = "This turn includes a message from someone other than your owner or their agents"
 _CHANNELS_PER_QUERY = 128
-
-
-class ToolError(Exception):
-    """Why a call failed and what to do about it, in words for the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +30,22 @@ class Call:
     agent: Agent
     publisher: Publisher
     passes_gate: PassesGate
+    workspace: Workspace
     scope: Scope
     is_current: Callable[[], bool]
 
     @property
-    def channels(self) -> dict[ChannelId, Channel]:
-        """Where this call may read and write at this moment."""
+    def trusted(self) -> bool:
+        """Raises ToolError once the turn is over, when the call has no rights at all."""
         if not self.is_current():
             raise ToolError(NO_TURN)
-        home = self.scope.destination and self.scope.destination.channel
-        return {key: each for key, each in self.agent.channels.items() if self.scope.trusted or key == home}
+        return self.scope.trusted
+
+    @property
+    def channels(self) -> dict[ChannelId, Channel]:
+        """Where this call may read and write at this moment."""
+        trusted, home = self.trusted, self.scope.destination and self.scope.destination.channel
+        return {key: each for key, each in self.agent.channels.items() if trusted or key == home}
 
     def channel(self, wanted: str) -> Channel:
         """By id or name; the conversation's own if `wanted` is empty."""

@@ -9,9 +9,11 @@ import structlog
 from gateway.jsonrpc import Json
 from gateway.nostr.event import encode_json
 from gateway.relay.errors import RelayError
+from gateway.store.errors import LeaseLost
 from gateway.text import one_line
-from gateway.tools import reading, writing
-from gateway.tools.call import LIMITED, Call, ToolError
+from gateway.tools import documents, reading, uploading, writing
+from gateway.tools.call import LIMITED, Call
+from gateway.tools.errors import ToolError
 from gateway.tools.tool import Tool
 
 log = structlog.get_logger()
@@ -27,6 +29,10 @@ TOOLS: dict[str, type[Tool]] = {
     "react": writing.React,
     "edit_message": writing.EditMessage,
     "delete_message": writing.DeleteMessage,
+    "upload_file": uploading.UploadFile,
+    "read_memory": documents.ReadMemory,
+    "write_memory": documents.WriteMemory,
+    "read_canvas": documents.ReadCanvas,
 }
 _READ_SECONDS = 45
 
@@ -49,6 +55,8 @@ async def run_tool(name: str, arguments: object, call: Call) -> Json:
     except RelayError as error:
         log.warning("tool_failed", tool=name, turn=call.scope.turn, reason=str(error))
         return failure(f"The relay could not do this, and nothing was posted: {error}")
+    except LeaseLost:
+        return failure("Another gateway has taken this agent over, so this turn is ending.")
     log.info("tool_called", tool=name, turn=call.scope.turn)
     return {"content": [{"type": "text", "text": encode_json(result).decode()}], "isError": False}
 
@@ -62,7 +70,7 @@ async def _run(tool: Tool, call: Call) -> Json:
             result = await tool.run(call)
     except TimeoutError:
         raise ToolError("The relay is slow, or you are reading too fast. Try again in a minute.") from None
-    if was_trusted and not call.scope.trusted:
+    if call.trusted != was_trusted:
         raise ToolError(f"{LIMITED}, which arrived during this call. Call again for what you may still read.")
     return result
 

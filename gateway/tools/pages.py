@@ -10,7 +10,8 @@ from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.ids import ChannelId, EventId
 from gateway.nostr.threads import thread_of
 from gateway.relay.errors import RelayError
-from gateway.tools.call import Call, ToolError
+from gateway.tools.call import Call
+from gateway.tools.errors import ToolError
 
 PAGE_BYTES = 24_000
 NAMES_SECONDS = 3.0

@@ -12,7 +12,8 @@ from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.keys import npub
 from gateway.nostr.threads import under
 from gateway.text import one_line
-from gateway.tools.call import Call, ToolError
+from gateway.tools.call import Call
+from gateway.tools.errors import ToolError
 from gateway.tools.pages import NAMES_SECONDS, PAGE_BYTES, newest_messages, offset_page, parse_offset, show
 from gateway.tools.tool import ChannelName, Cursor, Limit, Tool
 

@@ -16,7 +16,8 @@ from gateway.posts.compose import Destination, compose
 from gateway.posts.mentions import named_in, names_for
 from gateway.store import outbox
 from gateway.store.schema import Delivery
-from gateway.tools.call import Call, ToolError
+from gateway.tools.call import Call
+from gateway.tools.errors import ToolError
 from gateway.tools.scope import Sent
 
 DELIVERY_SECONDS = 10.0

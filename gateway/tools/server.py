@@ -24,6 +24,7 @@ from gateway.tools.helper.connection import VARIABLE, unix_connection
 from gateway.tools.helper.errors import HelperError
 from gateway.tools.helper.peer import peer_uid
 from gateway.tools.scope import Scope
+from gateway.tools.workspace import Workspace
 
 log = structlog.get_logger()
 
@@ -51,7 +52,9 @@ class ToolServer:
         self._passes_gate = passes_gate
         self._user = user
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
-        self._folder = SocketFolder(guest=None if user == os.geteuid() else user)
+        guest, settings = None if user == os.geteuid() else user, agent.settings
+        self._workspace = Workspace(settings.workspace.resolve(), settings.keys, _private_files(agent), guest)
+        self._folder = SocketFolder(guest)
         self.environment = {VARIABLE: unix_connection(self._folder.socket_path, os.geteuid())}
 
     @classmethod
@@ -130,9 +133,8 @@ class ToolServer:
                     raise RpcError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(catalog.TOOLS)}.")
                 if scope is None:
                     return catalog.failure(NO_TURN)
-                call = Call(
-                    self._agent, self._publisher, self._passes_gate, scope, lambda: self.scope is scope
-                )
+                parts = self._agent, self._publisher, self._passes_gate, self._workspace
+                call = Call(*parts, scope, is_current=lambda: self.scope is scope)
                 return await catalog.run_tool(name, params.get("arguments"), call)
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
@@ -171,8 +173,17 @@ def _withdraw_abandoned() -> None:
             Path(path).unlink(missing_ok=True)
 
 
+def _private_files(agent: Agent) -> tuple[Path, ...]:
+    database = agent.store.database
+    endings = () if database.is_shared else ("", "-wal", "-shm", "-journal")
+    return *agent.settings.secret_files, *(Path(f"{database.engine.url.database}{end}") for end in endings)
+
+
 def _uid_of(user: str) -> int:
+    """`user` is a name, `uid` or `uid:gid`."""
+    if (number := user.partition(":")[0]).isdecimal():
+        return int(number)
     try:
         return pwd.getpwnam(user).pw_uid
-    except KeyError:
+    except (KeyError, ValueError):
         raise OSError(f"there is no user {user!r}; check BUZZ_GATEWAY_WORKER_USER") from None

@@ -12,7 +12,8 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.posts.split import MAX_PART_BYTES
 from gateway.store import outbox
-from gateway.tools.call import Call, ToolError
+from gateway.tools.call import Call
+from gateway.tools.errors import ToolError
 from gateway.tools.pages import newest_edits
 from gateway.tools.sending import choose_place, forget, send_event, send_text
 from gateway.tools.tool import ChannelName, MessageId, Tool

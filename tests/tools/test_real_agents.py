@@ -1,0 +1,31 @@
+"""Real agents calling the tools, with a scripted model. Opt in with BUZZ_TEST_AGENTS=claude,codex,…"""
+
+import pytest
+
+from gateway.acp.launch import make_launch
+from gateway.acp.outcome import Completed
+from gateway.acp.worker import SessionSpec, Worker
+from tests.acp.driving import outcome_of
+from tests.support.model_server import running_model_server
+from tests.support.real_agents import chosen_agents, real_agent
+
+
+@pytest.mark.timeout(180)
+@pytest.mark.parametrize("name", chosen_agents())
+async def test_a_real_agent_posts_through_the_tools(chat, tmp_path, name):
+    spec = SessionSpec(
+        chat.workspace, mcp_servers=[chat.server.mcp_server], permission_mode="bypassPermissions"
+    )
+    with running_model_server() as model:
+        agent = real_agent(name, tmp_path / "home", model.url)
+        worker = await Worker.start(make_launch(agent.command, agent.args, env=agent.env, cwd=chat.workspace))
+        try:
+            session = await worker.open_session(spec, None)
+            outcome = await outcome_of(session, '[[tool send_message {"text": "by tool"}]]')
+        finally:
+            await worker.stop()
+
+    assert outcome == Completed("The answer is 42.")
+    assert [(event.content, event.value("e")) for event in await chat.posted()] == [
+        ("by tool", chat.question.id)
+    ]

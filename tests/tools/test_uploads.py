@@ -1,0 +1,114 @@
+import base64
+import os
+from dataclasses import replace
+
+import pytest
+
+from gateway.tools.errors import ToolError
+from gateway.tools.server import ToolServer
+from gateway.tools.workspace import Workspace
+from tests.support.people import AGENT, SIBLING
+from tests.tools.chat import running_chat
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
+)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    for folder in (tmp_path / "work" / "sub", tmp_path / "work-beside"):
+        folder.mkdir(parents=True)
+        (folder / "file").write_text(folder.name)
+    return Workspace(tmp_path / "work", AGENT, (), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "link"), [("a [b].txt", b"a report", "[a _b_.txt]"), ("dot.png", PIXEL, "![image]")]
+)
+async def test_a_file_is_uploaded_and_posted_once(chat, name, data, link):
+    (chat.workspace / name).write_bytes(data)
+
+    result = await chat.do("upload_file", path=name, text="Here")
+    await chat.do("upload_file", path=str(chat.workspace / name), text="Here")
+
+    (event,) = await chat.posted()
+    assert (event.content, event.value("imeta")) == (f"Here\n{link}({result['url']})", f"url {result['url']}")
+    assert await chat.owner.download(result["url"]) == data
+    assert (await chat.do("read_thread"))["messages"][0]["attachments"] == [result["url"]]
+
+
+async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_path):
+    async with running_chat(relay.url, tmp_path, BUZZ_GATEWAY_WORKSPACE=tmp_path) as chat:
+        secret = tmp_path / "agent.env"
+        secret.write_text("API_KEY=1")
+        agent = replace(chat.agent, settings=replace(chat.agent.settings, secret_files=(secret,)))
+        await chat.server.close()
+        chat.server = await ToolServer.open(agent, chat.publisher, chat.passes_gate)
+        chat.server.scope = chat.scope
+        store = list((tmp_path / "data").iterdir())
+
+        for path in (secret, *store):
+            assert "belongs to the gateway" in await chat.refusal("upload_file", path=str(path))
+        assert len(store) == 3
+        assert "/upload" not in [request.path for request in relay.requests]
+
+
+def test_only_regular_files_that_are_really_inside_are_read(workspace, tmp_path):
+    root, outside = workspace.root, tmp_path / "work-beside"
+    (root / "inner").symlink_to("sub/file")
+    (root / "outer").symlink_to(outside / "file")
+    (root / "door").symlink_to(outside)
+    (root / "hard").hardlink_to(outside / "file")
+    (root / "empty").touch()
+    os.mkfifo(root / "pipe")
+
+    assert workspace.read("inner", 3) == b"sub"
+    for explanation, paths in {
+        "Only files inside": ["../work-beside/file", str(outside / "file"), "outer", "door/file", ""],
+        "hard-linked": ["hard"],
+        "not a regular file": ["pipe", "sub"],
+        "No such file": ["missing"],
+        "not a valid path": ["a\0b"],
+        "1 to 2 bytes": ["sub/file", "empty"],
+    }.items():
+        for path in paths:
+            with pytest.raises(ToolError, match=explanation):
+                workspace.read(path, 2)
+
+
+@pytest.mark.parametrize("swapped", ["folder", "file", "hard link"])
+def test_a_link_that_is_swapped_in_after_the_checks_is_not_read(workspace, tmp_path, monkeypatch, swapped):
+    real_open, sub, outside = os.open, workspace.root / "sub", tmp_path / "work-beside"
+    victim, target = (sub, outside) if swapped == "folder" else (sub / "file", outside / "file")
+
+    def swap_then_open(name, *arguments, **options):
+        if name == victim.name:
+            victim.rename(workspace.root / "moved")
+            (victim.hardlink_to if swapped == "hard link" else victim.symlink_to)(target)
+        return real_open(name, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", swap_then_open)
+    with pytest.raises(ToolError):
+        workspace.read("sub/file", 100)
+
+
+def test_a_file_that_holds_a_signing_key_is_refused(workspace):
+    secret = AGENT.secret
+    texts = (secret.hex().upper(), AGENT.nsec, SIBLING.nsec, f'BUZZ_PRIVATE_KEY="{SIBLING.secret.hex()}"')
+    for spelling in (secret, base64.b64encode(secret), *map(str.encode, texts)):
+        (workspace.root / "notes").write_bytes(b"before " + spelling + b" after")
+        with pytest.raises(ToolError, match="signing key"):
+            workspace.read("notes", 1000)
+
+
+@pytest.mark.parametrize("closed", ["sub", "sub/file"])
+def test_what_the_workers_user_could_not_read_is_not_read_for_it(workspace, closed):
+    workspace = replace(workspace, reader=os.geteuid() + 1)
+    for path in ("sub", "sub/file"):
+        (workspace.root / path).chmod(0o755)
+    assert workspace.read("sub/file", 100) == b"sub"
+
+    (workspace.root / closed).chmod(0o700)
+    with pytest.raises(ToolError, match="neither yours"):
+        workspace.read("sub/file", 100)

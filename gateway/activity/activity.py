@@ -55,9 +55,10 @@ class Activity:
         with contained(), contextlib.suppress(TimeoutError):
             async with asyncio.timeout(OFFLINE_SECONDS), asyncio.TaskGroup() as group:
                 await self._presence.leave()
-                group.create_task(self._chores.finish(self._reactions.clear))
-                for sender in filter(None, (self._metrics, self._observer)):
-                    group.create_task(self._chores.finish(sender.send))
+                for sender in (self._metrics, self._observer):
+                    if sender:
+                        group.create_task(self._chores.finish(sender.send))
+                await self._reactions.clear()
 
     @contained()
     def connected(self) -> None:

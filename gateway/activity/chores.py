@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeAlias
@@ -27,30 +28,34 @@ class Chores:
     """A chore returns once it finds nothing to do, without waiting between finding that and returning."""
 
     def __init__(self) -> None:
-        self._is_open = False
+        self._context: contextvars.Context | None = None
+        """Set while running. A chore serves many turns, so it must not log as the one that started it."""
         self._tasks: dict[Chore, asyncio.Task[None] | None] = {}
 
     def start(self, chore: Chore) -> None:
         """Run the chore unless it is running. Before `running` is entered, it is kept for then."""
-        if self._tasks.get(chore) is None:
-            task = asyncio.create_task(self._run(chore), name=chore.__qualname__) if self._is_open else None
-            self._tasks[chore] = task
+        if self._tasks.setdefault(chore, None) is None and self._context is not None:
+            context = self._context.copy()
+            self._tasks[chore] = asyncio.create_task(
+                self._run(chore), name=chore.__qualname__, context=context
+            )
 
     async def finish(self, chore: Chore) -> None:
-        if task := self._tasks.get(chore):
+        self.start(chore)
+        if task := self._tasks[chore]:
             await asyncio.wait([task])
         else:
             await self._run(chore)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._is_open = True
+        self._context = contextvars.copy_context()
         for chore in list(self._tasks):
             self.start(chore)
         try:
             yield
         finally:
-            self._is_open = False
+            self._context = None
             tasks = [task for task in self._tasks.values() if task]
             for task in tasks:
                 task.cancel()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gateway.acp.outcome import Failure, FailureKind, TurnResult
 from gateway.acp.session import Session
-from gateway.activity import secrets
+from gateway.activity import sensitive
 from gateway.activity.backlog import Backlog
 from gateway.activity.chores import Chores
 from gateway.activity.owner import OwnerLine, rfc3339
@@ -46,7 +46,7 @@ class Observer:
         self._agent = agent
         self._line = line
         self._chores = chores
-        self._redactor = Redactor(secrets.in_settings(agent.settings))
+        self._redactor = Redactor(sensitive.in_settings(agent.settings))
         self._backlog = Backlog()
         self._workers: dict[int, _Worker] = {}
         self._unsent: bytes | None = None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gateway.activity.secrets import CONNECTION_VARIABLE, in_servers
+from gateway.activity.sensitive import CONNECTION_VARIABLE, in_servers
 from gateway.config.report import MASK
 from gateway.jsonrpc import Json, dig, objects
 
@@ -46,7 +46,8 @@ class Redactor:
 
     def part(self, text: str, start: int, end: int) -> str:
         """`text[start:end]`, with a mask for each secret that is even partly in it."""
-        pieces, done = [], start
+        pieces: list[str] = []
+        done = start
         for first, last in sorted(self._spans(text, max(0, start - self.reach), end + self.reach)):
             if first < end and last > done:
                 if first > done or not pieces:

@@ -50,24 +50,27 @@ _HEADERS = (
     "|Thread Context|Conversation Context|Buzz events?|New message|New request|Previous request|What you were|System"
 )
 
-_BREAK = re.compile(r"\r\n|[\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+# Each pattern starts with one character or class, which lets the search skip ordinary text quickly.
+_BREAK = re.compile(r"[\r\v\f\x1c-\x1e\x85\u2028\u2029](?:(?<=\r)\n)?")
+_TAG_NAME = rf"(?i:{'|'.join(Section)}|{_FOREIGN_TAGS})(?![A-Za-z0-9_-])"
+# It may be one of those, spelt with a look-alike or an invisible character.
+_DISGUISED_NAME = r"[A-Za-z_-]*+[^\x00-\x7f]"
 _UNSAFE = re.compile(
-    # A name with a character outside ASCII may be one of ours, spelt with a look-alike or an invisible one.
-    rf"[<＜﹤](?=[\s/]*+(?:(?i:{'|'.join(Section)}|{_FOREIGN_TAGS})(?![A-Za-z0-9_-])|[A-Za-z_-]*+[^\x00-\x7f]))"
-    r"|&(?=lt;|amp;|#\d)"
-    r"|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]"
+    r"[<＜﹤&\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]"
+    rf"(?:(?<=[<＜﹤])(?=[\s/]*+(?:{_TAG_NAME}|{_DISGUISED_NAME}))|(?<=&)(?=lt;|amp;|#\d)|(?<![<＜﹤&]))"
 )
 # Each branch ends with the character to replace.
 _LINE_START = re.compile(
-    rf"^(?:[^\S\n]|[\u200b-\u200f\u2060\ufeff])*+(?:(?:{_LABELS}):|-(?=-- Event)|\[(?=(?:{_HEADERS})\b|\d+\] \[))",
-    re.MULTILINE,
+    r"\n(?:[^\S\n]|[\u200b-\u200f\u2060\ufeff])*+"
+    rf"(?:(?:{_LABELS}):|-(?=-- Event)|\[(?=(?:{_HEADERS})\b|\d+\] \[))"
 )
+_encode_json = json.JSONEncoder(separators=(",", ":")).encode
 _NAMED = {"<": "&lt;", "&": "&amp;"}
 
 
 def defuse(text: str) -> str:
     """The text with plain line breaks, and with nothing that resembles structure."""
-    return _LINE_START.sub(_entity, _UNSAFE.sub(_entity, _BREAK.sub("\n", text)))
+    return _LINE_START.sub(_entity, "\n" + _UNSAFE.sub(_entity, _BREAK.sub("\n", text)))[1:]
 
 
 def quote(text: str, limit: int) -> str:
@@ -88,7 +91,7 @@ def name(text: str) -> str:
 
 def as_json(value: object, limit: int) -> str:
     """One line of ASCII."""
-    text = json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+    text = _encode_json(value).replace("<", "\\u003c")
     return text if len(text) <= limit else f"{text[:limit]} [cut]"
 
 

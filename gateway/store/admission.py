@@ -1,17 +1,17 @@
 """Storing judged events, once each and within the limits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, select
+from sqlalchemy import Row, Select, bindparam, delete, func, insert, literal_column, select
 
 from gateway.message import Entry
 from gateway.nostr.event import encode_json
 from gateway.nostr.ids import EventId
 from gateway.states import Dead, Held, Refusal, State, Trust
 from gateway.store.schema import inbox, is_in
-from gateway.store.transaction import AGENT, Tx
+from gateway.store.transaction import AGENT, Tx, in_chunks
 from gateway.store.transitions import move, new_letter, step
 
 MAX_WAITING_IN_CONVERSATION = 500
@@ -37,8 +37,13 @@ _COUNTS: dict[str, Select[Any]] = {
         inbox.c.trust.is_distinct_from(Trust.OWNER),
     ),
 }
-_KNOWN = select(inbox.c.event_id, inbox.c.seq, inbox.c.state, inbox.c.story).where(
+_KNOWN = select(inbox.c.event_id, inbox.c.seq, inbox.c.state).where(
     inbox.c.event_id.in_(bindparam("ids", expanding=True)), inbox.c.agent + 0 == AGENT
+)
+_RELEASE = (
+    delete(inbox)
+    .where(inbox.c.seq.in_(bindparam("seqs", expanding=True)))
+    .returning(inbox.c.event_id, inbox.c.story, inbox.c.edit)
 )
 _FIRST_TO_GIVE_WAY = (
     select(inbox.c.seq)
@@ -58,29 +63,42 @@ class Recorded:
 
 
 def known_ids(tx: Tx, ids: Collection[EventId]) -> set[EventId]:
-    return set(tx.execute(_KNOWN, ids=list(ids)).scalars())
+    return {row.event_id for row in _known(tx, list(ids))}
 
 
 def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
     """Store each entry unless its event is known. One that is held gives way to a newer verdict."""
-    known = {row.event_id: row for row in tx.execute(_KNOWN, ids=[entry.event.id for entry in entries])}
-    limits, result = _Limits(tx), Recorded()
-    rows: dict[EventId, dict[str, Any]] = {}
-    letters: dict[tuple[str, str | None], str] = {}
+    known = {row.event_id: row for row in _known(tx, [entry.event.id for entry in entries])}
+    new: dict[EventId, Entry] = {}
     for entry in entries:
-        earlier = known.get(entry.event.id)
-        if entry.event.id in rows or (earlier and (earlier.state != State.HELD or entry.state is State.HELD)):
-            continue
-        if earlier:
-            tx.execute(delete(inbox).where(inbox.c.seq == earlier.seq))
+        earlier = new.get(entry.event.id) or known.get(entry.event.id)
+        if earlier is None or (earlier.state == State.HELD and entry.state is not State.HELD):
+            new[entry.event.id] = entry
+    # These go first, so that they are not counted against the rows that replace them.
+    superseded = [known[event_id].seq for event_id in new if event_id in known]
+    was_held = {row.event_id: row for row in tx.execute(_RELEASE, seqs=superseded)} if superseded else {}
+
+    limits, result = _Limits(tx), Recorded()
+    rows: list[dict[str, Any]] = []
+    letters: dict[str, str] = {}
+    for entry in new.values():
         entry = limits.apply(entry, result)
-        row = rows[entry.event.id] = _row(tx, entry, earlier.story if earlier else step(tx.now, "seen"))
+        held = was_held.get(entry.event.id)
+        row = _row(tx, entry, held.story if held else step(tx.now, "seen"))
+        if held and held.edit and row["event"]:
+            row["edit"] = held.edit
         if entry.state is State.DEAD:
-            row["letter"] = letters.setdefault((entry.conversation, entry.reason), new_letter())
+            row["letter"] = letters.setdefault(f"{entry.reason} {entry.conversation}", new_letter())
+        rows.append(row)
         result.stored.append(entry)
     if rows:
-        tx.connection.execute(_INSERT, list(rows.values()))
+        tx.connection.execute(_INSERT, rows)
     return result
+
+
+def _known(tx: Tx, ids: Sequence[EventId]) -> Iterator[Row[*tuple[Any, ...]]]:
+    for chunk in in_chunks(ids):
+        yield from tx.execute(_KNOWN, ids=chunk).all()
 
 
 def _row(tx: Tx, entry: Entry, story: str) -> dict[str, Any]:
@@ -89,7 +107,7 @@ def _row(tx: Tx, entry: Entry, story: str) -> dict[str, Any]:
     return {
         "agent": tx.agent,
         "event_id": event.id,
-        "author": event.pubkey,
+        "author": entry.author,
         "created_at": event.created_at,
         "channel": entry.channel,
         "conversation": entry.conversation,
@@ -112,6 +130,7 @@ class _Limits:
     """Counting rows for every event would make intake slower as the backlog grows.
 
     So each count has a ceiling that only rises, and rows are counted only when a ceiling reaches its limit.
+    A retry or a replay is never turned away and raises no ceiling, so it can take a count past its limit.
     """
 
     def __init__(self, tx: Tx) -> None:
@@ -122,7 +141,7 @@ class _Limits:
     def apply(self, entry: Entry, result: Recorded) -> Entry:
         if entry.state not in (State.HELD, State.QUEUED):
             return entry
-        author = entry.event.pubkey
+        author = entry.author
         checks: list[tuple[tuple[str, str], int, Refusal | Dead]] = []
         if entry.trust is not Trust.OWNER:
             checks.append((("unfinished", ""), MAX_UNFINISHED, Refusal.INBOX_FULL))

@@ -1,5 +1,6 @@
 """Waiting messages: choosing the next batch, and ending the wait of those that will not run."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -110,7 +111,9 @@ def postpone_guest(tx: Tx, author: Pubkey, *, until: float) -> None:
 def expire(tx: Tx, max_age: float) -> list[list[Message]]:
     """Bury what has waited too long. Returns some of each conversation's messages; call until it returns none."""
     old = (
-        select(*MESSAGE_COLUMNS).where(*_queued, inbox.c.aged_from <= tx.now - max_age).order_by(inbox.c.seq)
+        select(*MESSAGE_COLUMNS)
+        .where(*_queued, inbox.c.aged_from <= tx.now - max_age)
+        .order_by(inbox.c.aged_from, inbox.c.seq)
     )
     groups: dict[str, list[Message]] = {}
     for message in _messages(tx, old.limit(1000)):
@@ -122,11 +125,9 @@ def expire(tx: Tx, max_age: float) -> list[list[Message]]:
 
 
 def oldest_age_origin(tx: Tx) -> float:
-    unfinished = inbox.c.state.in_([State.QUEUED, State.RUNNING])
-    oldest = tx.execute(
-        select(func.min(inbox.c.aged_from)).where(inbox.c.agent == AGENT, unfinished)
-    ).scalar()
-    return tx.now if oldest is None else min(oldest, tx.now)
+    oldest = select(func.min(inbox.c.aged_from)).where(inbox.c.agent == AGENT)
+    origins = [tx.execute(oldest.where(is_in(state))).scalar() for state in (State.QUEUED, State.RUNNING)]
+    return min([tx.now, *(origin for origin in origins if origin is not None)])
 
 
 def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
@@ -142,3 +143,9 @@ def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
 
 def _messages(tx: Tx, query: Executable, **parameters: Any) -> list[Message]:
     return [to_message(row) for row in tx.execute(query, **parameters).all()]
+
+
+def count_unanswered(tx: Tx) -> Counter[str]:
+    unanswered = inbox.c.state.in_([State.QUEUED, State.RUNNING, State.DEAD])
+    query = select(inbox.c.state, func.count()).where(inbox.c.agent == AGENT, unanswered).group_by(inbox.c.state)
+    return Counter({row[0]: row[1] for row in tx.execute(query)})

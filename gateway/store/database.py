@@ -14,12 +14,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import structlog
 from cachetools import LRUCache
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from gateway.backoff import doubling
 from gateway.store import leases
 from gateway.store.engine import cause, explained, reading
-from gateway.store.errors import LeaseLost
+from gateway.store.errors import LeaseLost, StoreError, is_outage
 from gateway.store.transaction import Tx
 
 log = structlog.get_logger()
@@ -27,8 +27,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_GROUP = 64
-# A lock, a full disk, a lost connection or a fail-over, as opposed to a fault in one statement.
-_OUTAGES = (OperationalError, InterfaceError, InternalError, sqlite3.OperationalError)
+_CLOSED = "The store was closed before this could be written."
 
 
 @dataclass(slots=True)
@@ -55,6 +54,7 @@ class Database:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._connection: Connection | None = None
         self._commits = 0
+        self._gave_up = False
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="store", daemon=True)
         self._thread.start()
@@ -62,9 +62,12 @@ class Database:
     def run(
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Work runs in the order of these calls."""
+        """Work runs in the order of these calls. Raises StoreError if the store is closed first."""
         future = self._loop.create_future()
-        self._jobs.put(_Job(lambda connection: work(connection, *args, **kwargs), future))
+        if self._closed.is_set():
+            future.set_exception(StoreError(_CLOSED))
+        else:
+            self._jobs.put(_Job(lambda connection: work(connection, *args, **kwargs), future))
         return future
 
     async def read(
@@ -92,44 +95,46 @@ class Database:
                     self._jobs.put(None)
                     break
                 group.append(job)
-            if not self._commit_patiently(group):
-                break
+            self._commit_patiently(group)
             with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
                 self._loop.call_soon_threadsafe(_resolve, group)
         self._disconnect()
 
-    def _commit_patiently(self, group: list[_Job]) -> bool:
-        """False if the database was closed before the group could be committed."""
+    def _commit_patiently(self, group: list[_Job]) -> None:
         self._commits += 1
         failures = 0
-        while True:
+        while not self._gave_up:
             try:
                 self._commit(group)
-            except _OUTAGES as error:
-                failures += 1
-                self._disconnect()
-                self.problem = cause(error)
-                if failures % 30 == 1:
-                    log.error(
-                        "store_unavailable", error=self.problem, effect="intake is stopped until it recovers"
-                    )
-                if self._closed.wait(doubling(failures, first=0.05, limit=1)):
-                    return False
             except Exception as error:
                 self._disconnect()
-                if len(group) > 1:
-                    # One job's fault must not fail the others.
-                    return all(self._commit_patiently([job]) for job in group)
-                is_sql = isinstance(error, DBAPIError)
-                group[0].error = (
-                    RuntimeError(f"the store refused a write: {cause(error)}") if is_sql else error
-                )
-                return True
-            else:
-                if self.problem:
-                    self.problem = None
-                    log.warning("store_recovered")
-                return True
+                if is_outage(error):
+                    failures += 1
+                    self._wait_out(error, failures)
+                    continue
+                self._isolate(group, error)
+            if self.problem and not self._gave_up:
+                self.problem = None
+                log.warning("store_recovered")
+            return
+        for job in group:
+            job.error = StoreError(_CLOSED)
+
+    def _wait_out(self, error: Exception, failures: int) -> None:
+        self.problem = cause(error)
+        if failures % 30 == 1:
+            log.error("store_unavailable", error=self.problem, effect="intake is stopped until it recovers")
+        self._gave_up = self._closed.wait(doubling(failures, first=0.05, limit=1))
+
+    def _isolate(self, group: list[_Job], error: Exception) -> None:
+        """One job's fault must not fail the others."""
+        if len(group) > 1:
+            for job in group:
+                self._commit_patiently([job])
+        elif isinstance(error, DBAPIError):
+            group[0].error = RuntimeError(f"the store refused a write: {cause(error)}")
+        else:
+            group[0].error = error
 
     def _commit(self, group: list[_Job]) -> None:
         connection = self._connection = self._connection or self.engine.connect()

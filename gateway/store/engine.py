@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from gateway.store.errors import StoreError
+from gateway.store.errors import NoStore, StoreError
 from gateway.text import one_line
 
 REVISIONS = ("0001",)
@@ -28,8 +28,12 @@ def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True
     )
     try:
         with explained(engine):
-            with reading(engine) as connection:
-                revision = _revision(connection)
+            revision = _revision_as_found(engine)
+            if revision is None and not create:
+                raise _no_store(describe(engine))
+            if create and engine.dialect.name == "sqlite":
+                # Also for a store that was restored from a dump, which does not carry the mode.
+                _use_write_ahead_log(engine)
             if revision != REVISIONS[-1]:
                 _migrate(engine)
     except StoreError:
@@ -74,19 +78,24 @@ def cause(error: Exception) -> str:
     return one_line(str(getattr(error, "orig", error)).partition("\n")[0], 200)
 
 
+def _no_store(where: str) -> NoStore:
+    return NoStore(
+        f"There is no store at {where} yet. If the service has run, give this command the same "
+        "BUZZ_GATEWAY_DATA_DIR, BUZZ_GATEWAY_DATABASE_URL or --env-file."
+    )
+
+
 def _sqlite_engine(path: Path, create: bool) -> Engine:
     try:
         if not path.exists():
             if not create:
-                raise StoreError(
-                    f"There is no store at {path}. Use the same BUZZ_GATEWAY_DATA_DIR or --env-file as the service."
-                )
+                raise _no_store(str(path))
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite gives its journal files the mode of the database.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     except OSError as error:
         raise StoreError(
-            f"Cannot create the store {path}: {error.strerror}. Set BUZZ_GATEWAY_DATA_DIR to a writable folder."
+            f"Cannot open the store {path}: {error.strerror}. Set BUZZ_GATEWAY_DATA_DIR to a writable folder."
         ) from None
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
@@ -113,6 +122,8 @@ def _postgres_engine(database_url: str) -> Engine:
         engine = create_engine(
             make_url(database_url).set(drivername="postgresql+psycopg"),
             connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5},
+            # After a restart of the database, every connection in the pool is dead.
+            pool_pre_ping=True,
             hide_parameters=True,
         )
     except ImportError:
@@ -122,13 +133,32 @@ def _postgres_engine(database_url: str) -> Engine:
             "BUZZ_GATEWAY_DATABASE_URL is not of the form postgresql://user@host/name."
         ) from None
 
+    from psycopg.types.string import StrDumperUnknown
+
+    class WithoutNul(StrDumperUnknown):
+        """PostgreSQL refuses text with a NUL, and a tag or an agent's session id can hold one."""
+
+        def dump(self, obj: str) -> Any:
+            return super().dump(obj.replace("\0", "\ufffd"))
+
     @event.listens_for(engine, "connect")
-    def bound_locks(connection: Any, _record: Any) -> None:
+    def set_up(connection: Any, _record: Any) -> None:
+        connection.adapters.register_dumper(str, WithoutNul)
         # A replica that freezes inside a transaction must not keep its agents locked past its lease.
         connection.execute("SET idle_in_transaction_session_timeout = '5s'")
         connection.commit()
 
     return engine
+
+
+def _revision_as_found(engine: Engine) -> str | None:
+    path = Path(engine.url.database or "")
+    if engine.dialect.name == "sqlite" and Path(f"{path}-wal").exists():
+        # A connection that may write would fold a crashed process's log into the file as it closed.
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        engine = create_engine(engine.url, creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+    with reading(engine) as connection:
+        return _revision(connection)
 
 
 def _revision(connection: Connection) -> str | None:
@@ -146,8 +176,6 @@ def _revision(connection: Connection) -> str | None:
 def _migrate(engine: Engine) -> None:
     from alembic import command, config  # 11 MiB that an up-to-date store never needs.
 
-    if engine.dialect.name == "sqlite":
-        _use_write_ahead_log(engine)
     with engine.begin() as connection:
         if engine.dialect.name == "postgresql":
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))

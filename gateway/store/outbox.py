@@ -8,16 +8,17 @@ from gateway.message import Post, Purpose
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.threads import Thread
 from gateway.states import Dead, State
-from gateway.store.schema import Delivery, inbox, is_in, marks, outbox
+from gateway.store.schema import Delivery, has_delivery, inbox, is_in, marks, outbox
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 from gateway.store.transitions import bury
 from gateway.text import one_line
 
 FOREVER = 2.0**62
 
-_pending = (outbox.c.agent == AGENT, outbox.c.state == Delivery.PENDING)
+_pending = (outbox.c.agent == AGENT, has_delivery(Delivery.PENDING))
 _INSERT = insert(outbox)
-_DUE = select(outbox).where(*_pending, outbox.c.state_at <= NOW).order_by(outbox.c.seq).limit(32)
+# The sum keeps SQLite on the index that is in order, so that it need not sort all that is due.
+_DUE = select(outbox).where(*_pending, outbox.c.state_at + 0 <= NOW).order_by(outbox.c.seq).limit(32)
 _NEXT_DUE = select(func.min(outbox.c.state_at)).where(*_pending)
 _MARK_SENT = (
     update(outbox)
@@ -99,9 +100,11 @@ def refuse(tx: Tx, part: Part, error: str) -> bool:
     values = {"state": Delivery.REFUSED, "state_at": tx.now, "error": one_line(error, 300)}
     # A tool's post may have become the turn's reply since this part was read.
     purposes = tx.execute(update(outbox).where(*_rest_of(part)).values(values).returning(outbox.c.purpose))
-    if Purpose.REPLY not in purposes.scalars().all():
+    if Purpose.REPLY not in purposes.scalars().all() or part.turn is None:
         return False
-    answered = select(inbox.c.seq).where(inbox.c.agent == AGENT, is_in(State.DONE), inbox.c.turn == part.turn)
+    answered = select(inbox.c.seq).where(
+        inbox.c.agent == AGENT, is_in(State.DONE), inbox.c.event.is_not(None), inbox.c.turn == part.turn
+    )
     seqs = tx.execute(answered).scalars().all()
     return bool(bury(tx, seqs, source=State.DONE, reason=Dead.UNDELIVERABLE, error=error))
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, func, select
 
 from gateway.states import State
-from gateway.store.schema import Delivery, agents, inbox, is_in, outbox
+from gateway.store.schema import Delivery, agents, has_delivery, inbox, is_in, outbox
 
 _mine = inbox.c.agent == agents.c.id
-_unsent = (outbox.c.agent == agents.c.id, outbox.c.state == Delivery.PENDING)
+_unsent = (outbox.c.agent == agents.c.id, has_delivery(Delivery.PENDING))
 _BACKLOGS = select(
     agents.c.id,
     select(func.min(inbox.c.aged_from)).where(_mine, is_in(State.QUEUED)).scalar_subquery(),

@@ -9,6 +9,7 @@ from gateway.store.schema import (
     Delivery,
     agents,
     channels,
+    has_delivery,
     inbox,
     is_in,
     marks,
@@ -26,6 +27,11 @@ MAX_DEAD_LETTERS = 100_000
 _CHUNK = 1000
 _KEEP_CONVERSATION_SECONDS = 90 * 86400
 _mine = inbox.c.agent == AGENT
+_in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state + "" == Delivery.PENDING)
+# A refused reply stays for as long as the dead letter that can resend it.
+_unwanted = func.coalesce(outbox.c.turn, "").not_in(
+    select(inbox.c.turn).where(_mine, is_in(State.DEAD), inbox.c.turn.is_not(None))
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,23 +46,22 @@ def prune(tx: Tx, keep: Retention) -> bool:
     """Says whether there may be more to remove."""
     cursor = tx.execute(select(func.min(channels.c.complete_until)).where(channels.c.agent == AGENT)).scalar()
     listed_at = tx.execute(select(agents.c.channels_at).where(agents.c.id == AGENT)).scalar_one()
-    horizon = int(min(listed_at, cursor or listed_at) - keep.overlap)
+    # No channel is read again from further back, nor is one that has yet to be discovered.
+    horizon = int(min(tx.now, listed_at, listed_at if cursor is None else cursor) - keep.overlap)
     # The floor follows, so an id that was forgotten is not taken again even if a relay sends it.
     tx.execute(update(agents).where(agents.c.id == AGENT, agents.c.floor < horizon).values(floor=horizon))
     is_past = inbox.c.created_at < horizon
 
-    in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state == Delivery.PENDING)
-    finished = (inbox.c.state.in_([State.DONE, State.CANCELLED]), inbox.c.state_at < tx.now - keep.finished)
+    finished = (inbox.c.state_at < tx.now - keep.finished, is_past, ~_in_transit)
     removed = [
-        _remove(tx, inbox, *finished, is_past, ~in_transit),
+        _drop_text_of_answered(tx),
+        _remove(tx, inbox, is_in(State.DONE), *finished),
+        _remove(tx, inbox, is_in(State.CANCELLED), *finished),
         _remove(tx, inbox, is_in(State.DEAD), inbox.c.state_at < tx.now - keep.dead, is_past),
         _remove(tx, inbox, is_in(State.REFUSED), is_past, most=_count(tx, State.REFUSED) - MAX_REFUSALS),
-        _remove(tx, outbox, outbox.c.state == Delivery.SENT, outbox.c.state_at < tx.now - keep.finished),
+        _remove(tx, outbox, has_delivery(Delivery.SENT), outbox.c.state_at < tx.now - keep.finished),
         _remove(
-            tx,
-            outbox,
-            outbox.c.state == Delivery.REFUSED,
-            outbox.c.state_at < tx.now - keep.dead - keep.overlap,
+            tx, outbox, has_delivery(Delivery.REFUSED), outbox.c.state_at < tx.now - keep.dead, _unwanted
         ),
         _drop_excess_dead(tx),
     ]
@@ -84,6 +89,13 @@ def _remove(tx: Tx, table: Table, *where: ColumnElement[bool], most: int = _CHUN
     return tx.execute(
         delete(table).where(table.c.seq.in_(oldest.limit(min(most, _CHUNK)).correlate(None)))
     ).rowcount
+
+
+def _drop_text_of_answered(tx: Tx) -> int:
+    """Until its reply is delivered, a message that is done can still become a dead letter."""
+    answered = select(inbox.c.seq).where(_mine, is_in(State.DONE), inbox.c.event.is_not(None), ~_in_transit)
+    seqs = tx.execute(answered.order_by(inbox.c.turn).limit(_CHUNK)).scalars().all()
+    return tx.execute(update(inbox).where(inbox.c.seq.in_(seqs)).values(event=None, edit=None)).rowcount
 
 
 def _drop_excess_dead(tx: Tx) -> int:

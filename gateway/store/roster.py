@@ -23,8 +23,12 @@ class AgentRecord:
 
 
 def register(connection: Connection, pubkey: str, name: str, *, started_at: float) -> int:
-    """Returns the agent's id. Only its first start sets its floor."""
-    found = connection.execute(select(agents.c.id, agents.c.name).where(agents.c.pubkey == pubkey)).first()
+    """Returns the agent's id. Its first start sets its floor."""
+    found = connection.execute(select(agents).where(agents.c.pubkey == pubkey)).first()
+    if found and found.floor > started_at:
+        # The clock was ahead then. Such a floor would hide every message until the clock had caught up.
+        corrected = {"floor": int(started_at), "channels_at": started_at}
+        connection.execute(update(agents).where(agents.c.id == found.id).values(corrected))
     if found and found.name == name:
         return int(found.id)
     new = upsert(connection, agents).values(

@@ -115,7 +115,7 @@ inbox = Table(
     _needed("channel", Text),
     _needed("conversation", Text),
     _needed("place", Text),
-    # Dropped once a message is refused or finished. A dead letter keeps it, and so does a reply in transit.
+    # Dropped when a message is refused or cancelled, and by pruning once it is done and its reply delivered.
     Column("event", LargeBinary),
     Column("edit", LargeBinary),
     _needed("state", Text),
@@ -140,7 +140,10 @@ inbox = Table(
     CheckConstraint("(state = 'dead') = (letter IS NOT NULL)", name="inbox_letter"),
     CheckConstraint("event IS NOT NULL OR state IN ('done', 'cancelled', 'refused')", name="inbox_event"),
     Index("inbox_by_event", "event_id", "agent", unique=True),
-    Index("inbox_by_state", "agent", "state", "state_at", "seq"),
+    # With the trust, so that the unfinished rows that are not the owner's are counted from the index alone.
+    Index("inbox_by_state", "agent", "state", "state_at", "seq", "trust"),
+    _partial_index("inbox_ages", "agent", "aged_from", where="state = 'queued'"),
+    _partial_index("inbox_in_transit", "agent", "turn", where="state = 'done' AND event IS NOT NULL"),
     _partial_index("inbox_waiting", "agent", "conversation", "place", "created_at", where="state = 'queued'"),
     _partial_index("inbox_guests", "agent", "author", where="state = 'queued' AND trust = 'guest'"),
     _partial_index("inbox_held", "agent", "author", where="state = 'held'"),
@@ -167,7 +170,8 @@ outbox = Table(
     _needed("attempts", Integer, "0"),
     Column("error", Text),
     _one_of("state", Delivery, "outbox_state"),
-    Index("outbox_by_state", "agent", "state", "seq"),
+    Index("outbox_by_state", "agent", "state", "state_at"),
+    _partial_index("outbox_pending", "agent", "seq", where="state = 'pending'"),
     Index("outbox_by_post", "post"),
     Index("outbox_by_turn", "turn"),
 )
@@ -236,3 +240,7 @@ reactions = Table(
 def is_in(state: State) -> ColumnElement[bool]:
     """The state as a literal: a partial index is not used for a bound parameter."""
     return inbox.c.state == literal_column(f"'{state}'")
+
+
+def has_delivery(state: Delivery) -> ColumnElement[bool]:
+    return outbox.c.state == literal_column(f"'{state}'")

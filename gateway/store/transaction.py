@@ -1,8 +1,8 @@
 """What every piece of work on one agent's rows is given."""
 
-from collections.abc import MutableMapping
+from collections.abc import Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Double, Executable, Integer, Table, bindparam
 
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
 AGENT = bindparam("this_agent", type_=Integer)
 NOW = bindparam("this_time", type_=Double)
+_CHUNK = 500
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,12 @@ class Tx:
     def execute(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         """Run a statement, supplying AGENT and NOW. Hot statements are built once: that is most of their cost."""
         return self.connection.execute(statement, {AGENT.key: self.agent, NOW.key: self.now, **parameters})
+
+
+def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """For IN lists: both databases limit the number of a statement's parameters."""
+    for start in range(0, len(values), _CHUNK):
+        yield values[start : start + _CHUNK]
 
 
 def upsert(connection: Connection, table: Table) -> "sqlite.Insert | postgresql.Insert":

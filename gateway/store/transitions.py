@@ -12,7 +12,7 @@ from gateway.nostr.event import decode_event
 from gateway.nostr.ids import ChannelId
 from gateway.states import Dead, Rerun, State, Trust
 from gateway.store.schema import inbox
-from gateway.store.transaction import Tx
+from gateway.store.transaction import Tx, in_chunks
 from gateway.text import one_line
 
 MESSAGE_COLUMNS = tuple(
@@ -22,7 +22,6 @@ MESSAGE_COLUMNS = tuple(
         *("edit", "attempts", "worker_exits", "rerun", "state_at"),
     )
 )
-_CHUNK = 500
 
 
 def to_message(row: Row[*tuple[Any, ...]]) -> Message:
@@ -60,8 +59,8 @@ def move(
     line = step(tx.now, to, detail or values["reason"] or "")
     parameters = {f"new_{name}": value for name, value in values.items()}
     moved: list[int] = []
-    for start in range(0, len(seqs), _CHUNK):
-        moved += tx.execute(statement, seqs=seqs[start : start + _CHUNK], line=line, **parameters).scalars()
+    for chunk in in_chunks(seqs):
+        moved += tx.execute(statement, seqs=chunk, line=line, **parameters).scalars()
     return moved
 
 

@@ -87,8 +87,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq"),
         sqlite_autoincrement=True,
     )
+    op.create_index(
+        "inbox_ages",
+        "inbox",
+        ["agent", "aged_from"],
+        unique=False,
+        sqlite_where=sa.text("state = 'queued'"),
+        postgresql_where=sa.text("state = 'queued'"),
+    )
     op.create_index("inbox_by_event", "inbox", ["event_id", "agent"], unique=True)
-    op.create_index("inbox_by_state", "inbox", ["agent", "state", "state_at", "seq"], unique=False)
+    op.create_index("inbox_by_state", "inbox", ["agent", "state", "state_at", "seq", "trust"], unique=False)
     op.create_index(
         "inbox_guests",
         "inbox",
@@ -104,6 +112,14 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("state = 'held'"),
         postgresql_where=sa.text("state = 'held'"),
+    )
+    op.create_index(
+        "inbox_in_transit",
+        "inbox",
+        ["agent", "turn"],
+        unique=False,
+        sqlite_where=sa.text("state = 'done' AND event IS NOT NULL"),
+        postgresql_where=sa.text("state = 'done' AND event IS NOT NULL"),
     )
     op.create_index(
         "inbox_letters",
@@ -147,8 +163,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq"),
     )
     op.create_index("outbox_by_post", "outbox", ["post"], unique=False)
-    op.create_index("outbox_by_state", "outbox", ["agent", "state", "seq"], unique=False)
+    op.create_index("outbox_by_state", "outbox", ["agent", "state", "state_at"], unique=False)
     op.create_index("outbox_by_turn", "outbox", ["turn"], unique=False)
+    op.create_index(
+        "outbox_pending",
+        "outbox",
+        ["agent", "seq"],
+        unique=False,
+        sqlite_where=sa.text("state = 'pending'"),
+        postgresql_where=sa.text("state = 'pending'"),
+    )
     op.create_table(
         "reactions",
         sa.Column("agent", sa.Integer(), autoincrement=False, nullable=False),

@@ -1,0 +1,115 @@
+import pytest
+
+from gateway.channel import Channel
+from gateway.states import Refusal, State
+from gateway.store import channels, conversations, dead_letters, outbox, retention, roster, schema, spending
+from tests.store.bench import START, Bench, entry, held
+
+DAY = 86400
+OVERLAP = 1020
+KEEP = retention.Retention(finished=7 * DAY, dead=30 * DAY, overlap=OVERLAP)
+
+
+def prune_after(store, seconds, *, caught_up=True):
+    store.now = START + seconds
+    if caught_up:
+        store(roster.change, channels_at=store.now)
+    return store(retention.prune, KEEP)
+
+
+def test_finished_rows_last_7_days_dead_letters_30_and_unfinished_ones_for_ever(store):
+    other = Bench(store.engine, "bob")
+    for each in (store, other):
+        each.add(entry())
+        each.answer()
+        each.send_all()
+    store.add(entry())
+    store.fail("second")
+    store.add(entry(), held())
+
+    for seconds, left in [(7 * DAY, 4), (7 * DAY + 1, 3), (30 * DAY, 3), (30 * DAY + 1, 2)]:
+        prune_after(store, seconds)
+        assert len(store.rows()) == left
+
+    assert [row.state for row in store.rows()] == ["queued", "held"]
+    assert (len(store.rows(schema.outbox)), len(other.rows(schema.outbox)), len(other.rows())) == (0, 1, 1)
+
+
+def test_an_answered_message_keeps_its_text_exactly_until_its_reply_is_delivered(store):
+    message = store.add(entry())
+    store.answer()
+    prune_after(store, 1)
+    assert store.row(message).event
+
+    store.send_all()
+    prune_after(store, 2)
+
+    assert (store.row(message).state, store.row(message).event) == ("done", None)
+
+
+def test_a_reply_that_is_unsent_or_can_be_replayed_outlasts_any_retention(store):
+    store.add(entry())
+    reply = store.answer()
+    prune_after(store, 100 * DAY, caught_up=True)
+    store(channels.save, [Channel("stalled")], {"stalled": START})
+    assert store(outbox.refuse, store.due()[0], "blocked")
+
+    prune_after(store, 200 * DAY)
+
+    (letter,) = store.direct(dead_letters.find)
+    store.direct(dead_letters.replay, letter, now=store.now)
+    assert [part.event for part in store.due()] == list(reply.parts)
+
+
+@pytest.mark.parametrize(
+    ("cursor", "listed_at", "behind"),
+    [(5000, 9000, 5000), (9000, 5000, 5000), (None, 5000, 5000), (-START, 9000, None)],
+)
+def test_what_catching_up_can_still_read_is_neither_forgotten_nor_under_the_floor(
+    store, monkeypatch, cursor, listed_at, behind
+):
+    monkeypatch.setattr(retention, "MAX_REFUSALS", 0)
+    reads_from = START if behind is None else START + behind - OVERLAP
+    edges = (reads_from - 1, reads_from)
+    store.add(*(entry(at=at, state=State.DONE) for at in edges))
+    store.add(*(entry(at=at, state=State.DEAD) for at in edges))
+    store.add(*(entry(at=at, state=State.REFUSED) for at in edges))
+    if cursor is not None:
+        store(channels.save, [Channel("a"), Channel("b")], {"a": START + cursor, "b": START + 99 * DAY})
+    store(roster.change, channels_at=START + listed_at)
+
+    prune_after(store, 100 * DAY, caught_up=False)
+
+    assert store(roster.load).floor == reads_from
+    assert [row.created_at for row in store.rows()] == (list(edges) if behind is None else [reads_from]) * 3
+
+
+def test_cursors_from_a_clock_that_was_ahead_do_not_raise_the_floor_past_the_present(store):
+    store(roster.change, channels_at=START + 365 * DAY)
+
+    prune_after(store, DAY, caught_up=False)
+
+    assert store(roster.load).floor == store.now - OVERLAP
+
+
+def test_the_newest_refusals_are_kept_and_the_rest_go_a_chunk_at_a_time(store, monkeypatch):
+    monkeypatch.setattr(retention, "MAX_REFUSALS", 2)
+    monkeypatch.setattr(retention, "_CHUNK", 3)
+    for second in range(6):
+        store.now = START + second
+        store.add(entry(state=State.REFUSED, reason=Refusal.NO_RULE))
+
+    assert [prune_after(store, DAY) for _ in range(2)] == [True, False]
+    assert [row.state_at - START for row in store.rows()] == [4, 5]
+
+
+def test_marks_usage_sessions_and_threads_do_not_pile_up(store):
+    store(outbox.first_time, "mark", until=START + DAY)
+    store(spending.add, spending.Spent(1))
+    store(conversations.save_session, "main", conversations.SavedSession("id", "setup", 1))
+    store(conversations.follow_thread, "root")
+    tables = (schema.marks, schema.usage, schema.sessions, schema.threads)
+
+    for seconds, left in [(DAY, 1), (91 * DAY, 0)]:
+        prune_after(store, seconds)
+        assert [len(store.rows(table)) for table in tables] == [left] * 4

@@ -94,3 +94,14 @@ async def test_a_failed_read_is_an_error_and_unknown_edits_are_admitted(faulty_c
 
     assert "HTTP 500" in await faulty_chat.refusal("read_channel")
     assert (await faulty_chat.do("read_channel"))["messages"][0]["edits_unknown"]
+
+
+async def test_a_relay_that_cannot_resume_within_a_second_is_paged_too(faulty_chat):
+    chat, at = faulty_chat, time.time()
+    said = [await chat.owner.say(chat.other, f"line {n}", at=at) for n in range(5)]
+
+    async with chat.agent.relay.connect(None, lambda subscription, reason: None):
+        chat.agent.relay.is_buzz = False
+        pages = await chat.every_page("read_channel", channel="plans", limit=2)
+
+    assert sorted(text for page in pages for text in texts(page)) == [event.content for event in said]

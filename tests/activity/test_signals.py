@@ -1,6 +1,7 @@
 import asyncio
-import subprocess
+import runpy
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -86,6 +87,9 @@ def test_frames_typing_and_presence_fit_the_sockets_allowance(attested):
     assert frames + typing + 1 <= allowance.per_minute - allowance.burst
 
 
-def test_cryptography_is_not_imported_until_it_is_needed():
-    code = "import sys, gateway.activity.activity; sys.exit('cryptography' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_no_module_imports_the_cipher_as_it_loads(monkeypatch):
+    monkeypatch.delattr("gateway.nostr.nip44", raising=False)
+    for name in ("gateway.nostr.nip44", "cryptography"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+    assert all(runpy.run_path(path) for path in Path(signals.__file__).parent.glob("*.py"))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gateway import __version__
-from gateway.cli import check, keygen, run
+from gateway.cli import check, dead_letters, keygen, move_store, run, status, why
 from gateway.cli.output import FAILED, WRONG_USAGE, fail, print_text
 from gateway.config.report import redact
 
@@ -24,6 +24,10 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(check.check)
 app.command()(keygen.keygen)
+app.command()(status.status)
+app.command()(why.why)
+app.add_typer(dead_letters.app, name="dead-letters")
+app.command()(move_store.move_store)
 
 
 def _print_version(asked: bool) -> None:

@@ -147,5 +147,7 @@ def _messages(tx: Tx, query: Executable, **parameters: Any) -> list[Message]:
 
 def count_unanswered(tx: Tx) -> Counter[str]:
     unanswered = inbox.c.state.in_([State.QUEUED, State.RUNNING, State.DEAD])
-    query = select(inbox.c.state, func.count()).where(inbox.c.agent == AGENT, unanswered).group_by(inbox.c.state)
+    query = (
+        select(inbox.c.state, func.count()).where(inbox.c.agent == AGENT, unanswered).group_by(inbox.c.state)
+    )
     return Counter({row[0]: row[1] for row in tx.execute(query)})

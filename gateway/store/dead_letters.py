@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, select, update
 
-from gateway.message import Purpose
+from gateway.message import Message, Purpose
 from gateway.states import Cancelled, Dead, Done, State
 from gateway.store.schema import Delivery, agents, inbox, is_in, outbox
 from gateway.store.transaction import Tx
-from gateway.store.transitions import move
+from gateway.store.transitions import MESSAGE_COLUMNS, move, to_message
 
 
 @dataclass(slots=True)
@@ -72,6 +72,11 @@ def find(
         letter.event_ids.append(row.event_id)
         letter.seqs.append(row.seq)
     return list(letters.values())
+
+
+def messages(connection: Connection, letter: DeadLetter) -> list[Message]:
+    query = select(*MESSAGE_COLUMNS).where(inbox.c.letter == letter.id)
+    return [to_message(row) for row in connection.execute(query.order_by(inbox.c.created_at, inbox.c.seq))]
 
 
 def replay(connection: Connection, letter: DeadLetter, *, now: float) -> int:

@@ -146,6 +146,8 @@ def _postgres_engine(database_url: str) -> Engine:
         connection.adapters.register_dumper(str, WithoutNul)
         # A replica that freezes inside a transaction must not keep its agents locked past its lease.
         connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        # A lock that outlasts that is somebody else's, and must be reported and not waited for in silence.
+        connection.execute("SET lock_timeout = '6s'")
         connection.commit()
 
     return engine
@@ -179,6 +181,7 @@ def _migrate(engine: Engine) -> None:
     with engine.begin() as connection:
         if engine.dialect.name == "postgresql":
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
+            connection.execute(text("SET LOCAL lock_timeout = 0"))
             connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
         # Another process may have migrated while this one waited for the lock.
         if _revision(connection) != REVISIONS[-1]:

@@ -49,7 +49,8 @@ def _one_of(column: str, values: type[StrEnum], name: str) -> CheckConstraint:
 
 
 def _partial_index(name: str, *columns: str, where: str) -> Index:
-    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+    """Migrations give PostgreSQL the same condition. Naming it here would make every command import its dialect."""
+    return Index(name, *columns, sqlite_where=text(where))
 
 
 agents = Table(

@@ -88,12 +88,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(
-        "inbox_ages",
-        "inbox",
-        ["agent", "aged_from"],
-        unique=False,
-        sqlite_where=sa.text("state = 'queued'"),
-        postgresql_where=sa.text("state = 'queued'"),
+        "inbox_ages", "inbox", ["agent", "aged_from"], unique=False, sqlite_where=sa.text("state = 'queued'")
     )
     op.create_index("inbox_by_event", "inbox", ["event_id", "agent"], unique=True)
     op.create_index("inbox_by_state", "inbox", ["agent", "state", "state_at", "seq", "trust"], unique=False)
@@ -103,15 +98,9 @@ def upgrade() -> None:
         ["agent", "author"],
         unique=False,
         sqlite_where=sa.text("state = 'queued' AND trust = 'guest'"),
-        postgresql_where=sa.text("state = 'queued' AND trust = 'guest'"),
     )
     op.create_index(
-        "inbox_held",
-        "inbox",
-        ["agent", "author"],
-        unique=False,
-        sqlite_where=sa.text("state = 'held'"),
-        postgresql_where=sa.text("state = 'held'"),
+        "inbox_held", "inbox", ["agent", "author"], unique=False, sqlite_where=sa.text("state = 'held'")
     )
     op.create_index(
         "inbox_in_transit",
@@ -119,15 +108,9 @@ def upgrade() -> None:
         ["agent", "turn"],
         unique=False,
         sqlite_where=sa.text("state = 'done' AND event IS NOT NULL"),
-        postgresql_where=sa.text("state = 'done' AND event IS NOT NULL"),
     )
     op.create_index(
-        "inbox_letters",
-        "inbox",
-        ["letter"],
-        unique=False,
-        sqlite_where=sa.text("letter IS NOT NULL"),
-        postgresql_where=sa.text("letter IS NOT NULL"),
+        "inbox_letters", "inbox", ["letter"], unique=False, sqlite_where=sa.text("letter IS NOT NULL")
     )
     op.create_index(
         "inbox_waiting",
@@ -135,7 +118,6 @@ def upgrade() -> None:
         ["agent", "conversation", "place", "created_at"],
         unique=False,
         sqlite_where=sa.text("state = 'queued'"),
-        postgresql_where=sa.text("state = 'queued'"),
     )
     op.create_table(
         "marks",
@@ -166,12 +148,7 @@ def upgrade() -> None:
     op.create_index("outbox_by_state", "outbox", ["agent", "state", "state_at"], unique=False)
     op.create_index("outbox_by_turn", "outbox", ["turn"], unique=False)
     op.create_index(
-        "outbox_pending",
-        "outbox",
-        ["agent", "seq"],
-        unique=False,
-        sqlite_where=sa.text("state = 'pending'"),
-        postgresql_where=sa.text("state = 'pending'"),
+        "outbox_pending", "outbox", ["agent", "seq"], unique=False, sqlite_where=sa.text("state = 'pending'")
     )
     op.create_table(
         "reactions",

@@ -1,0 +1,74 @@
+"""Looking up what became of one event."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, Row, Table, select
+
+from gateway.states import State
+from gateway.store.schema import agents, inbox, outbox
+
+Record = Row[*tuple[Any, ...]]
+
+_MOST_CANDIDATES = 5
+_MESSAGES = (
+    select(*(column for column in inbox.c if column.name not in ("event", "edit")))
+    .add_columns(agents.c.name, agents.c.pubkey, agents.c.wait, agents.c.wait_until, agents.c.stopped)
+    .join(agents, agents.c.id == inbox.c.agent)
+)
+_POSTS = select(
+    *(column for column in outbox.c if column.name not in ("event", "fallbacks")),
+    *(agents.c.name, agents.c.pubkey),
+).join(agents, agents.c.id == outbox.c.agent)
+
+
+class Step(NamedTuple):
+    at: float
+    name: str
+    detail: str
+
+
+def ids_starting(connection: Connection, prefix: str, agent_ids: Collection[int]) -> list[str]:
+    """A few of the ids that these agents received, or else of those that they sent."""
+
+    def search(table: Table) -> list[str]:
+        is_match = table.c.event_id.between(prefix.ljust(64, "0"), prefix.ljust(64, "f"))
+        query = select(table.c.event_id).where(is_match, _belongs(table, agent_ids)).distinct()
+        return list(connection.scalars(query.order_by(table.c.event_id).limit(_MOST_CANDIDATES)))
+
+    return search(inbox) or search(outbox)
+
+
+def received(connection: Connection, event_id: str, agent_ids: Collection[int]) -> list[Record]:
+    return list(connection.execute(_MESSAGES.where(inbox.c.event_id == event_id, _belongs(inbox, agent_ids))))
+
+
+def sent(connection: Connection, event_id: str) -> Record | None:
+    return connection.execute(_POSTS.where(outbox.c.event_id == event_id).limit(1)).first()
+
+
+def prompted(connection: Connection, post: Record) -> list[Record]:
+    """The messages of the turn that made this post, newest first."""
+    if post.turn is None:
+        return []
+    query = _MESSAGES.where(inbox.c.agent == post.agent, inbox.c.turn == post.turn)
+    # Turns have no index. But a reply is added as its turn ends, and the times of states have one.
+    ended_then = (inbox.c.state.in_(State), inbox.c.state_at.between(post.added_at - 1, post.added_at + 1))
+    rows = connection.execute(query.where(*ended_then)).all() or connection.execute(query).all()
+    return sorted(rows, key=lambda row: (row.created_at, row.seq), reverse=True)
+
+
+def posts_of(connection: Connection, turn: str | None) -> list[Record]:
+    if turn is None:
+        return []
+    return list(connection.execute(_POSTS.where(outbox.c.turn == turn).order_by(outbox.c.seq)))
+
+
+def steps(story: str) -> list[Step]:
+    lines = (line.split("\t", 2) for line in story.split("\n") if line)
+    return [Step(float(at), name, detail) for at, name, detail in lines]
+
+
+def _belongs(table: Table, agent_ids: Collection[int]) -> ColumnElement[bool]:
+    # The sum keeps SQLite from walking all of an agent's rows through the index of states.
+    return (table.c.agent + 0).in_(agent_ids)

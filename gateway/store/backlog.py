@@ -103,7 +103,11 @@ def newest_in_each_channel(tx: Tx) -> list[Message]:
 
 def postpone_guest(tx: Tx, author: Pubkey, *, until: float) -> None:
     """Send a guest's waiting messages to the back of the line. Time spent before `until` does not age them."""
-    theirs = (inbox.c.trust == literal_column("'guest'"), inbox.c.author == author, inbox.c.state_at < until)
+    theirs = (
+        inbox.c.trust == literal_column("'guest'"),
+        inbox.c.author == author,
+        inbox.c.state_at + 0 < until,
+    )
     aged_from = inbox.c.aged_from + (until - tx.now)
     tx.execute(update(inbox).where(*_queued, *theirs).values(state_at=until, aged_from=aged_from))
 

@@ -20,6 +20,10 @@ import psycopg
 import pytest
 from sqlalchemy import make_url
 
+# Tests in one group run in one process, so a run starts one server.
+on_postgres = pytest.mark.xdist_group("postgresql")
+BOTH = ["sqlite", pytest.param("postgresql", marks=on_postgres)]
+
 # Without fsync a commit still outlives any crash of the server, though not one of the machine.
 _SETTINGS = {
     "listen_addresses": "127.0.0.1",
@@ -156,9 +160,9 @@ def postgres(request):
     return _shared[0]
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.xdist_group("postgresql"))])
+@pytest.fixture(params=BOTH)
 def database_url(request):
-    """BUZZ_GATEWAY_DATABASE_URL for an empty store of each kind. The group keeps it to one server a run."""
+    """BUZZ_GATEWAY_DATABASE_URL for an empty store of each kind."""
     if request.param == "sqlite":
         yield None
     else:
@@ -171,6 +175,3 @@ def postgres_url(postgres):
     """For a test that needs PostgreSQL alone. Mark it with `on_postgres`."""
     with postgres.schema() as url:
         yield url
-
-
-on_postgres = pytest.mark.xdist_group("postgresql")

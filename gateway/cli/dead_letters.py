@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="See, replay or drop the messages that could not be answered.")
 
 _ID_HELP = "A dead letter's id, or the event id of one of its messages. A unique prefix will do."
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help=_ID_HELP)]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help=_ID_HELP)]
 Every = Annotated[bool, typer.Option("--all", help="All that --agent and --reason leave.")]
 OfReason = Annotated[Dead | None, typer.Option("--reason", help="Only those with this reason.")]
 _FIELDS = ("id", "agent", "pubkey", "reason", "event_ids", "channel", "attempts", "error", "at")

@@ -1,5 +1,7 @@
 """The `buzz-gateway` command. A command's module imports anything heavy inside its body."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from gateway.cli.output import FAILED, WRONG_USAGE, fail, print_text
 from gateway.config.report import redact
 
 _DEFAULT_COMMAND = "run"
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _ROOT_OPTIONS = {"--help", "-h", "--version"}
 
 app = typer.Typer(
@@ -52,6 +55,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done or stopped on purpose, 1 on failure, and 2 for wrong usage or settings."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For locales that cannot show every character.
+    # Importing makes many objects and no garbage. Collecting as usual, then and at exit, is a fifth of `status`.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     root = typer.main.get_command(app)
     arguments = _command_first(root, list(sys.argv[1:] if arguments is None else arguments))
     try:

@@ -59,7 +59,7 @@ def test_sessions_threads_and_approvals_are_kept_until_closed(store):
         store.now += 1
     store(conversations.open_approval, "post", request)
 
-    assert store(conversations.saved_session, "main") == ("id", "setup", 2)
+    assert store(conversations.saved_session, "main") == SavedSession("id", "setup", 2)
     assert store(conversations.followed_since, ["root", "other"]) == {"root": START}
     assert store(conversations.close_approvals, "other") == []
     assert [store(conversations.close_approvals) for _ in range(2)] == [[request], []]

@@ -116,9 +116,18 @@ class Inbox(RuleBasedStateMachine):
 
     @rule(n=numbers)
     def delete(self, n):
-        self.store(amendments.cancel_deleted, id := hex_of(f"event {n}"))
+        self.cancel(hex_of(f"event {n}"))
+
+    def cancel(self, id):
+        self.store(amendments.cancel_deleted, id)
         if id in self.having(State.HELD, State.QUEUED, State.RUNNING, State.DEAD):
             self.model[id].state = State.CANCELLED
+
+    @precondition(lambda self: self.turns)
+    @rule(to=st.sampled_from([State.DONE, State.DEAD]))
+    def delete_just_before_a_turn_ends(self, to):
+        self.cancel(self.turns[0][0].event.id)
+        self.end_a_turn(to, 0)
 
     @rule(seconds=st.sampled_from([1, 30, MAX_AGE - 30]))
     def let_time_pass(self, seconds):

@@ -7,6 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -67,6 +68,13 @@ class Inbox(RuleBasedStateMachine):
             self.model[fields["id"]] = Expected(state, conversation, fields["place"], fields["at"], now, now)
             new.append(fields["id"])
         assert [each.event.id for each in self.store(admission.record, entries).stored] == new
+
+    @initialize()
+    def begin_in_mid_turn(self):
+        """Few short runs would otherwise reach the rules that need a turn."""
+        self.arrive([(1, False), (2, False), (7, False)])
+        self.start_a_turn()
+        self.start_a_turn()
 
     @rule()
     def start_a_turn(self):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from gateway.nostr.event import Event
-from gateway.nostr.ids import ChannelId
+from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.threads import Thread
 from gateway.states import Rerun, State, Trust
 
@@ -24,6 +24,12 @@ class Entry:
     from_agent: bool = False
     prompt_tag: str = ""
     edit: Event | None = None
+    speaks_for: Pubkey | None = None
+    """A workflow's owner, who is judged in place of the relay that signed."""
+
+    @property
+    def author(self) -> Pubkey:
+        return self.speaks_for or self.event.pubkey
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ import structlog
 from gateway.agent import Agent
 from gateway.backoff import doubling, pause
 from gateway.message import Post
+from gateway.nostr import kinds
 from gateway.nostr.threads import Thread, thread_of
 from gateway.posts.compose import signed_again
 from gateway.relay.budget import Lane
@@ -137,6 +138,6 @@ def _next_place(part: Part, thread: Thread, *, too_deep: bool) -> tuple[Thread |
 def enqueue(tx: Tx, agent: Agent, post: Post, turn: str | None) -> None:
     """Put the agent's own words in the outbox. It then counts as having spoken in that thread."""
     outbox.add(tx, post, turn)
-    if agent.settings.follow_threads:
+    if agent.settings.follow_threads and post.parts[0].kind in kinds.CHAT:
         thread = thread_of(post.parts[0])
         conversations.follow_thread(tx, thread.root if thread else post.parts[0].id)

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.chat import Chat
+from tests.support.gateway import Gateways
 from tests.support.relay import RelayDouble
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -19,3 +21,16 @@ async def relay():
 def any_relay_url(request):
     """The double, or the real relay at BUZZ_TEST_RELAY_URL. Use fresh keys and channels with it."""
     return os.environ.get("BUZZ_TEST_RELAY_URL") or request.getfixturevalue("relay").url
+
+
+@pytest.fixture
+async def gateways(tmp_path):
+    """Starts gateways, in this process or as real ones, and ends them after the test."""
+    async with Gateways(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+async def chat(relay, gateways):
+    """A channel on the double with the owner, a sibling and a stranger in it, and AGENT ready to be started."""
+    return Chat(relay, gateways)

@@ -11,7 +11,7 @@ from gateway.backoff import doubling
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId
-from gateway.posts.compose import NOTICE_TAG, POST_TAG
+from gateway.nostr.markers import NOTICE_TAG, POST_TAG
 from gateway.relay.budget import Lane
 from gateway.relay.errors import RateLimited, Refused, RelayError
 from gateway.store import reactions

@@ -1,6 +1,7 @@
 """`buzz-gateway run`."""
 
 from gateway.cli.options import with_settings
+from gateway.cli.output import fail
 from gateway.config.sources import Sources
 
 
@@ -8,5 +9,10 @@ from gateway.config.sources import Sources
 def run(sources: Sources) -> None:
     """Run the service. This is the default command."""
     from gateway import app
+    from gateway.store.errors import StoreError
+    from gateway.telemetry.server import ListenError
 
-    raise SystemExit(app.run(sources))
+    try:
+        app.run(sources)
+    except (StoreError, ListenError) as error:
+        fail(str(error), 1)

@@ -180,7 +180,10 @@ def _pool(values: Values, *, in_fleet: bool) -> dict[str, Any]:
         sleep = FLEET_POOL_SLEEP if in_fleet else 0.0
     if sleep and not lazy:
         values.warn("idle_pool_sleep", "it has no effect without BUZZ_ACP_LAZY_POOL.")
-    return {"lazy_pool": lazy, "idle_pool_sleep": sleep}
+    sessions = values["max_sessions"]
+    if not values.is_set("max_sessions"):
+        sessions = max(sessions, values["agents"] or 1)
+    return {"lazy_pool": lazy, "idle_pool_sleep": sleep, "max_sessions": sessions}
 
 
 def _mcp_servers(values: Values) -> tuple[dict[str, Any], ...]:

@@ -60,10 +60,10 @@ class SiblingLookups:
         self._in_flight: set[Pubkey] = set()
         self._changed = asyncio.Event()
 
-    def is_sibling(self, event: Event) -> bool | None:
-        """What is proven of an authentic event's author, without asking the relay."""
-        known = self.cache.is_sibling(event.pubkey, now=self._clock())
-        if not known and self._owner and event.value("auth") == self._owner:
+    def is_sibling(self, author: Pubkey, event: Event) -> bool | None:
+        """What is proven of an author, by the cache or by an authentic event, without asking the relay."""
+        known = self.cache.is_sibling(author, now=self._clock())
+        if not known and self._owner and event.pubkey == author and event.value("auth") == self._owner:
             return attested_owner(event) == self._owner or known
         return known
 
@@ -72,7 +72,7 @@ class SiblingLookups:
         return retry_at is not None and self._clock() < retry_at
 
     def want(self, author: Pubkey) -> None:
-        if author not in self._wanted:
+        if author not in self._wanted and self.cache.is_sibling(author, now=self._clock()) is None:
             self._wanted[author] = _Wanted(self.cache.retry_at(author))
             self._changed.set()
 

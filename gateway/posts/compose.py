@@ -10,13 +10,11 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.markers import NOTICE_TAG, POST_TAG
 from gateway.nostr.threads import Thread, under
 from gateway.posts.mentions import named_in
 from gateway.posts.split import split_text
 
-NOTICE_TAG = ("buzz:gateway", "notice")
-# Equal text with equal tags in one second would be one event, and the second answer would vanish.
-POST_TAG = "buzz:post"
 _MAX_MENTIONS = 50
 
 
@@ -77,13 +75,9 @@ def notice_to(identity: Identity, batch: Sequence[Message], text: str) -> Post:
     return compose(identity, Purpose.NOTICE, text, Destination.of(batch), tagging=people_who_asked(batch))
 
 
-def is_notice(event: Event) -> bool:
-    return event.has_tag(*NOTICE_TAG)
-
-
 def signed_again(identity: Identity, event: Event, thread: Thread | None, *, at: float) -> Event:
     """The same message with another date, in another place if need be."""
-    tags = [tag for tag in event.tags if tag[0] != "e"]
+    tags = [tag for tag in event.tags if not (tag[0] == "e" and tag[3:4] in (["root"], ["reply"]))]
     tags[1:1] = thread.tags() if thread else []
     # A forum lists only posts, so a comment without a parent would never be seen.
     kind = kinds.FORUM_POST if event.kind == kinds.FORUM_COMMENT and thread is None else event.kind

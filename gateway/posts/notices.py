@@ -15,10 +15,13 @@ EMPTY = "⚠️ I finished without writing an answer. Ask again if you still nee
 REFUSAL = "⚠️ The model declined to go on with this request."
 TOKEN_LIMIT = "⚠️ I reached the model's limit for one turn before I had finished. Ask me to go on."
 PAUSED = "⏸️ My owner has paused me. Your message is kept, and I will answer when I am resumed."
+APPROVAL_EXPIRED = "⌛ Nobody answered in time, so this was denied."
+APPROVAL_WITHDRAWN = "↩️ This request is withdrawn: its turn has ended."
 
 
 def auth(login_hint: str) -> str:
-    return f"⚠️ I cannot answer: authentication with my model provider failed. {login_hint} {_KEPT}"
+    fix = f"To log in again, on the gateway's host {login_hint}."
+    return f"⚠️ I cannot answer: authentication with my model provider failed. {fix} {_KEPT}"
 
 
 def model(name: str | None) -> str:
@@ -32,9 +35,10 @@ def timeout(seconds: float) -> str:
     return f"⚠️ I was stopped at my time limit for one turn, {duration(seconds)}. {_KEPT}"
 
 
-def usage_limit(reset_at: float | None) -> str:
-    when = f"when it resets, at {moment(reset_at)}" if reset_at else "once it lifts; I check every 15 minutes"
-    return f"⏳ I have reached my provider's usage limit. Your message is kept, and I will answer {when}."
+def usage_limit(until: float) -> str:
+    return (
+        f"⏳ I have reached my provider's usage limit. Your message is kept; I try again at {moment(until)}."
+    )
 
 
 def budget(until: float) -> str:

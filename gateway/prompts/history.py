@@ -8,8 +8,8 @@ from gateway.message import Message
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, is_authentic, newest
 from gateway.nostr.ids import EventId, Pubkey
+from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of, under
-from gateway.posts.compose import is_notice
 from gateway.prompts.told import Told
 
 MESSAGE_CHARACTERS = 4000

@@ -52,7 +52,7 @@ class Relay:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, on_event: Callable[[Event], Awaitable[None]], on_closed: Callable[[str, str], None]
+        self, on_event: Callable[[Event, bool], Awaitable[None]], on_closed: Callable[[str, str], None]
     ) -> AsyncIterator[Connection]:
         """A logged-in socket. If it ends, the body is cancelled and Disconnected is raised."""
         answers_http = await self._read_info()

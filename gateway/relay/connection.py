@@ -31,14 +31,17 @@ class Disconnected(RelayError):
 
 
 class Connection:
-    """`on_event` gets live events unverified; `on_closed`, a subscription that the relay ended and why."""
+    """`on_event` gets each event unverified, and whether it came before EOSE and so may be an old one.
+
+    `on_closed` gets a subscription that the relay ended, and why.
+    """
 
     def __init__(
         self,
         socket: ClientConnection,
         address: RelayAddress,
         identity: Identity,
-        on_event: Callable[[Event], Awaitable[None]],
+        on_event: Callable[[Event, bool], Awaitable[None]],
         on_closed: Callable[[str, str], None],
     ) -> None:
         self._socket = socket
@@ -117,7 +120,7 @@ class Connection:
         if frame.subscription in self._collecting:
             self._collecting[frame.subscription].append(frame.event)
         else:
-            await self._on_event(frame.event)
+            await self._on_event(frame.event, frame.subscription in self._answers)
 
     def _handle(self, frame: frames.Frame) -> None:
         match frame:

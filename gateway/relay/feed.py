@@ -36,27 +36,35 @@ _GLOBAL = "global"
 class Sink(Protocol):
     """Where the feed delivers. Events are unverified, and can repeat."""
 
-    @property
-    def channels(self) -> Mapping[ChannelId, Channel]: ...
-
     def filters_for(self, channel: Channel) -> list[Filter]:
         """What to follow in a channel, without the `#h`."""
-
-    def complete_until(self, channel: ChannelId) -> float:
-        """The last moment at which nothing in this channel was missing."""
 
     async def take(self, event: Event) -> None: ...
 
     async def take_stored(self, events: Sequence[Event]) -> Sequence[Event]:
         """Returns, once they are safe, the ones that were new."""
 
-    async def set_channels(self, channels: Mapping[ChannelId, Channel], *, at: float) -> None: ...
 
-    async def mark_complete(self, channels: Collection[ChannelId], *, at: float) -> None: ...
+class Ledger(Protocol):
+    """Where the feed keeps its channels and its progress."""
+
+    @property
+    def channels(self) -> Mapping[ChannelId, Channel]: ...
+
+    def complete_until(self, channel: ChannelId) -> float:
+        """The last moment at which nothing in this channel was missing."""
+
+    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float) -> None: ...
+
+    async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None: ...
 
 
 class Watcher(Protocol):
-    def connected(self) -> None: ...
+    async def connected(self) -> None:
+        """After each login, before any event is delivered."""
+
+    def subscribed(self) -> None:
+        """Once for each login, when the channels are live."""
 
     def went_deaf(self, missed: int) -> None: ...
 
@@ -72,9 +80,10 @@ class FeedPlan:
 
 
 class Feed:
-    def __init__(self, relay: Relay, sink: Sink, watcher: Watcher, plan: FeedPlan) -> None:
+    def __init__(self, relay: Relay, sink: Sink, ledger: Ledger, watcher: Watcher, plan: FeedPlan) -> None:
         self._relay = relay
         self._sink = sink
+        self._ledger = ledger
         self._watcher = watcher
         self._plan = plan
         self._subscriptions = Subscriptions()
@@ -110,13 +119,16 @@ class Feed:
                 log.warning("relay_disconnected", reason=str(error), retry_in=round(delay, 1))
                 await asyncio.sleep(delay)
 
-    async def _on_event(self, event: Event) -> None:
+    async def _on_event(self, event: Event, may_be_old: bool) -> None:
         self._unheard.pop(event.id, None)
         if event.kind in (kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED):
             # These are unordered and best effort, so they only prompt a look at the member lists.
             self._membership_cued = True
             self.refresh()
-        else:
+        elif event.created_at >= self._plan.floor or (
+            # What is pushed live is new, even if its author's clock puts it before the first start.
+            not may_be_old and event.created_at >= time.time() - OVERLAP_SECONDS
+        ):
             await self._sink.take(event)
 
     def _on_closed(self, subscription: str, reason: str) -> None:
@@ -124,8 +136,9 @@ class Feed:
             self.refresh()
 
     async def _follow(self, connection: Connection) -> None:
-        self._watcher.connected()
+        await self._watcher.connected()
         self._deaf_rounds = unsettled = 0
+        is_announced = False
         while True:
             self._cue.clear()
             try:
@@ -136,7 +149,10 @@ class Feed:
             except RelayError as error:
                 self.problem = f"cannot read the relay's store: {error}"
                 log.warning("catch_up_failed", reason=str(error))
-            untyped = any(channel.type is ChannelType.UNKNOWN for channel in self._sink.channels.values())
+            if not is_announced and (self.problem is None or self._ledger.channels):
+                is_announced = True
+                self._watcher.subscribed()
+            untyped = any(channel.type is ChannelType.UNKNOWN for channel in self._ledger.channels.values())
             unsettled = unsettled + 1 if self.problem or self.refused or untyped else 0
             interval = self._plan.reconcile_interval
             await pause(self._cue, doubling(unsettled, first=1, limit=interval) if unsettled else interval)
@@ -145,11 +161,11 @@ class Feed:
         """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
         started = time.time()
         was_live = {name for name, each in self._wanted().items() if self._subscriptions.is_live(name, each)}
-        known = set(self._sink.channels)
+        known = set(self._ledger.channels)
         # The channels that are already known go live even if the HTTP side is down.
         await self._subscribe(connection)
-        channels = await discover(self._relay, self._sink.channels, self._plan.configured_channels)
-        await self._sink.set_channels(channels, at=started)
+        channels = await discover(self._relay, self._ledger.channels, self._plan.configured_channels)
+        await self._ledger.set_channels(channels, at=started)
         await self._subscribe(connection)
         await self._catch_up(started)
 
@@ -166,7 +182,7 @@ class Feed:
         # Global events reach only a subscription without `#h`, and a channel's only one with it.
         membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
         wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self._plan.global_filters]}
-        for channel in self._sink.channels.values():
+        for channel in self._ledger.channels.values():
             if filters := self._sink.filters_for(channel):
                 wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
         return wanted
@@ -179,24 +195,25 @@ class Feed:
 
     async def _catch_up(self, started: float) -> None:
         self._unheard = {}
-        channels = list(self._sink.channels.values())
+        channels = list(self._ledger.channels.values())
         for start in range(0, len(channels), _CHANNELS_PER_QUERY):
             group = channels[start : start + _CHANNELS_PER_QUERY]
             if filters := self._history_filters(group):
                 async for events in read_history(self._relay, filters, first_author=self._plan.owner):
+                    events = [event for event in events if event.created_at >= self._plan.floor]
                     # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
                     self._unheard |= {event.id: event.channel for event in events}
                     new = {event.id for event in await self._sink.take_stored(events)}
                     for event in events:
                         if event.id not in new:
                             self._unheard.pop(event.id, None)
-            await self._sink.mark_complete([channel.id for channel in group], at=started)
+            await self._ledger.mark_complete([channel.id for channel in group], at=started)
 
     def _history_filters(self, channels: Sequence[Channel]) -> list[Filter]:
         """Channels that want the same events from the same time share a filter."""
         merged: dict[str, Filter] = {}
         for channel in channels:
-            since = max(self._plan.floor, int(self._sink.complete_until(channel.id)) - OVERLAP_SECONDS)
+            since = max(self._plan.floor, int(self._ledger.complete_until(channel.id)) - OVERLAP_SECONDS)
             for each in self._sink.filters_for(channel):
                 merged.setdefault(repr((each, since)), {**each, "since": since, "#h": []})["#h"].append(
                     channel.id

@@ -41,6 +41,9 @@ _IN_PLACE = (
     .limit(MAX_BATCH)
 )
 _NEXT_DUE = select(func.min(inbox.c.state_at)).where(*_queued, inbox.c.state_at > NOW)
+_STILL_RUNNING = select(inbox.c.seq).where(
+    inbox.c.seq.in_(bindparam("seqs", expanding=True)), inbox.c.state + "" == State.RUNNING
+)
 
 
 def next_batch(
@@ -155,3 +158,11 @@ def count_unanswered(tx: Tx) -> Counter[str]:
         select(inbox.c.state, func.count()).where(inbox.c.agent == AGENT, unanswered).group_by(inbox.c.state)
     )
     return Counter({row[0]: row[1] for row in tx.execute(query)})
+
+
+def still_running(tx: Tx, seqs: Sequence[int]) -> Sequence[int]:
+    return tx.execute(_STILL_RUNNING, seqs=seqs).scalars().all()
+
+
+def count_attempt(tx: Tx, seqs: Sequence[int]) -> None:
+    tx.execute(update(inbox).where(inbox.c.seq.in_(seqs)).values(attempts=inbox.c.attempts + 1))

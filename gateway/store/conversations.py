@@ -14,10 +14,11 @@ class SavedSession(NamedTuple):
     session_id: str
     setup: str
     turns: int
+    usd: float | None = None
 
 
 def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
-    columns = select(sessions.c.session_id, sessions.c.setup, sessions.c.turns)
+    columns = select(sessions.c.session_id, sessions.c.setup, sessions.c.turns, sessions.c.usd)
     row = tx.execute(
         columns.where(sessions.c.agent == AGENT, sessions.c.conversation == conversation)
     ).first()

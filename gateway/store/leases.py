@@ -100,3 +100,9 @@ def database_time(connection: Connection) -> ColumnElement[Any]:
     if connection.dialect.name == "sqlite":
         return (func.julianday("now") - 2440587.5) * 86400
     return cast(func.extract("epoch", func.clock_timestamp()), Double)
+
+
+def retire(connection: Connection, replica: str) -> None:
+    """Say that this replica has gone, and forget those that died long ago."""
+    connection.execute(update(replicas).where(replicas.c.id == replica).values(alive_until=1))
+    forget_dead_replicas(connection)

@@ -10,6 +10,7 @@ from gateway.store.schema import agents, broken_agents, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 from gateway.text import one_line
 
+_STOPPED = select(agents.c.id).where(agents.c.stopped.is_not(None))
 _NUDGED = select(agents.c.id).where(agents.c.nudged)
 _USAGE_LIMITS = select(usage_limits.c.login, usage_limits.c.until)
 
@@ -43,8 +44,12 @@ def load(tx: Tx) -> AgentRecord:
     return AgentRecord(row.floor, row.channels_at, row.paused, row.wait)
 
 
-def change(tx: Tx, **values: Any) -> None:
+def change(tx: Tx, /, **values: Any) -> None:
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+
+
+def stopped(connection: Connection) -> frozenset[int]:
+    return frozenset(connection.execute(_STOPPED).scalars())
 
 
 def restart_stopped(connection: Connection, ids: Collection[int]) -> None:

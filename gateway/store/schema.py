@@ -189,6 +189,8 @@ sessions = Table(
     # A digest of the command, workspace and instructions: a session is resumed only under the same ones.
     _needed("setup", Text),
     _needed("turns", Integer),
+    # Its running cost, for an agent that reports only that.
+    Column("usd", Double),
     _needed("used_at", Double),
 )
 

@@ -5,7 +5,7 @@ from sqlalchemy import insert
 
 from gateway.activity import activity
 from gateway.activity.reactions import MAX_FAILURES, Reactions
-from gateway.posts.compose import is_notice
+from gateway.nostr.markers import is_notice
 from gateway.relay.budget import Lane
 from gateway.store import reactions
 from gateway.store.reactions import SEEN, WORKING

@@ -174,6 +174,7 @@ def upgrade() -> None:
         sa.Column("session_id", sa.Text(), nullable=False),
         sa.Column("setup", sa.Text(), nullable=False),
         sa.Column("turns", sa.Integer(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=True),
         sa.Column("used_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("agent", "conversation"),
     )

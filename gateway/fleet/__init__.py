@@ -1,0 +1,1 @@
+"""Running any number of agents in one process, and sharing them among replicas."""

@@ -1,0 +1,74 @@
+"""The fleet's state, as a probe and a scrape see it."""
+
+import asyncio
+import contextlib
+import time
+
+from prometheus_client import generate_latest
+
+from gateway.fleet.fleet import Fleet
+from gateway.runner import Runner
+from gateway.states import Wait
+from gateway.store import reports
+from gateway.store.errors import StoreError
+from gateway.telemetry.metrics import Metrics
+
+_READ_SECONDS = 5
+
+
+def readiness(fleet: Fleet) -> tuple[bool, list[str]]:
+    """Ready if some agent here would answer, or if none is meant to. One broken agent must not stall a rollout."""
+    if fleet.database.problem:
+        return False, [f"store: {fleet.database.problem}"]
+    here = {member.settings.name: member.problem for member in fleet.members.values() if member.task}
+    states = {**fleet.broken, **here}
+    problems = [f"{name}: {problem}" for name, problem in {**states, **fleet.broken}.items() if problem]
+    is_ready = fleet.has_started and not fleet.is_stopping and (not states or None in states.values())
+    return is_ready, problems
+
+
+async def scrape(fleet: Fleet) -> bytes:
+    database, metrics = fleet.database, fleet.commons.metrics
+    backlogs: dict[int, reports.Backlog] = {}
+    # The rest of a scrape matters most when the store is down.
+    with contextlib.suppress(StoreError, TimeoutError):
+        backlogs = await asyncio.wait_for(database.read(reports.backlogs), _READ_SECONDS)
+    metrics.store_up.set(database.problem is None)
+    metrics.tasks.set(len(asyncio.all_tasks()))
+    metrics.broken.clear()
+    for member in fleet.members.values():
+        metrics.broken.labels(member.settings.name).set(0)
+        if member.runner:
+            _read_agent(member.runner, backlogs.get(member.id), metrics, is_store_up=database.problem is None)
+    for name in fleet.broken:
+        metrics.broken.labels(name).set(1)
+    return generate_latest(metrics.registry)
+
+
+def _read_agent(
+    runner: Runner, backlog: reports.Backlog | None, metrics: Metrics, *, is_store_up: bool
+) -> None:
+    name, report, throttle, now = (
+        runner.agent.settings.name,
+        runner.report(),
+        runner.shop.throttle,
+        time.time(),
+    )
+    metrics.connected.labels(name).set(report["connected"])
+    metrics.ready.labels(name).set(report["ready"] and is_store_up)
+    metrics.channels.labels(name).set(report["channels"])
+    metrics.workers.labels(name).set(report["workers"])
+    metrics.sessions.labels(name).set(report["sessions"])
+    waiting = throttle.waiting(now=now)
+    for reason in Wait:
+        metrics.waiting.labels(name, reason).set(waiting is not None and waiting.reason is reason)
+    for budget, share in zip(
+        ("turns", "tokens", "usd"), throttle.shares_used(throttle.spent(now=now)), strict=True
+    ):
+        metrics.budget_used.labels(name, budget).set(share)
+    if backlog:
+        for state, count in backlog.states.items():
+            metrics.inbox.labels(name, state).set(count)
+        metrics.oldest_queued.labels(name).set(backlog.oldest_queued)
+        metrics.outbox.labels(name).set(backlog.unsent)
+        metrics.oldest_unsent.labels(name).set(backlog.oldest_unsent)

@@ -1,0 +1,99 @@
+"""One configured agent: serving it while this process holds its lease, and restarting it if it fails."""
+
+import asyncio
+import time
+from typing import Any
+
+import structlog
+
+from gateway.backoff import doubling
+from gateway.config.settings import AgentSettings
+from gateway.runner import Commons, Runner, Saved
+from gateway.store import leases, roster
+from gateway.store.database import AgentStore, Database
+from gateway.store.errors import LeaseLost
+from gateway.store.locks import AgentLock
+
+log = structlog.get_logger()
+
+_STABLE_SECONDS = 300
+
+
+class Member:
+    def __init__(
+        self, settings: AgentSettings, agent_id: int, commons: Commons, *, started_at: float
+    ) -> None:
+        self.settings = settings
+        self.id = agent_id
+        self.lease: leases.Lease | None = None
+        self.runner: Runner | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.is_leaving = False
+        self.fault: str | None = None
+        """Why it is not running, though it should be."""
+        self.retry_at = 0.0
+        self.started_at = started_at
+        self._commons = commons
+        self._lock = AgentLock(commons.service.data_dir, settings.keys.pubkey)
+        self._failures = 0
+        self._reported: dict[str, Any] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self.runner.problem if self.runner else self.fault or "starting"
+
+    async def acquire(self, database: Database) -> bool:
+        if not database.is_shared and not self._lock.acquire():
+            self.fault = (
+                f"another process is already running it on the store in {self._commons.service.data_dir}"
+            )
+            return False
+        self.lease = await database.run(
+            leases.acquire, database.replica, self.id, by_force=not database.is_shared
+        )
+        return self.lease is not None
+
+    async def serve(self, database: Database, lease: leases.Lease) -> None:
+        """Returns when the agent has stopped or failed, with its lease given up."""
+        settings, metrics, began = self.settings, self._commons.metrics, time.monotonic()
+        structlog.contextvars.bind_contextvars(agent=settings.name)
+        store, self.fault, self._reported = AgentStore(database, lease), None, None
+        metrics.add_agent(settings.name)
+        try:
+            saved = await store.run(Saved.load, settings)
+            self.runner = Runner(settings, self._commons, store, saved, started_at=self.started_at)
+            log.info("agent_started", pubkey=settings.keys.pubkey, owner=settings.owner)
+            if not self.is_leaving:
+                await self.runner.run()
+            log.info("agent_stopped")
+        except* LeaseLost:
+            log.warning("lease_lost")
+        except* Exception as errors:
+            self._failures = 1 if time.monotonic() - began > _STABLE_SECONDS else self._failures + 1
+            self.retry_at = time.monotonic() + doubling(self._failures, first=1, limit=60)
+            self.fault = (
+                f"it failed with an internal error ({type(errors.exceptions[0]).__name__}); see the log"
+            )
+            log.error("agent_failed", exc_info=errors)
+        finally:
+            self.runner = None
+        await database.run(leases.release, lease)
+
+    def stop(self) -> None:
+        """Running turns get their grace."""
+        self.is_leaving = True
+        if self.runner:
+            self.runner.stopping.set()
+
+    def note_ended(self) -> None:
+        self.task, self.lease, self.is_leaving = None, None, False
+        self._lock.release()
+        if not self.fault:
+            self._commons.metrics.remove_agent(self.settings.name)
+
+    def write_report(self) -> "asyncio.Future[None] | None":
+        """Tell `status` how the agent is, if that has changed."""
+        if self.runner is None or (report := self.runner.report()) == self._reported:
+            return None
+        self._reported = report
+        return self.runner.agent.store.run(roster.change, report=report)

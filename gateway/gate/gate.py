@@ -1,0 +1,105 @@
+"""Judging one authentic event: the rules first, then its author. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from gateway.channel import Channel
+from gateway.gate.modes import Audience
+from gateway.gate.rules import Rules
+from gateway.message import Entry
+from gateway.nostr import kinds
+from gateway.nostr.event import Event
+from gateway.nostr.ids import Pubkey
+from gateway.nostr.markers import POST_TAG, is_notice, workflow_owner
+from gateway.nostr.threads import thread_of
+from gateway.states import Held, Refusal, State, Trust
+
+_NEVER_A_TURN = (kinds.REACTION, *kinds.DELETIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    me: Pubkey
+    audience: Audience
+    rules: Rules
+    is_sibling: Callable[[Pubkey, Event], bool | None]
+    relay_key: Callable[[], Pubkey | None] = lambda: None
+    session_per_thread: bool = False
+
+    def judge(
+        self, event: Event, channel: Channel, *, in_followed_thread: bool = False, edit: Event | None = None
+    ) -> Entry | None:
+        """None for an event that is not meant for this agent, and so is not worth a record.
+
+        `edit` is the author's edit that added the mention to this event.
+        """
+        addressed = edit is not None or self.is_addressed(event, channel)
+        if event.kind in _NEVER_A_TURN or kinds.is_ephemeral(event.kind) or is_notice(event):
+            return self.entry(event, channel, State.REFUSED, Refusal.NOT_A_REQUEST) if addressed else None
+
+        if event.kind == kinds.EDIT:
+            # The rules are applied to the edited message, once that has been fetched.
+            tag = "" if event.has_tag("p", self.me) else None
+        else:
+            shown = msgspec.structs.replace(event, content=edit.content) if edit else event
+            follows = not addressed and in_followed_thread and self._may_follow(event, channel)
+            tag = self.rules.match(shown, channel.id, mentioned=addressed or follows)
+        if tag is None:
+            is_recorded = addressed and event.kind != kinds.EDIT
+            return self.entry(event, channel, State.REFUSED, Refusal.NO_RULE) if is_recorded else None
+
+        entry = self._judge_author(event, channel, edit or event)
+        entry.prompt_tag, entry.edit = tag, edit
+        if event.kind == kinds.EDIT and entry.state is State.QUEUED:
+            entry.state, entry.reason = State.HELD, Held.EDIT_TARGET
+        return entry
+
+    def is_addressed(self, event: Event, channel: Channel) -> bool:
+        if event.has_tag("p", self.me):
+            return True
+        # Another gateway's answer is not a question, or two agents in one DM would never stop.
+        return channel.is_dm and not (event.value(POST_TAG) and thread_of(event))
+
+    def passes(self, event: Event, channel: Channel) -> bool:
+        """Whether the author is this agent, or would be admitted on what is already known."""
+        return event.pubkey == self.me or self._judge_author(event, channel, event).state is State.QUEUED
+
+    def is_admitted_person(self, event: Event, channel: Channel) -> bool:
+        if event.kind not in kinds.CHAT or is_notice(event):
+            return False
+        entry = self._judge_author(event, channel, event)
+        return entry.state is State.QUEUED and not entry.from_agent and entry.trust is not Trust.WORKFLOW
+
+    def entry(self, event: Event, channel: Channel, state: State, reason: str | None = None) -> Entry:
+        thread = thread_of(event)
+        root = thread.root if thread else event.id
+        own_session = self.session_per_thread and not channel.is_dm
+        # Top-level messages are answered together, except where each begins something of its own.
+        place = root if thread or own_session or event.kind == kinds.FORUM_POST else ""
+        return Entry(
+            event, channel.id, f"{channel.id}/{root}" if own_session else channel.id, place, state, reason
+        )
+
+    def _may_follow(self, event: Event, channel: Channel) -> bool:
+        is_for_another_agent = any(channel.is_bot(Pubkey(key)) for key in event.values("p"))
+        return not is_for_another_agent and self.is_admitted_person(event, channel)
+
+    def _judge_author(self, event: Event, channel: Channel, evidence: Event) -> Entry:
+        entry = self.entry(event, channel, State.QUEUED)
+        relay_key = self.relay_key()
+        entry.speaks_for = workflow_owner(event, relay_key=relay_key, agent=self.me)
+        author = entry.author
+        sibling = None if author == self.audience.owner else self.is_sibling(author, evidence)
+        verdict = self.audience.judge(author, channel.type, sibling)
+        if not isinstance(verdict, Trust):
+            entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
+        elif event.pubkey == relay_key and (entry.speaks_for or verdict is not Trust.OWNER):
+            entry.trust = Trust.WORKFLOW
+        else:
+            entry.trust = verdict
+            # Claiming to be an agent gains nothing, so here the claim needs no proof.
+            is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
+            entry.from_agent = verdict is Trust.SIBLING or (verdict is not Trust.OWNER and is_marked)
+        return entry

@@ -1,0 +1,72 @@
+"""Events that steer the gateway and never reach a worker: commands, approvals and the live view's controls."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from gateway.activity.activity import Activity
+from gateway.activity.controls import CancelTurn
+from gateway.agent import Agent
+from gateway.channel import Channel
+from gateway.gate.commands import Command, parse_command
+from gateway.gate.gate import Gate
+from gateway.intake.commands import OwnerCommands
+from gateway.intake.interests import approvers
+from gateway.nostr import kinds
+from gateway.nostr.event import Event
+from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
+from gateway.turns.dispatcher import Dispatcher
+
+_REACTIONS = {"✅": True, "❌": False}
+_EMOJI_STYLE = "\ufe0f"
+
+
+class Controls:
+    def __init__(
+        self, agent: Agent, gate: Gate, turns: Dispatcher, activity: Activity, commands: OwnerCommands
+    ) -> None:
+        self._agent = agent
+        self._gate = gate
+        self._turns = turns
+        self._activity = activity
+        self._commands = commands
+        self._approvers = approvers(agent.settings)
+
+    def recognise(self, event: Event, channel: Channel | None) -> Callable[[], Awaitable[bool]] | None:
+        """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
+        is_owner = event.pubkey == self._agent.settings.owner
+        if not is_owner and event.pubkey not in self._approvers:
+            return None
+        if event.kind == kinds.OBSERVER_FRAME:
+            return partial(self._obey_live_view, event)
+        if event.kind == kinds.REACTION:
+            return partial(self._decide_by_reaction, event)
+        if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
+            return None
+        command = parse_command(event.content, self._agent.names)
+        if command is not None and command.is_decision:
+            return partial(self._decide_by_reply, event, channel, command)
+        if command is not None and is_owner and self._gate.is_addressed(event, channel):
+            return partial(self._commands.obey, command, event, channel)
+        return None
+
+    async def _decide_by_reaction(self, event: Event) -> bool:
+        allow, targets = _REACTIONS.get(event.content.rstrip(_EMOJI_STYLE)), event.values("e")
+        if allow is not None and targets:
+            await self._turns.approvals.decide(targets[-1], allow=allow, by=event.pubkey)
+        return False
+
+    async def _decide_by_reply(self, event: Event, channel: Channel, command: Command) -> bool:
+        thread, allow = thread_of(event), command is Command.APPROVE
+        if thread and await self._turns.approvals.decide(thread.parent, allow=allow, by=event.pubkey):
+            return await self._commands.record_decision(event, channel)
+        return self._gate.is_addressed(event, channel) and await self._commands.obey(command, event, channel)
+
+    async def _obey_live_view(self, event: Event) -> bool:
+        control = self._activity.read_control(event)
+        if isinstance(control, CancelTurn):
+            was_running = await self._turns.cancel_in_channel(control.channel)
+            self._activity.control_result(control, "sent" if was_running else "no_active_turn")
+        elif control is not None:
+            self._activity.control_result(control, self._turns.switch_model(control.channel, control.model))
+        return False

@@ -1,0 +1,155 @@
+"""Held events: fetching what their verdict waits for, judging them again, and giving up in time."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+
+from gateway.agent import Agent
+from gateway.backoff import pause
+from gateway.gate.gate import Gate
+from gateway.gate.siblings import Findings, SiblingLookups
+from gateway.gate.verdicts import Verdict
+from gateway.intake.recorder import Changes, Recorder, amended_by
+from gateway.message import Entry
+from gateway.nostr.event import Event
+from gateway.nostr.ids import ChannelId, EventId, Pubkey
+from gateway.relay.budget import Lane
+from gateway.relay.errors import RelayError
+from gateway.states import Done, Held, Refusal, State
+from gateway.store import admission, held
+from gateway.store.transaction import Tx
+
+_SWEEP_SECONDS = 1.0
+_EDIT_RETRY_SECONDS = 5.0
+# A hold of 0 is about unproven authors. A channel's type or an edited message still gets time to be fetched.
+_LEAST_FETCH_SECONDS = 60.0
+
+
+class Holding:
+    def __init__(self, agent: Agent, gate: Gate, lookups: SiblingLookups, recorder: Recorder) -> None:
+        self._agent = agent
+        self._gate = gate
+        self._lookups = lookups
+        self._recorder = recorder
+        self.judging = asyncio.Lock()
+        """Held from a verdict until it is stored, so that a finding cannot slip past an event on its way in."""
+        self._something_held = asyncio.Event()
+        self._edit_held = asyncio.Event()
+        self._channels_changed = True
+
+    def note(self, stored: Sequence[Entry]) -> None:
+        for entry in stored:
+            if entry.state is State.HELD:
+                self._something_held.set()
+                if entry.reason is Held.AUTHOR_UNPROVEN:
+                    self._lookups.want(entry.author)
+                elif entry.reason is Held.EDIT_TARGET:
+                    self._edit_held.set()
+
+    def channels_changed(self) -> None:
+        self._channels_changed = True
+        self._something_held.set()
+
+    async def on_findings(self, findings: Findings) -> None:
+        agent = self._agent
+        for verdict in findings.verdicts.values():
+            agent.count(agent.metrics.lookups, verdict)
+        unproven = {
+            author for author, verdict in findings.verdicts.items() if verdict is Verdict.INDETERMINATE
+        }
+        if decided := findings.verdicts.keys() - unproven:
+            await self._judge_again(held.FOR_AUTHOR, decided)
+        if unproven and findings.answered:
+            await agent.store.run(held.note_no_profile, unproven)
+        if unproven and not agent.settings.sibling_hold:
+            async with self.judging:
+                self._log(await agent.store.run(held.expire, held.FOR_AUTHOR, after=0, authors=unproven))
+
+    async def run(self) -> None:
+        """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
+        while True:
+            self._something_held.clear()
+            if self._channels_changed:
+                self._channels_changed = False
+                await self._judge_again([Held.CHANNEL_UNKNOWN])
+            expired, awaited = await self._agent.store.run(self._sweep)
+            self._log(expired)
+            self._lookups.want_only(
+                {author for reason in held.FOR_AUTHOR for author in awaited.get(reason, ())}
+            )
+            await (asyncio.sleep(_SWEEP_SECONDS) if awaited else self._something_held.wait())
+
+    async def resolve_edits(self) -> None:
+        """An edit that mentions the agent starts a turn for the edited message, if that did not already."""
+        while True:
+            edits = await self._agent.store.run(held.events, [Held.EDIT_TARGET])
+            try:
+                if edits:
+                    await self._resolve(edits)
+            except RelayError:
+                await asyncio.sleep(_EDIT_RETRY_SECONDS)
+            else:
+                await pause(self._edit_held, None)
+
+    def _sweep(self, tx: Tx) -> tuple[list[held.Expired], dict[Held, set[Pubkey]]]:
+        hold = self._agent.settings.sibling_hold
+        expired = held.expire(tx, held.FOR_AUTHOR, after=hold) if hold else []
+        expired += held.expire(
+            tx, [Held.CHANNEL_UNKNOWN, Held.EDIT_TARGET], after=max(hold, _LEAST_FETCH_SECONDS)
+        )
+        return expired, held.awaited(tx)
+
+    def _log(self, expired: Sequence[held.Expired]) -> None:
+        for event in expired:
+            self._recorder.refusals.note(*event)
+
+    async def _judge_again(
+        self, reasons: Collection[Held], authors: Collection[Pubkey] | None = None
+    ) -> None:
+        async with self.judging:
+            entries = []
+            for event in await self._agent.store.run(held.events, reasons, authors):
+                channel = self._agent.channel(event.channel or ChannelId(""))
+                entry = self._gate.judge(event, channel)
+                entries.append(entry or self._gate.entry(event, channel, State.REFUSED, Refusal.NO_RULE))
+            await self._commit(entries)
+
+    async def _commit(self, entries: list[Entry]) -> None:
+        await self._recorder.commit(Changes(entries))
+        still_held = [entry for entry in entries if entry.state is State.HELD]
+        for reason in {Held(str(entry.reason)) for entry in still_held}:
+            ids = [entry.event.id for entry in still_held if entry.reason is reason]
+            await self._agent.store.run(held.set_reason, ids, reason)
+        self.note(still_held)
+
+    async def _resolve(self, edits: Sequence[Event]) -> None:
+        targets = {target for edit in edits if (target := amended_by(edit))}
+        known = await self._agent.store.run(admission.known_ids, targets)
+        wanted = sorted(targets - known)
+        found = await self._agent.relay.query([{"ids": wanted}], Lane.CONTEXT) if wanted else []
+        originals = {event.id: event for event in found}
+        async with self.judging:
+            # Newest first: of several edits of one message, the first to be stored gives its text.
+            newest_first = sorted(edits, key=lambda edit: edit.created_at)[::-1]
+            await self._commit(
+                [each for edit in newest_first for each in self._entries(edit, known, originals)]
+            )
+
+    def _entries(self, edit: Event, known: set[EventId], originals: dict[EventId, Event]) -> list[Entry]:
+        gate, target = self._gate, amended_by(edit)
+        channel = self._agent.channel(edit.channel or ChannelId(""))
+        applied = gate.entry(edit, channel, State.DONE, Done.EDIT)
+        if target in known:
+            return [applied]
+        original = originals.get(target) if target else None
+        if original is None or original.channel != channel.id:
+            return [gate.entry(edit, channel, State.REFUSED, Held.EDIT_TARGET)]
+        if original.pubkey != edit.pubkey:
+            return [gate.entry(edit, channel, State.REFUSED, Refusal.NOT_THE_AUTHOR)]
+        if (
+            gate.is_addressed(original, channel)
+            or (entry := gate.judge(original, channel, edit=edit)) is None
+        ):
+            return [applied]
+        if entry.state is State.HELD:
+            return [gate.entry(edit, channel, State.HELD, entry.reason)]
+        return [applied, entry]

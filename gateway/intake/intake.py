@@ -1,0 +1,132 @@
+"""Each event's way from the feed: verified, sorted into commands, amendments and messages, judged, stored."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from gateway.agent import Agent
+from gateway.channel import Channel
+from gateway.gate.gate import Gate
+from gateway.gate.loops import LoopGuard
+from gateway.intake.controls import Controls
+from gateway.intake.holding import Holding
+from gateway.intake.interests import AMENDMENTS, channel_filters
+from gateway.intake.recorder import Changes, Recorder
+from gateway.nostr.event import Event, Filter, is_authentic
+from gateway.nostr.ids import ChannelId
+from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
+from gateway.relay.client import authentic
+from gateway.store import admission, conversations
+from gateway.telemetry.metrics import EventOutcome
+
+_STORED_GROUP = 256
+
+
+class Intake:
+    """The feed's sink. Nothing here waits for the network."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        gate: Gate,
+        loops: LoopGuard,
+        recorder: Recorder,
+        controls: Controls,
+        holding: Holding,
+    ) -> None:
+        self._agent = agent
+        self._gate = gate
+        self._loops = loops
+        self._recorder = recorder
+        self._controls = controls
+        self._holding = holding
+        self._live: asyncio.Queue[Event] = asyncio.Queue(agent.settings.event_buffer)
+        self._arrived = asyncio.Event()
+
+    def filters_for(self, channel: Channel) -> list[Filter]:
+        return channel_filters(
+            self._agent.settings, channel, watch_for_people=channel.id in self._loops.watched
+        )
+
+    async def take(self, event: Event) -> None:
+        """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
+        if self._is_own(event):
+            return
+        if not is_authentic(event):
+            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID)
+            return
+        await self._live.put(event)
+        self._arrived.set()
+
+    async def take_stored(self, events: Sequence[Event]) -> list[Event]:
+        new: list[Event] = []
+        events = [event for event in events if not self._is_own(event)]
+        for start in range(0, len(events), _STORED_GROUP):
+            group = events[start : start + _STORED_GROUP]
+            # Nearly all are repeats from the overlap, and those need no second signature check.
+            known = await self._agent.store.run(admission.known_ids, [event.id for event in group])
+            unknown = [event for event in group if event.id not in known]
+            verified = await authentic(unknown)
+            forged = {event.id for event in unknown} - {event.id for event in verified}
+            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID, amount=len(forged))
+            async with self._holding.judging:
+                # What came live is not missed, even if the store's copy gets here first.
+                await self._handle_live()
+                new += await self._handle(verified, count_ignored=False)
+        return new
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            async with self._holding.judging:
+                await self._handle_live()
+
+    async def _handle_live(self) -> None:
+        self._arrived.clear()
+        await self._handle([self._live.get_nowait() for _ in range(self._live.qsize())], count_ignored=True)
+
+    async def _handle(self, events: Sequence[Event], *, count_ignored: bool) -> list[Event]:
+        """Returns the events that were new to the inbox."""
+        followed = await self._followed(events) if self._agent.settings.follow_threads else {}
+        changes, new, ignored = Changes(), list[Event](), 0
+        for event in events:
+            channel = self._agent.channels.get(event.channel or ChannelId(""))
+            if control := self._controls.recognise(event, channel):
+                # A command acts on the messages that came before it, so those are stored first.
+                new += await self._commit(changes)
+                changes = Changes()
+                new += [event] if await control() else []
+                continue
+            if event.kind in AMENDMENTS:
+                changes.amendments.append(event)
+            if channel is None:
+                continue
+            if channel.id in self._loops.watched and self._gate.is_admitted_person(event, channel):
+                changes.people_heard.append((channel.id, event))
+            if entry := self._gate.judge(event, channel, in_followed_thread=_is_followed(event, followed)):
+                changes.entries.append(entry)
+            else:
+                ignored += count_ignored
+        if ignored:
+            self._agent.count(self._agent.metrics.events, EventOutcome.IGNORED, amount=ignored)
+        return new + await self._commit(changes)
+
+    async def _commit(self, changes: Changes) -> list[Event]:
+        stored = await self._recorder.commit(changes)
+        self._holding.note(stored)
+        return [entry.event for entry in stored]
+
+    async def _followed(self, events: Sequence[Event]) -> dict[str, int]:
+        roots = {thread.root for event in events if (thread := thread_of(event))}
+        return await self._agent.store.run(conversations.followed_since, roots) if roots else {}
+
+    def _is_own(self, event: Event) -> bool:
+        if event.pubkey != self._gate.me:
+            return False
+        return not self._agent.settings.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
+
+
+def _is_followed(event: Event, followed: Mapping[str, int]) -> bool:
+    """Catching up repeats old replies, and those from before the agent spoke must not wake it later."""
+    thread = thread_of(event) if followed else None
+    return thread is not None and thread.root in followed and event.created_at >= followed[thread.root]

@@ -1,0 +1,64 @@
+"""The agent's channels, kept in step between the relay, memory and the store."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import structlog
+
+from gateway.agent import Agent
+from gateway.channel import Channel
+from gateway.nostr.ids import ChannelId
+from gateway.store import amendments, channels, roster
+from gateway.store.transaction import Tx
+from gateway.turns.dispatcher import Dispatcher
+
+log = structlog.get_logger()
+
+
+class Membership:
+    def __init__(
+        self,
+        agent: Agent,
+        turns: Dispatcher,
+        stored: Sequence[channels.StoredChannel],
+        listed_at: float,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._agent = agent
+        self._turns = turns
+        self._on_change = on_change
+        self._listed_at = listed_at
+        self._cursors = {each.channel.id: each.complete_until for each in stored}
+        self.channels = agent.channels
+        self.channels.update({each.channel.id: each.channel for each in stored})
+
+    def complete_until(self, channel: ChannelId) -> float:
+        return self._cursors[channel]
+
+    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float) -> None:
+        changed = [channel for channel in current.values() if channel != self.channels.get(channel.id)]
+        left = self.channels.keys() - current.keys()
+        # A channel was joined some time after the list was last seen without it.
+        cursors = {channel: self._cursors.get(channel, self._listed_at) for channel in current}
+
+        def write(tx: Tx) -> list[int]:
+            roster.change(tx, channels_at=at)
+            channels.save(tx, changed, cursors)
+            if not left:
+                return []
+            channels.forget(tx, left)
+            return amendments.cancel_in_channels(tx, left)
+
+        self._turns.withdraw(await self._agent.store.run(write))
+        for channel in current.keys() - self.channels.keys():
+            log.info("channel_joined", channel=channel)
+        for channel in left:
+            log.info("channel_left", channel=channel)
+            del self.channels[channel]
+        self.channels.update(current)
+        self._cursors, self._listed_at = cursors, at
+        if changed:
+            self._on_change()
+
+    async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None:
+        await self._agent.store.run(channels.mark_complete, ids, at)
+        self._cursors.update(dict.fromkeys(ids, at))

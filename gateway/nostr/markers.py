@@ -1,0 +1,26 @@
+"""Tags that say where a message came from: a gateway, or one of the relay's workflows."""
+
+from gateway.nostr import kinds
+from gateway.nostr.event import Event
+from gateway.nostr.ids import Pubkey, is_hex_id
+
+NOTICE_TAG = ("buzz:gateway", "notice")
+# Unique to each post. Equal text and tags in one second would be one event, and the second answer would vanish.
+POST_TAG = "buzz:post"
+
+
+def is_notice(event: Event) -> bool:
+    return event.has_tag(*NOTICE_TAG)
+
+
+def workflow_owner(event: Event, *, relay_key: Pubkey | None, agent: Pubkey) -> Pubkey | None:
+    """Whose workflow had the relay send this, if its own template mentions the agent.
+
+    A mention that only appears in the rendered text does not count: that text can come from anyone.
+    """
+    if event.pubkey != relay_key or event.kind != kinds.MESSAGE or event.values("buzz:workflow") != ["true"]:
+        return None
+    owners = event.values("buzz:workflow-owner")
+    if len(owners) == 1 and is_hex_id(owners[0]) and event.has_tag("buzz:workflow-mention", agent):
+        return Pubkey(owners[0])
+    return None

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gateway import __version__
-from gateway.cli import check, dead_letters, keygen, move_store, run, status, why
+from gateway.cli import check, dead_letters, demo, keygen, move_store, run, status, why
 from gateway.cli.output import FAILED, WRONG_USAGE, fail, print_text
 from gateway.config.report import redact
 
@@ -24,6 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
+app.command()(demo.demo)
 app.command()(run.run)
 app.command()(check.check)
 app.command()(keygen.keygen)

@@ -1,0 +1,97 @@
+"""`buzz-gateway demo`."""
+
+import os
+import textwrap
+from typing import Annotated
+
+import typer
+
+from gateway.cli.output import WRONG_USAGE, fail, print_text, printable
+
+_WIDTH = 100
+_INDENT = 13
+_GREETING = "Say hello in one sentence, and name the model that you are."
+# The embedded relay refuses an event over 64 KiB, and the stand-in's answer quotes the question.
+_LONGEST_MESSAGE_BYTES = 16_000
+_COLOURS = {"owner": "cyan", "sibling": "blue", "stranger": "red", "agent": "green"}
+
+
+def demo(
+    message: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Ask this as the owner, and print only the answer.")
+    ] = None,
+    agent_command: Annotated[
+        str | None, typer.Option(metavar="PROGRAM", help="Ask your own ACP agent, in place of the stand-in.")
+    ] = None,
+    agent_args: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Its arguments.")] = None,
+) -> None:
+    """See the whole job on an embedded relay. It needs no account, key or network."""
+    if message is not None and not 0 < len(os.fsencode(message.strip())) <= _LONGEST_MESSAGE_BYTES:
+        fail(f"--message needs some text, of at most {_LONGEST_MESSAGE_BYTES} bytes.", WRONG_USAGE)
+    if agent_command is not None and not agent_command.strip():
+        fail("--agent-command needs the name or path of a program.", WRONG_USAGE)
+    if agent_args and not agent_command:
+        fail("--agent-args needs --agent-command.", WRONG_USAGE)
+
+    from gateway.cli.running import run_to_end
+    from gateway.config.report import ConfigError
+    from gateway.demo.stage import STAND_IN, StepFailed
+    from gateway.store.errors import StoreError
+
+    worker = {"BUZZ_ACP_AGENT_COMMAND": agent_command} if agent_command else STAND_IN
+    if agent_args:
+        worker["BUZZ_ACP_AGENT_ARGS"] = ",".join(agent_args)
+    try:
+        if message or agent_command:
+            run_to_end(_ask(worker, message or _GREETING, agent_command or "the stand-in"))
+        else:
+            run_to_end(_tell(worker))
+    except ConfigError as error:
+        fail("\n".join(error.problems), WRONG_USAGE)
+    except (StepFailed, StoreError, OSError) as error:
+        fail(str(error))
+
+
+async def _ask(worker: dict[str, str], message: str, command: str) -> None:
+    from gateway.demo.question import ask
+    from gateway.demo.stage import open_stage
+
+    async with open_stage(worker, os.environ) as stage:
+        print_text(await ask(stage, message, command))
+
+
+async def _tell(worker: dict[str, str]) -> None:
+    from gateway.demo.stage import open_stage
+    from gateway.demo.story import Story
+
+    async with open_stage(worker, os.environ) as stage:
+        typer.echo("The real gateway, on an embedded Nostr relay. The agent is a stand-in with no model.")
+        closing = await Story(stage, _Transcript()).tell()
+    typer.echo("\n" + _styled(closing, bold=True))
+    typer.echo("Next, try your own agent: buzz-gateway demo --agent-command claude-agent-acp")
+
+
+class _Transcript:
+    def __init__(self) -> None:
+        self._scenes = 0
+
+    def scene(self, title: str) -> None:
+        self._scenes += 1
+        typer.echo("\n" + _styled(f"{self._scenes}. {title}", bold=True))
+
+    def message(self, author: str, text: str) -> None:
+        typer.echo(_styled(f"   {author}".ljust(_INDENT), fg=_COLOURS[author]) + _wrapped(text))
+
+    def record(self, text: str) -> None:
+        typer.echo(_styled("   [store]".ljust(_INDENT) + _wrapped(text), dim=True))
+
+
+def _wrapped(text: str) -> str:
+    # One column is spare, since a notice starts with a symbol that may be drawn two wide.
+    return ("\n" + " " * _INDENT).join(textwrap.wrap(printable(text), _WIDTH - _INDENT - 1))
+
+
+def _styled(text: str, *, fg: str | None = None, bold: bool = False, dim: bool = False) -> str:
+    return (
+        text if os.environ.get("NO_COLOR") else typer.style(text, fg=fg, bold=bold or None, dim=dim or None)
+    )

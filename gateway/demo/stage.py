@@ -1,0 +1,195 @@
+"""The demo's set: a relay, a channel with people in it, and the real gateway serving one agent."""
+
+import asyncio
+import contextlib
+import json
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from gateway.app import open_fleet
+from gateway.config.catalogue import BY_VARIABLE
+from gateway.config.load import load
+from gateway.config.names import is_meant_as_setting
+from gateway.config.sources import Sources
+from gateway.demo import stand_in
+from gateway.demo.embedded import embedded_relay
+from gateway.fleet.fleet import Fleet
+from gateway.nostr import kinds
+from gateway.nostr.attestation import attest
+from gateway.nostr.event import Event
+from gateway.nostr.identity import Identity
+from gateway.nostr.keys import Keys
+from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
+from gateway.relay.address import RelayAddress
+from gateway.relay.bridge import open_http_session
+from gateway.relay.client import Relay
+from gateway.relay.connection import Connection
+from gateway.relay.errors import RelayError
+from gateway.states import State
+from gateway.store import stories
+
+T = TypeVar("T")
+
+STEP_SECONDS = 30.0
+_POLL_SECONDS = 0.02
+
+STAND_IN = {
+    "BUZZ_ACP_LAUNCH_PREFIX": json.dumps([sys.executable, "-I"]),
+    "BUZZ_ACP_AGENT_COMMAND": stand_in.__file__,
+    "BUZZ_ACP_AGENT_ARGS": "",
+}
+
+
+class StepFailed(Exception):
+    """What the demo was about to show did not happen."""
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    name: str
+    identity: Identity
+
+    @classmethod
+    def make(cls, name: str, owner: "Actor | None" = None) -> "Actor":
+        keys = Keys.generate()
+        return cls(name, Identity(keys, attest(owner.identity.keys, keys.pubkey) if owner else None))
+
+
+class Stage:
+    """Whatever it reports was read back from the relay or from the gateway's store."""
+
+    def __init__(self, relay_url: str, folder: Path) -> None:
+        self.relay_url = relay_url
+        self.workspace = folder / "workspace"
+        self.owner = Actor.make("owner")
+        self.agent = Actor.make("agent", self.owner)
+        self.sibling = Actor.make("sibling", self.owner)
+        self.stranger = Actor.make("stranger")
+        self.posts: list[Event] = []
+        """What the relay has delivered of the agent's."""
+        self._folder = folder
+        self._channel = str(uuid.uuid4())
+        self._connection: Connection
+        self.fleet: Fleet
+
+    async def say(self, actor: Actor, text: str) -> Event:
+        """Mention the agent. The message carries no attestation, so a sibling is known only by its profile."""
+        tags = [["h", self._channel], ["p", self.agent.identity.pubkey]]
+        event = actor.identity.sign(kinds.MESSAGE, text, tags)
+        await self._connection.publish(event)
+        return event
+
+    def posts_under(self, events: Sequence[Event], *, notices: bool = False) -> list[Event]:
+        ids = {event.id for event in events}
+        return [
+            post
+            for post in self.posts
+            if is_notice(post) == notices and (thread := thread_of(post)) and thread.parent in ids
+        ]
+
+    async def reply(self, *events: Event, notice: bool = False) -> Event:
+        async def find() -> Event | None:
+            return next(iter(self.posts_under(events, notices=notice)), None)
+
+        return await until(find, f"the agent posted no {'notice' if notice else 'answer'}")
+
+    async def record(self, event: Event) -> stories.Record | None:
+        agents = [member.id for member in self.fleet.members.values()]
+        return next(iter(await self.fleet.database.read(stories.received, event.id, agents)), None)
+
+    async def reaches(self, event: Event, state: State) -> stories.Record:
+        async def find() -> stories.Record | None:
+            record = await self.record(event)
+            return record if record and record.state == state else None
+
+        return await until(find, f"the message did not become {state}")
+
+    @contextlib.asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        """Make the channel and everybody's profile, and listen for the agent."""
+
+        async def hear(event: Event, _may_be_old: bool) -> None:
+            self.posts.append(event)
+
+        owner, actors = self.owner.identity, (self.owner, self.agent, self.sibling, self.stranger)
+        name = ["d", self._channel]
+        members = [["p", actor.identity.pubkey] for actor in actors]
+        async with open_http_session() as http:
+            relay = Relay(http, RelayAddress(self.relay_url), owner, kind="plain")
+            async with relay.connect(hear, lambda _subscription, _reason: None) as connection:
+                self._connection = connection
+                await connection.publish(owner.sign(kinds.CHANNEL_METADATA, "", [name, ["name", "demo"]]))
+                await connection.publish(owner.sign(kinds.CHANNEL_MEMBERS, "", [name, *members]))
+                for actor in actors:
+                    profile, identity = json.dumps({"name": actor.name}), actor.identity
+                    await connection.publish(identity.sign(kinds.PROFILE, profile, identity.attestation))
+                await connection.subscribe(
+                    [{"kinds": [kinds.MESSAGE], "authors": [self.agent.identity.pubkey]}]
+                )
+                yield
+
+    @contextlib.asynccontextmanager
+    async def serving(self, worker: Mapping[str, str], environ: Mapping[str, str]) -> AsyncIterator[None]:
+        sources = self._sources(worker, environ)
+        async with open_fleet(sources, load(sources)) as self.fleet:
+            service = asyncio.create_task(self.fleet.run(), name="gateway")
+            try:
+                await until(self._is_listening, "the gateway did not connect to the relay")
+                yield
+            finally:
+                self.fleet.stop()
+                await service
+
+    def _sources(self, worker: Mapping[str, str], environ: Mapping[str, str]) -> Sources:
+        self.workspace.mkdir()
+        settings = {
+            "BUZZ_PRIVATE_KEY": self.agent.identity.keys.nsec,
+            "BUZZ_AUTH_TAG": json.dumps(self.agent.identity.auth_tag),
+            "BUZZ_RELAY_URL": self.relay_url,
+            "BUZZ_GATEWAY_DATA_DIR": str(self._folder / "data"),
+            "BUZZ_GATEWAY_WORKSPACE": str(self.workspace),
+            "BUZZ_GATEWAY_LISTEN": "off",
+            "BUZZ_GATEWAY_STOP_GRACE": "0",
+            # Somebody is watching, and would rather hear of a failure than wait for retries.
+            "BUZZ_GATEWAY_RETRY_LIMIT": "0",
+            "BUZZ_GATEWAY_PROGRESS_AFTER": "0",
+            "BUZZ_ACP_LAZY_POOL": "true",
+        }
+        others = {
+            name: value
+            for name, value in environ.items()
+            if name not in BY_VARIABLE and not is_meant_as_setting(name)
+        }
+        return Sources(flags={**settings, **worker}, environ=others)
+
+    async def _is_listening(self) -> bool:
+        return any(member.problem is None for member in self.fleet.members.values())
+
+
+@contextlib.asynccontextmanager
+async def open_stage(worker: Mapping[str, str], environ: Mapping[str, str]) -> AsyncIterator[Stage]:
+    """`worker` holds the settings that name the agent's program. Of `environ`, no setting is used."""
+    with tempfile.TemporaryDirectory(prefix="buzz-demo-") as folder:
+        try:
+            async with embedded_relay() as url:
+                stage = Stage(url, Path(folder))
+                async with stage.joined(), stage.serving(worker, environ):
+                    yield stage
+        except RelayError as error:
+            raise StepFailed(f"the embedded relay failed: {error}") from None
+
+
+async def until(find: Callable[[], Awaitable[T | None]], otherwise: str, seconds: float = STEP_SECONDS) -> T:
+    deadline = time.monotonic() + seconds
+    while not (found := await find()):
+        if time.monotonic() > deadline:
+            raise StepFailed(f"{otherwise} within {seconds:g} s")
+        await asyncio.sleep(_POLL_SECONDS)
+    return found

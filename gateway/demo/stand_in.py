@@ -1,0 +1,65 @@
+"""A stand-in for an ACP agent: it speaks the protocol, has no model, and only says what it was given.
+
+It runs as a script, on the standard library alone. The demo directs it with files in its working folder.
+"""
+
+import itertools
+import json
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+BUSY_FILE = "busy"
+"""While this exists, a turn does not end."""
+WORKING_FILE = "working"
+"""Made when a turn is being kept from ending."""
+LOGGED_OUT_FILE = "logged-out"
+"""While this exists, a prompt fails as it does when a login has expired."""
+
+# A message's further lines are indented, so its text cannot pose as another message.
+_CONTENT = re.compile(r"^Content: (.*(?:\n[ \t].*)*)", re.MULTILINE)
+_session_numbers = itertools.count(1)
+
+
+def answer_to(prompt: str) -> str:
+    texts = [" ".join(text.split()) for text in _CONTENT.findall(prompt)]
+    if len(texts) == 1:
+        return f'Stand-in: I read "{texts[0]}"'
+    return f"Stand-in: I read {len(texts)} messages in one prompt."
+
+
+def _send(**fields: Any) -> None:
+    print(json.dumps({"jsonrpc": "2.0", **fields}), flush=True)
+
+
+def _turn(params: dict[str, Any]) -> dict[str, Any]:
+    if Path(LOGGED_OUT_FILE).exists():
+        return {"error": {"code": -32603, "message": "API Error: 401 the login has expired"}}
+    while Path(BUSY_FILE).exists():
+        Path(WORKING_FILE).touch()
+        time.sleep(0.02)
+    text = answer_to("\n".join(block.get("text", "") for block in params["prompt"]))
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    _send(method="session/update", params={"sessionId": params["sessionId"], "update": update})
+    return {"result": {"stopReason": "end_turn"}}
+
+
+def _reply_to(method: str, params: dict[str, Any]) -> dict[str, Any]:
+    match method:
+        case "initialize":
+            return {"result": {"protocolVersion": 1, "agentInfo": {"name": "stand-in", "version": "1"}}}
+        case "session/new":
+            return {"result": {"sessionId": f"stand-in-{next(_session_numbers)}"}}
+        case "session/prompt":
+            return _turn(params)
+        case _:
+            return {"error": {"code": -32601, "message": "Method not found"}}
+
+
+if __name__ == "__main__":
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        if "id" in request and "method" in request:
+            _send(id=request["id"], **_reply_to(request["method"], request.get("params", {})))

@@ -50,6 +50,10 @@ class Connection:
         if not self.half_open:
             self._queue.put_nowait((data, opcode))
 
+    async def send_now(self, data):
+        """Write a text frame ahead of the queue, so that the caller knows when it left."""
+        await self._socket.send_frame(data, WSMsgType.TEXT)
+
     def close(self, code=None, reason=""):
         self.send_raw(code.to_bytes(2) + reason.encode() if code else b"", WSMsgType.CLOSE)
 

@@ -5,6 +5,8 @@ import unicodedata
 
 def one_line(text: str, limit: int) -> str:
     """Text without line breaks, control or invisible characters, cut to `limit` characters."""
+    if len(text) <= limit and text.isprintable() and "  " not in text:
+        return text.strip()
     kept = (
         character
         for character in " ".join(text[: limit * 8].split())

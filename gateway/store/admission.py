@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Row, Select, bindparam, delete, func, insert, literal_column, select
+from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, select
 
 from gateway.message import Entry
 from gateway.nostr.event import encode_json
 from gateway.nostr.ids import EventId
 from gateway.states import Dead, Held, Refusal, State, Trust
+from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx, in_chunks
 from gateway.store.transitions import move, new_letter, step
@@ -37,21 +38,29 @@ _COUNTS: dict[str, Select[Any]] = {
         inbox.c.trust.is_distinct_from(Trust.OWNER),
     ),
 }
-_KNOWN = select(inbox.c.event_id, inbox.c.seq, inbox.c.state).where(
-    inbox.c.event_id.in_(bindparam("ids", expanding=True)), inbox.c.agent + 0 == AGENT
+_COUNTERS = {name: Prepared(query) for name, query in _COUNTS.items()}
+_KNOWN = Prepared(
+    select(inbox.c.event_id, inbox.c.seq, inbox.c.state).where(
+        inbox.c.event_id.in_(bindparam("ids", expanding=True)), inbox.c.agent + 0 == AGENT
+    )
 )
 _RELEASE = (
     delete(inbox)
     .where(inbox.c.seq.in_(bindparam("seqs", expanding=True)))
     .returning(inbox.c.event_id, inbox.c.story, inbox.c.edit)
 )
-_FIRST_TO_GIVE_WAY = (
+_FIRST_TO_GIVE_WAY = Prepared(
     select(inbox.c.seq)
     .where(_mine, is_in(State.HELD), inbox.c.reason == Held.NO_PROFILE)
     .order_by(inbox.c.state_at, inbox.c.seq)
     .limit(1)
 )
-_INSERT = insert(inbox)
+_FILLED_IN_LATER = ("seq", "attempts", "worker_exits", "rerun", "turn", "error")
+_INSERT = Prepared(
+    insert(inbox)
+    .inline()
+    .values({each: bindparam(each.name) for each in inbox.c if each.name not in _FILLED_IN_LATER})
+)
 
 
 @dataclass(slots=True)
@@ -63,28 +72,30 @@ class Recorded:
 
 
 def known_ids(tx: Tx, ids: Collection[EventId]) -> set[EventId]:
-    return {row.event_id for row in _known(tx, list(ids))}
+    return {event_id for event_id, _, _ in _known(tx, list(ids))}
 
 
 def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
     """Store each entry unless its event is known. One that is held gives way to a newer verdict."""
-    known = {row.event_id: row for row in _known(tx, [entry.event.id for entry in entries])}
+    known = list(_known(tx, [entry.event.id for entry in entries]))
+    states = {event_id: state for event_id, _, state in known}
     new: dict[EventId, Entry] = {}
     for entry in entries:
-        earlier = new.get(entry.event.id) or known.get(entry.event.id)
-        if earlier is None or (earlier.state == State.HELD and entry.state is not State.HELD):
-            new[entry.event.id] = entry
+        earlier = states.get(entry.event.id)
+        if earlier is None or (earlier == State.HELD and entry.state is not State.HELD):
+            new[entry.event.id], states[entry.event.id] = entry, entry.state
     # These go first, so that they are not counted against the rows that replace them.
-    superseded = [known[event_id].seq for event_id in new if event_id in known]
+    superseded = [seq for event_id, seq, _ in known if event_id in new]
     was_held = {row.event_id: row for row in tx.execute(_RELEASE, seqs=superseded)} if superseded else {}
 
     limits, result = _Limits(tx), Recorded()
     rows: list[dict[str, Any]] = []
     letters: dict[str, str] = {}
+    seen = step(tx.now, "seen")
     for entry in new.values():
         entry = limits.apply(entry, result)
         held = was_held.get(entry.event.id)
-        row = _row(tx, entry, held.story if held else step(tx.now, "seen"))
+        row = _row(tx, entry, held.story if held else seen)
         if held and held.edit and row["event"]:
             row["edit"] = held.edit
         if entry.state is State.DEAD:
@@ -92,13 +103,14 @@ def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
         rows.append(row)
         result.stored.append(entry)
     if rows:
-        tx.connection.execute(_INSERT, rows)
+        _INSERT.run_for_each(tx, rows)
+    limits.close()
     return result
 
 
-def _known(tx: Tx, ids: Sequence[EventId]) -> Iterator[Row[*tuple[Any, ...]]]:
+def _known(tx: Tx, ids: Sequence[EventId]) -> Iterator[tuple[EventId, int, str]]:
     for chunk in in_chunks(ids):
-        yield from tx.execute(_KNOWN, ids=chunk).all()
+        yield from _KNOWN.run(tx, ids=chunk)
 
 
 def _row(tx: Tx, entry: Entry, story: str) -> dict[str, Any]:
@@ -136,6 +148,8 @@ class _Limits:
     def __init__(self, tx: Tx) -> None:
         self._tx = tx
         self._exact: set[tuple[str, str]] = set()
+        self._stored: dict[tuple[str, str], int] = {}
+        # This call's own rows are inserted together at its end.
         self._added: dict[tuple[str, str], int] = {}
 
     def apply(self, entry: Entry, result: Recorded) -> Entry:
@@ -160,22 +174,25 @@ class _Limits:
                     entry, state=State.DEAD if reason is Dead.OVERFLOW else State.REFUSED, reason=reason
                 )
         for count, _, _ in checks:
-            self._tx.ceilings[count] += 1
-            self._added[count] = self._added.get(count, 0) + 1
+            self._added[count] += 1
         return entry
 
+    def close(self) -> None:
+        """Call once the rows are inserted."""
+        for count, added in self._added.items():
+            self._tx.ceilings[count] = self._stored[count] + added
+
     def _is_full(self, count: tuple[str, str], limit: int) -> bool:
-        ceiling = self._tx.ceilings.get(count)
-        if ceiling is None or (ceiling >= limit and count not in self._exact):
-            stored = self._tx.execute(_COUNTS[count[0]], key=count[1]).scalar_one()
-            # This call's own rows are inserted together at its end.
-            ceiling = self._tx.ceilings[count] = stored + self._added.get(count, 0)
+        if count not in self._stored:
+            self._stored[count], self._added[count] = self._tx.ceilings.get(count, limit), 0
+        if self._stored[count] + self._added[count] >= limit and count not in self._exact:
+            [(self._stored[count],)] = _COUNTERS[count[0]].run(self._tx, key=count[1])
             self._exact.add(count)
-        return ceiling >= limit
+        return self._stored[count] + self._added[count] >= limit
 
     def _make_room(self, count: tuple[str, str], result: Recorded) -> bool:
-        seqs = self._tx.execute(_FIRST_TO_GIVE_WAY).scalars().all()
+        seqs = [seq for (seq,) in _FIRST_TO_GIVE_WAY.run(self._tx)]
         move(self._tx, seqs, sources=[State.HELD], to=State.REFUSED, reason=Refusal.HELD_LIMIT)
-        self._tx.ceilings[count] -= len(seqs)
+        self._stored[count] -= len(seqs)
         result.displaced += len(seqs)
         return bool(seqs)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select, update
 
 from gateway.message import Message
 from gateway.nostr.ids import Pubkey
 from gateway.states import Dead, State
+from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, inbox, is_in
 from gateway.store.transaction import AGENT, NOW, Tx
 from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, to_message
@@ -20,19 +20,22 @@ SUSPECT_EXITS = 2
 
 _queued = (inbox.c.agent == AGENT, is_in(State.QUEUED))
 _due = (*_queued, inbox.c.state_at <= NOW)
-_LONGEST_WAITING = (
+_longest_waiting = (
     select(inbox.c.seq, inbox.c.conversation, inbox.c.place, inbox.c.worker_exits)
     .where(*_due)
     .order_by(inbox.c.state_at, inbox.c.seq)
     .limit(1)
 )
-_LONGEST_WAITING_ELSEWHERE = _LONGEST_WAITING.where(
-    inbox.c.conversation.not_in(bindparam("busy", expanding=True)),
-    or_(
-        inbox.c.conversation.not_in(bindparam("tied", expanding=True)), inbox.c.state_at <= bindparam("untie")
-    ),
+_LONGEST_WAITING = Prepared(
+    _longest_waiting.where(
+        inbox.c.conversation.not_in(bindparam("busy", expanding=True)),
+        or_(
+            inbox.c.conversation.not_in(bindparam("tied", expanding=True)),
+            inbox.c.state_at <= bindparam("untie"),
+        ),
+    )
 )
-_IN_PLACE = (
+_IN_PLACE = Prepared(
     select(*MESSAGE_COLUMNS)
     .where(*_queued, inbox.c.conversation == bindparam("conversation"), inbox.c.place == bindparam("place"))
     # The sum keeps SQLite on the index of places, not the index of due times.
@@ -40,9 +43,11 @@ _IN_PLACE = (
     .order_by(inbox.c.created_at, inbox.c.seq)
     .limit(MAX_BATCH)
 )
-_NEXT_DUE = select(func.min(inbox.c.state_at)).where(*_queued, inbox.c.state_at > NOW)
-_STILL_RUNNING = select(inbox.c.seq).where(
-    inbox.c.seq.in_(bindparam("seqs", expanding=True)), inbox.c.state + "" == State.RUNNING
+_NEXT_DUE = Prepared(select(func.min(inbox.c.state_at)).where(*_queued, inbox.c.state_at > NOW))
+_STILL_RUNNING = Prepared(
+    select(inbox.c.seq).where(
+        inbox.c.seq.in_(bindparam("seqs", expanding=True)), inbox.c.state + "" == State.RUNNING
+    )
 )
 
 
@@ -53,30 +58,27 @@ def next_batch(
 
     `busy` conversations are passed over, and `tied` ones until they have waited `patience` seconds.
     """
-    if busy or tied:
-        head = tx.execute(
-            _LONGEST_WAITING_ELSEWHERE, busy=list(busy), tied=list(tied), untie=tx.now - patience
-        )
-    else:
-        head = tx.execute(_LONGEST_WAITING)
-    if (first := head.first()) is None:
+    head = _LONGEST_WAITING.run(tx, busy=list(busy), tied=list(tied), untie=tx.now - patience)
+    if not head:
         return []
-    if first.worker_exits >= SUSPECT_EXITS:
-        return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq == first.seq))
-    return fitting([], _messages(tx, _IN_PLACE, conversation=first.conversation, place=first.place))
+    [(seq, conversation, place, worker_exits)] = head
+    if worker_exits >= SUSPECT_EXITS:
+        return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq == seq))
+    return _fitting(tx, [], conversation, place)
 
 
 def more_for(tx: Tx, batch: Sequence[Message]) -> list[Message]:
     """Waiting messages that are answered in the same place as a running batch, and fit into it."""
     if batch[0].worker_exits >= SUSPECT_EXITS:
         return []
-    return fitting(batch, _messages(tx, _IN_PLACE, conversation=batch[0].conversation, place=batch[0].place))
+    return _fitting(tx, batch, batch[0].conversation, batch[0].place)
 
 
-def fitting(batch: Sequence[Message], waiting: Sequence[Message]) -> list[Message]:
+def _fitting(tx: Tx, batch: Sequence[Message], conversation: str, place: str) -> list[Message]:
+    waiting = _IN_PLACE.run(tx, conversation=conversation, place=place)
     size = sum(len(message.text.encode()) for message in batch)
     taken: list[Message] = []
-    for message in waiting[: MAX_BATCH - len(batch)]:
+    for message in map(to_message, waiting[: MAX_BATCH - len(batch)]):
         size += len(message.text.encode())
         if size > MAX_BATCH_BYTES and (batch or taken):
             break
@@ -91,7 +93,8 @@ def start(tx: Tx, batch: Sequence[Message], turn: str, *, how: str) -> None:
 
 def next_due(tx: Tx) -> float | None:
     """When the next message that is waiting out a delay may run."""
-    return tx.execute(_NEXT_DUE).scalar()
+    due: float | None = _NEXT_DUE.run(tx)[0][0]
+    return due
 
 
 def running(tx: Tx, seqs: Collection[int] | None = None) -> list[Message]:
@@ -148,8 +151,8 @@ def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
 
 
-def _messages(tx: Tx, query: Executable, **parameters: Any) -> list[Message]:
-    return [to_message(row) for row in tx.execute(query, **parameters).all()]
+def _messages(tx: Tx, query: Executable) -> list[Message]:
+    return [to_message(row) for row in tx.execute(query).all()]
 
 
 def count_unanswered(tx: Tx) -> Counter[str]:
@@ -161,7 +164,7 @@ def count_unanswered(tx: Tx) -> Counter[str]:
 
 
 def still_running(tx: Tx, seqs: Sequence[int]) -> Sequence[int]:
-    return tx.execute(_STILL_RUNNING, seqs=seqs).scalars().all()
+    return [seq for (seq,) in _STILL_RUNNING.run(tx, seqs=seqs)]
 
 
 def count_attempt(tx: Tx, seqs: Sequence[int]) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import Connection, Insert, bindparam, delete, insert, select
 
 from gateway.nostr.event import Event, decode_event, encode_json
+from gateway.store.prepared import Prepared
 from gateway.store.schema import approvals, sessions, threads
-from gateway.store.transaction import AGENT, Tx, upsert
+from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 
 class SavedSession(NamedTuple):
@@ -15,6 +16,15 @@ class SavedSession(NamedTuple):
     setup: str
     turns: int
     usd: float | None = None
+
+
+def _save_session(connection: Connection) -> Insert:
+    values = {**{name: bindparam(name) for name in SavedSession._fields}, "used_at": NOW}
+    row = upsert(connection, sessions).values(agent=AGENT, conversation=bindparam("conversation"), **values)
+    return row.on_conflict_do_update(index_elements=["agent", "conversation"], set_=values)
+
+
+_SAVE_SESSION = Prepared(_save_session)
 
 
 def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
@@ -26,9 +36,7 @@ def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
 
 
 def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
-    values = {**session._asdict(), "used_at": tx.now}
-    row = upsert(tx.connection, sessions).values(agent=tx.agent, conversation=conversation, **values)
-    tx.connection.execute(row.on_conflict_do_update(index_elements=["agent", "conversation"], set_=values))
+    _SAVE_SESSION.run(tx, conversation=conversation, **session._asdict())
 
 
 def forget_session(tx: Tx, conversation: str) -> None:

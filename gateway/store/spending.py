@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ClauseElement, Connection, bindparam, delete, select, update
 
+from gateway.store.prepared import Prepared
 from gateway.store.schema import usage, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 
@@ -15,6 +16,17 @@ class Spent(NamedTuple):
     turns: int = 0
     tokens: int = 0
     usd: float = 0.0
+
+
+def _add(connection: Connection) -> ClauseElement:
+    row = upsert(connection, usage).values(agent=AGENT)
+    row = row.values({name: bindparam(name) for name in ("day", "author", *Spent._fields)})
+    sums = {name: usage.c[name] + row.excluded[name] for name in Spent._fields}
+    summed = row.on_conflict_do_update(index_elements=["agent", "day", "author"], set_=sums)
+    return summed.returning(*(usage.c[name] for name in Spent._fields))
+
+
+_ADD = Prepared(_add)
 
 
 def day_of(now: float) -> int:
@@ -31,13 +43,7 @@ def today(tx: Tx, author: str = EVERYONE) -> Spent:
 
 def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
     """Returns the day's new total."""
-    amounts = spent._asdict()
-    row = upsert(tx.connection, usage).values(agent=tx.agent, day=day_of(tx.now), author=author, **amounts)
-    summed = row.on_conflict_do_update(
-        index_elements=["agent", "day", "author"],
-        set_={name: usage.c[name] + amounts[name] for name in amounts},
-    )
-    return Spent(*tx.connection.execute(summed.returning(usage.c.turns, usage.c.tokens, usage.c.usd)).one())
+    return Spent(*_ADD.run(tx, day=day_of(tx.now), author=author, **spent._asdict())[0])
 
 
 def limited_until(tx: Tx, login: str) -> float | None:

@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Row, Update, bindparam, or_, update
+from sqlalchemy import bindparam, or_, update
 
 from gateway.message import Message
 from gateway.nostr.event import decode_event
 from gateway.nostr.ids import ChannelId
 from gateway.states import Dead, Rerun, State, Trust
+from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox
 from gateway.store.transaction import Tx, in_chunks
 from gateway.text import one_line
@@ -24,7 +25,7 @@ MESSAGE_COLUMNS = tuple(
 )
 
 
-def to_message(row: Row[*tuple[Any, ...]]) -> Message:
+def to_message(row: Sequence[Any]) -> Message:
     seq, event, channel, conversation, place, trust, from_agent, tag, edit, attempts, exits, rerun, due = row
     return Message(
         seq,
@@ -33,7 +34,7 @@ def to_message(row: Row[*tuple[Any, ...]]) -> Message:
         conversation,
         place,
         Trust(trust),
-        from_agent,
+        bool(from_agent),
         tag,
         decode_event(edit) if edit else None,
         attempts,
@@ -45,7 +46,7 @@ def to_message(row: Row[*tuple[Any, ...]]) -> Message:
 
 def step(now: float, name: str, detail: str = "") -> str:
     """One line of a message's story."""
-    return f"{now:.3f}\t{name}\t{detail if detail.isidentifier() else one_line(detail, 300)}\n"
+    return f"{now:.3f}\t{name}\t{one_line(detail, 300)}\n"
 
 
 def move(
@@ -60,7 +61,7 @@ def move(
     parameters = {f"new_{name}": value for name, value in values.items()}
     moved: list[int] = []
     for chunk in in_chunks(seqs):
-        moved += tx.execute(statement, seqs=chunk, line=line, **parameters).scalars()
+        moved += (seq for (seq,) in statement.run(tx, seqs=chunk, line=line, **parameters))
     return moved
 
 
@@ -76,10 +77,10 @@ def new_letter() -> str:
 
 
 @functools.cache
-def _move_statement(sources: tuple[State, ...], columns: tuple[str, ...]) -> Update:
+def _move_statement(sources: tuple[State, ...], columns: tuple[str, ...]) -> Prepared:
     # The concatenation stops SQLite from preferring the index on state to the primary key.
     is_source = [(inbox.c.state + "") == source for source in sources]
-    return (
+    return Prepared(
         update(inbox)
         .where(inbox.c.seq.in_(bindparam("seqs", expanding=True)), or_(*is_source))
         .values({name: bindparam(f"new_{name}", type_=inbox.c[name].type) for name in columns})

@@ -2,12 +2,23 @@
 
 import contextlib
 import re
+from unittest import mock
 
 import pytest
 from sqlalchemy import event as hooks
 
 from gateway.states import Held, State
-from gateway.store import admission, amendments, backlog, dead_letters, outbox, reports, retention, stories
+from gateway.store import (
+    admission,
+    amendments,
+    backlog,
+    dead_letters,
+    outbox,
+    prepared,
+    reports,
+    retention,
+    stories,
+)
 from gateway.store import held as holding
 from gateway.store.engine import open_engine
 from tests.store.bench import START, Bench, entry, event, held, hex_of, post
@@ -23,8 +34,13 @@ def plans(engine):
             rows = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
             steps.extend(row[3] for row in rows if re.search("(in|out)box|ORDER BY", row[3]))
 
+    def explain_and_send(connection, statement, parameters, *, many=False, send=prepared.send):
+        explain(connection, connection.connection.cursor(), statement, parameters, None, many)
+        return send(connection, statement, parameters, many=many)
+
     hooks.listen(engine, "before_cursor_execute", explain)
-    yield steps
+    with mock.patch.object(prepared, "send", explain_and_send):
+        yield steps
     hooks.remove(engine, "before_cursor_execute", explain)
 
 

@@ -1,35 +1,22 @@
-"""What `buzz-agent-command` costs from start to exit, against `python -c "import json, socket"`.
-
-Run from the repository's root: python -m bench.helper_startup [ROUNDS]
-"""
+"""What `buzz-agent-command` costs from start to exit, against `python -c "import json, socket"`."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from tests.helper.servers import AppServer, UnixServer
 
 BASELINE = "import json, socket"
-TARGET_RATIO = 2.0
 _LIST_TOOLS = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n'
 
 Case = tuple[list[str], dict[str, str]]
 
 
-@dataclass(frozen=True)
-class Timing:
-    median_ms: float
-    quartiles_ms: tuple[float, float]
-    ratio: float
-
-
-def measure(rounds: int = 60) -> dict[str, Timing]:
-    """Time the baseline and each way of running the helper in turn, so that all share the machine's load."""
+def measure(rounds: int) -> dict[str, list[float]]:
+    """Milliseconds for the baseline and each way of running the helper, taken in turn to share the load."""
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         gateway, app = UnixServer("gateway", ["who"], home / "tools.sock"), AppServer("app", ["who"])
@@ -40,11 +27,7 @@ def measure(rounds: int = 60) -> dict[str, Timing]:
         finally:
             gateway.stop()
             app.stop()
-    quartiles = {name: statistics.quantiles([sample[name] for sample in samples]) for name in cases}
-    return {
-        name: Timing(median, (low, high), median / quartiles[BASELINE][1])
-        for name, (low, median, high) in quartiles.items()
-    }
+    return {name: [sample[name] for sample in samples] for name in cases}
 
 
 def _cases(home: Path, gateway: str, app: str) -> dict[str, Case]:
@@ -67,16 +50,3 @@ def _time(case: Case) -> float:
     started = time.perf_counter()
     subprocess.run(command, env=environment, input=_LIST_TOOLS, stdout=subprocess.DEVNULL, check=True)
     return (time.perf_counter() - started) * 1000
-
-
-def main() -> int:
-    timings = measure(*map(int, sys.argv[1:2]))
-    print(f"{'':26}{'median':>10}{'quartiles':>16}{'ratio':>8}")
-    for name, timing in timings.items():
-        spread = "{:.1f} to {:.1f}".format(*timing.quartiles_ms)
-        print(f"{name:26}{timing.median_ms:7.1f} ms{spread:>16}{timing.ratio:8.2f}")
-    return int(any(timing.ratio > TARGET_RATIO for timing in timings.values()))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The benchmark (`python -m bench`) and the soak (`python -m bench.soak`). Both need Linux."""

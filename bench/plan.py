@@ -1,0 +1,31 @@
+"""What one run was asked to do."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+GATEWAY, BUZZ_ACP, FLOOR = "buzz-gateway", "buzz-acp", "floor"
+
+
+@dataclass(frozen=True)
+class Plan:
+    scratch: Path
+    rounds: int = 3
+    quick: bool = False
+    buzz_acp: Path | None = None
+
+    @property
+    def programs(self) -> list[str]:
+        return [GATEWAY, BUZZ_ACP] if self.buzz_acp else [GATEWAY]
+
+    def size(self, full: int, *, quick: int) -> int:
+        return quick if self.quick else full
+
+    def alternating(self, cases: Sequence[T], *, times: int = 1) -> Iterator[T]:
+        """Each case once a round, starting one further on each time, so that none always goes first."""
+        for number in range(self.rounds * times):
+            first = number % len(cases)
+            yield from (*cases[first:], *cases[:first])

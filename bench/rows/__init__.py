@@ -1,0 +1,1 @@
+"""One module for each row of the benchmark. Each has `async def measure(plan) -> Row`."""

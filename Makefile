@@ -47,3 +47,11 @@ $(RUNTIME): requirements.txt pyproject.toml | $(BIN)/python $(UV)
 $(DEV): requirements-dev.txt $(RUNTIME)
 	$(UV) pip install -q --python .venv --compile-bytecode --require-hashes -r requirements-dev.txt
 	@touch $@
+
+# make bench BUZZ_ACP=path/to/buzz-acp ARGS="--quick --only intake"
+.PHONY: bench soak
+bench: $(DEV)
+	$(BIN)/python -m bench $(if $(BUZZ_ACP),--buzz-acp "$(BUZZ_ACP)") $(ARGS)
+
+soak: $(DEV)
+	$(BIN)/python -m bench.soak $(ARGS)

@@ -14,6 +14,7 @@ from gateway.config.load import Configuration, load
 from gateway.config.sources import Sources
 from gateway.fleet import health
 from gateway.fleet.fleet import Fleet
+from gateway.isolation import vetted
 from gateway.relay.bridge import open_http_session
 from gateway.runner import Commons
 from gateway.store.database import Database
@@ -33,7 +34,7 @@ _STOP_SECONDS = 15
 def run(sources: Sources) -> None:
     """Returns after a deliberate stop. Raises ConfigError, StoreError or ListenError if it cannot start."""
     _hide_memory()
-    configuration = load(sources)
+    configuration = vetted(load(sources))
     configure_logs(configuration.service.log_level, configuration.service.log_format)
     asyncio.run(_serve(sources, configuration))
 

@@ -171,7 +171,7 @@ def _start_failure(launch: Launch, step: str, number: int) -> Failure:
 def _orders(launch: Launch) -> bytes:
     env, ids = dict(launch.env), None
     if launch.user is not None:
-        uid, gid, account = _find_user(launch.user)
+        uid, gid, account = find_user(launch.user)
         if (uid, gid) != (os.geteuid(), os.getegid()):
             ids = uid, gid, os.getgrouplist(account.pw_name, gid) if account else [gid]
             # These name the gateway user's folders, which the worker's user cannot enter.
@@ -186,7 +186,7 @@ def _raw(text: str) -> bytes:
     return os.fsencode(text).replace(b"\0", b"")
 
 
-def _find_user(user: str) -> tuple[int, int, pwd.struct_passwd | None]:
+def find_user(user: str) -> tuple[int, int, pwd.struct_passwd | None]:
     numeric = re.fullmatch(r"([0-9]{1,9})(?::([0-9]{1,9}))?", user)
     try:
         account = pwd.getpwuid(int(numeric[1])) if numeric else pwd.getpwnam(user)

@@ -15,6 +15,7 @@ from gateway.config.sources import Sources
 from gateway.fleet.member import Member
 from gateway.fleet.placement import plan_moves
 from gateway.fleet.reloading import folder_stamps
+from gateway.isolation import vetted
 from gateway.nostr.ids import Pubkey
 from gateway.runner import Commons
 from gateway.store import leases, roster
@@ -184,7 +185,7 @@ class Fleet:
         touched = {name for name in stamps if self._reload_asked or stamps[name] != self._stamps.get(name)}
         self._stamps, self._reload_asked = stamps, False
         try:
-            configuration = await asyncio.to_thread(load, self._sources)
+            configuration = await asyncio.to_thread(lambda: vetted(load(self._sources)))
         except ConfigError as error:
             log.error("reload_failed", problems=list(error.problems), effect="the settings in use are kept")
             return

@@ -16,6 +16,7 @@ from gateway.acp.worker import Worker
 from gateway.activity.activity import Activity
 from gateway.agent import Agent
 from gateway.backoff import doubling
+from gateway.isolation import prepare_user
 from gateway.prompts.prompter import Prompter
 from gateway.prompts.told import Told
 from gateway.publisher import Publisher
@@ -148,6 +149,8 @@ class Slot:
     async def _spawn(self) -> tuple[Worker, ToolServer]:
         equipment = self._equipment
         try:
+            if equipment.agent.settings.worker_user:
+                await asyncio.to_thread(prepare_user, equipment.agent.settings, equipment.data_dir)
             self.tools = await ToolServer.open(equipment.agent, equipment.publisher, equipment.passes_gate)
             launch = worker_launch(equipment.agent.settings, self.tools, equipment.data_dir)
         except OSError as error:

@@ -195,6 +195,9 @@ class InProcessGateway(Gateway):
 
 
 class GatewayProcess(Gateway):
+    prefix = ()
+    """A command that ends by executing the gateway."""
+
     def __init__(self, folder, environ, arguments):
         super().__init__(folder, environ)
         self._arguments = arguments
@@ -204,6 +207,7 @@ class GatewayProcess(Gateway):
         self.log_file = Path(name)
         with os.fdopen(descriptor, "wb") as log:
             self.process = await asyncio.create_subprocess_exec(
+                *self.prefix,
                 BIN / "buzz-gateway",
                 *map(str, self._arguments),
                 env=self.environ,

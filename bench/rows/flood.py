@@ -1,7 +1,6 @@
 """The owner's wait while strangers flood the channel and no profile can be looked up."""
 
 import asyncio
-import itertools
 import math
 import random
 import time
@@ -21,34 +20,35 @@ _CHANNELS = traffic.channel_ids(1)
 _STRANGERS_PER_SECOND = 50
 _GAP_SECONDS = 0.04
 _PATIENCE_SECONDS = 10
+# A flood cannot make the gateway this much faster. Only a disturbed quiet trial can.
+_LEAST_CREDIBLE_RATIO = 0.67
 
 Timetable = list[tuple[float, Event]]
 
 
 async def measure(plan: Plan) -> Row:
     count = plan.size(300, quick=200)
-    warming = traffic.mentions(10, _CHANNELS)
+    warming, quiet = traffic.mentions(10, _CHANNELS), _owner(count)
     backlog = traffic.from_strangers(MAX_HELD, _CHANNELS[0])
-    quiet, flooded = _owner(count), sorted(_owner(count) + _strangers(count), key=lambda each: each[0])
+    flooded = sorted(quiet + _strangers(count), key=lambda each: each[0])
     delays: dict[tuple[str, int], list[float]] = defaultdict(list)
     shares: dict[str, list[float]] = {name: [] for name in plan.programs}
-    for name in plan.alternating(plan.programs):
+    # Each state gets a new process: one that has been busy drops its reactions, and would look faster.
+    for name, state in plan.alternating([(GATEWAY, "quiet"), *((name, "flood") for name in plan.programs)]):
         async with staged(plan, _CHANNELS) as stage:
             program = await stage.start(name)
             await stage.warm_up(program, warming)
-            phases = {"quiet": await _play(stage, program, quiet)} if name == GATEWAY else {}
-            hanging = stage.relay.faults.on_query(traffic.is_profile_lookup, hang=True)
+            if state == "quiet":
+                sent = await _play(stage, program, quiet)
+            else:
+                sent = await _flood(stage, program, flooded, backlog)
+                ended = [stage.stamps.finished.get(each, math.inf) - at for each, at in sent.items()]
+                shares[name].append(100 * sum(wait <= _PATIENCE_SECONDS for wait in ended) / count)
             if name == GATEWAY:
-                await _fill_hold(stage, program, backlog)
-            sent = phases["flood"] = await _play(stage, program, flooded)
-            require(hanging.hits, f"{name} looked no stranger up")
-            ended = [stage.stamps.finished.get(each, math.inf) - at for each, at in sent.items()]
-            shares[name].append(100 * sum(wait <= _PATIENCE_SECONDS for wait in ended) / count)
-            if name == GATEWAY:
-                await _check_work(stage, program, [*quiet, *flooded], backlog)
-                for (phase, times), rank in itertools.product(phases.items(), (50, 99)):
-                    waits = [stage.stamps.prompted[each] - at for each, at in times.items()]
-                    delays[phase, rank].append(percentile(waits, rank) * 1000)
+                await _check_answered(stage, program, [event for _, event in quiet])
+                waits = [stage.stamps.read().prompted[each] - at for each, at in sent.items()]
+                for rank in (50, 99):
+                    delays[state, rank].append(percentile(waits, rank) * 1000)
     return _row(delays, shares, count)
 
 
@@ -63,13 +63,23 @@ def _strangers(mentions: int) -> Timetable:
     return [(chance.uniform(0, seconds), event) for event in events]
 
 
-async def _fill_hold(stage: Stage, program: Program, events: Sequence[Event]) -> None:
-    for event in events:
-        stage.relay.inject(event)
-    others = f"SELECT count(*) FROM inbox WHERE author != '{OWNER.pubkey}'"
-    await stage.until(
-        program, lambda: stage.ask(program, others) >= len(events), "hold the strangers' events"
-    )
+async def _flood(
+    stage: Stage, program: Program, timetable: Timetable, backlog: Sequence[Event]
+) -> dict[str, float]:
+    async def await_record(count: int) -> None:
+        kept_out = "SELECT count(*) FROM inbox WHERE state IN ('held', 'refused')"
+        await stage.until(program, lambda: stage.ask(program, kept_out) == count, "record every stranger")
+
+    hanging = stage.relay.faults.on_query(traffic.is_profile_lookup, hang=True)
+    if program.name == GATEWAY:
+        for event in backlog:
+            stage.relay.inject(event)
+        await await_record(len(backlog))
+    sent = await _play(stage, program, timetable)
+    require(hanging.hits, f"{program.name} looked no stranger up")
+    if program.name == GATEWAY:
+        await await_record(len(backlog) + len(timetable) - len(sent))
+    return sent
 
 
 async def _play(stage: Stage, program: Program, timetable: Timetable) -> dict[str, float]:
@@ -85,13 +95,8 @@ async def _play(stage: Stage, program: Program, timetable: Timetable) -> dict[st
     return sent
 
 
-async def _check_work(stage: Stage, program: Program, played: Timetable, backlog: Sequence[Event]) -> None:
-    owners = [event for _, event in played if event.pubkey == OWNER.pubkey]
-    await stage.until(program, lambda: stage.answered(GATEWAY, owners) == len(owners), "answer the owner")
-    strangers = stage.ask(program, "SELECT count(*) FROM inbox WHERE state IN ('held', 'refused')")
-    expected = len(played) - len(owners) + len(backlog)
-    require(strangers == expected, f"{strangers} of {expected} strangers' events are held or refused")
-    stage.stamps.read()
+async def _check_answered(stage: Stage, program: Program, events: Sequence[Event]) -> None:
+    await stage.until(program, lambda: stage.answered(GATEWAY, events) == len(events), "answer the owner")
 
 
 def _row(delays: dict[tuple[str, int], list[float]], shares: dict[str, list[float]], count: int) -> Row:
@@ -99,14 +104,17 @@ def _row(delays: dict[tuple[str, int], list[float]], shares: dict[str, list[floa
     answered = [
         Figure(f"{name}, answered within {_PATIENCE_SECONDS} s", "%", shares[name]) for name in shares
     ]
+    check = Check.ratio("p99 to the quiet p99", waits["flood", 99], waits["quiet", 99], 2)
+    is_credible = check.value >= _LEAST_CREDIBLE_RATIO
     return Row(
         f"The owner's mention to prompt, while {_STRANGERS_PER_SECOND} new strangers a second write"
         " and profile lookups hang",
         [*waits.values(), *answered],
-        [Check.ratio("p99 to the quiet p99", waits["flood", 99], waits["quiet", 99], 2)],
+        [check] if is_credible else [],
         [
             f"{count} mentions a round in each state, one every {_GAP_SECONDS * 1000:.0f} ms whether or not the"
             f" last is answered. The gateway first gets {MAX_HELD:,} more strangers, so that its hold is full,"
-            " as in a long flood. Answered means that the agent ended a turn that held the mention."
+            " as in a long flood. Answered means that the agent ended a turn that held the mention.",
+            *([] if is_credible else ["The quiet trials were disturbed. Run this again on a quiet machine."]),
         ],
     )

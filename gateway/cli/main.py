@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 
 from gateway import __version__
-from gateway.cli import check, dead_letters, demo, keygen, move_store, run, status, why
+from gateway.cli import (
+    check,
+    dead_letters,
+    demo,
+    doctor,
+    enroll,
+    keygen,
+    move_store,
+    run,
+    status,
+    why,
+    worker,
+)
 from gateway.cli.output import FAILED, WRONG_USAGE, fail, print_text
 from gateway.config.report import redact
 
@@ -27,11 +39,16 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(run.run)
 app.command()(check.check)
+app.command()(doctor.doctor)
 app.command()(keygen.keygen)
+app.command()(enroll.enroll)
 app.command()(status.status)
 app.command()(why.why)
 app.add_typer(dead_letters.app, name="dead-letters")
 app.command()(move_store.move_store)
+app.command()(worker.models)
+app.command()(worker.auth_methods)
+app.command()(worker.authenticate)
 
 
 def _print_version(asked: bool) -> None:

@@ -98,11 +98,14 @@ def format_env_file(variables: Mapping[str, str], *, comment: str = "") -> str:
 def write_env_file(
     path: Path, variables: Mapping[str, str], *, comment: str = "", overwrite: bool = False
 ) -> None:
+    write_private_file(path, format_env_file(variables, comment=comment), overwrite=overwrite)
+
+
+def write_private_file(path: Path, text: str, *, overwrite: bool = False) -> None:
     """Write a file that only its owner can read, whole or not at all.
 
     Raises FileExistsError unless `overwrite`, since the old file may hold the only copy of a key.
     """
-    text = format_env_file(variables, comment=comment)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
     draft = Path(name)
     try:

@@ -18,7 +18,7 @@ from gateway.config.settings import AgentSettings, ServiceSettings, WorkerSettin
 from gateway.config.sources import Layer, Sources, Values, read_layers
 from gateway.nostr.ids import Pubkey
 
-__all__ = ["ConfigError", "Configuration", "Sources", "load", "load_service", "load_worker"]
+__all__ = ["ConfigError", "Configuration", "Sources", "load", "load_alone", "load_service", "load_worker"]
 
 _RUST_LEVELS = {"trace": "debug", "debug": "debug", "info": "info", "warn": "warning", "error": "error"}
 # An agent's own file comes after the flags, and before all else.
@@ -66,6 +66,12 @@ def load(sources: Sources) -> Configuration:
     if service.agents_dir is None:
         return _load_single(values, service, sources.started_at)
     return _load_fleet(values, service, service.agents_dir, sources.started_at)
+
+
+def load_alone(sources: Sources) -> Configuration:
+    """The one agent that the sources describe, even if they also name a folder of agents."""
+    values = _shared_values(sources)
+    return _load_single(values, _service(values), sources.started_at)
 
 
 def _shared_values(sources: Sources) -> Values:
@@ -189,7 +195,8 @@ def _member_values(shared: Values, file: Path) -> Values:
     own = Layer.read(file, report)
     warn_of_unknown(own.entries, report)
     for name in own.entries.keys() & BY_VARIABLE.keys():
-        if BY_VARIABLE[name].scope is Scope.SERVICE or name == SETTINGS["agent_name"].variable:
+        is_other_name = name == SETTINGS["agent_name"].variable and own.entries[name].value != file.stem
+        if BY_VARIABLE[name].scope is Scope.SERVICE or is_other_name:
             report.warn(f"{name} is ignored in an agent's own file.")
     return Values([*shared.layers[:_OWN_FILE_RANK], own, *shared.layers[_OWN_FILE_RANK:]], report)
 

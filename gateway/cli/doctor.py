@@ -1,0 +1,52 @@
+"""`buzz-gateway doctor`."""
+
+from typing import TYPE_CHECKING
+
+from gateway.cli.findings import Checklist
+from gateway.cli.options import with_settings
+from gateway.cli.output import fail, print_text
+from gateway.cli.running import run_to_end
+from gateway.config.sources import Sources
+from gateway.setup.findings import failed, warning
+
+if TYPE_CHECKING:
+    from gateway.config.load import Configuration
+
+
+@with_settings()
+def doctor(sources: Sources) -> None:
+    """Try the store, the relay and the agent's program, and name the fix for each failure.
+
+    It sends each agent's model one short prompt, since most reveal a bad login no other way.
+    """
+    from gateway.config.load import load
+
+    checklist = Checklist()
+    run_to_end(_examine(load(sources), checklist))
+    if checklist.failures:
+        fail(f"{checklist.failures} {'check' if checklist.failures == 1 else 'checks'} failed.")
+    print_text("No check failed.")
+
+
+async def _examine(configuration: "Configuration", checklist: Checklist) -> None:
+    from gateway.nostr.keys import npub
+    from gateway.relay.bridge import open_http_session
+    from gateway.setup.checkup import check_relay, check_store
+    from gateway.setup.trial import check_worker
+
+    report = checklist.report
+    print_text("Service")
+    for text in configuration.warnings:
+        report(warning("settings", text))
+    report(check_store(configuration.service))
+    if not configuration.agents and not configuration.broken:
+        report(failed("agents", "There is no agent.", "Run `buzz-gateway enroll NAME --agents-dir DIR`."))
+    for name, problems in configuration.broken.items():
+        print_text(f"Agent {name}")
+        for problem in problems.split("\n"):
+            report(failed("settings", problem))
+    async with open_http_session() as http:
+        for settings in configuration.agents:
+            print_text(f"Agent {settings.name}, {npub(settings.keys.pubkey)}")
+            await check_relay(http, settings, report)
+            await check_worker(settings, report)

@@ -1,0 +1,156 @@
+"""The env file that `enroll` leaves: what goes in it, without disturbing what is there."""
+
+import io
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+
+from gateway.config import parsers
+from gateway.config.catalogue import BY_VARIABLE, SETTINGS
+from gateway.config.envfile import format_env_file, write_private_file
+from gateway.config.load import load_alone
+from gateway.config.report import ConfigError, Report
+from gateway.config.settings import AgentSettings
+from gateway.config.sources import Layer, Sources, Values, read_layers
+from gateway.config.textfile import read_text
+from gateway.nostr.attestation import attest, tag_owner
+from gateway.nostr.event import encode_json
+from gateway.nostr.keys import Keys, npub
+
+ASSISTANT = "buzz-gateway-assistant"
+# The relay's records are made from these, so the file must have them even if only this shell did.
+_KEPT_FROM_ENVIRONMENT = (
+    *("relay_url", "relay_dial", "relay_kind", "respond_to", "respond_to_allowlist"),
+    *("agents", "agent_command", "agent_args"),
+)
+_IDENTITY = ("BUZZ_PRIVATE_KEY", "BUZZ_AUTH_TAG")
+
+
+@dataclass(frozen=True)
+class AgentFile:
+    path: Path
+    old_text: str | None
+    text: str
+    settings: AgentSettings
+    """As they will be once the file is written."""
+    key_origin: str | None
+    """Where the key was found. None for a new one."""
+    warnings: tuple[str, ...]
+
+    def write(self) -> None:
+        """Raises OSError. FileExistsError means that somebody else has written the file meanwhile."""
+        if self.old_text is not None and read_text(self.path) != self.old_text:
+            raise FileExistsError
+        if self.old_text is None or self.text != self.old_text or self.path.stat().st_mode & 0o077:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private_file(self.path.resolve(), self.text, overwrite=self.old_text is not None)
+
+
+def plan_agent_file(path: Path, name: str, owner: Keys, sources: Sources) -> AgentFile:
+    """Writes nothing. Raises ConfigError."""
+    report = Report()
+    exists = os.path.lexists(path)
+    if exists and not path.is_file():
+        raise ConfigError([f"{path} is not a file. Name another with --output."])
+    own = Values([Layer.read(path, report)] if exists else [], report)
+    if exists:
+        others = tuple(file for file in sources.env_files if file.resolve() != path.resolve())
+        sources = replace(sources, env_files=(*others, path))
+    given = Values(read_layers(sources, report), report)
+    own.are_valid("private_key", "auth_tag")
+    given.are_valid("private_key", "auth_tag")
+    report.raise_problems()
+
+    keys = given["private_key"] or Keys.generate()
+    identity = _identity(path, keys, owner, own, given)
+    changes = _defaults(path, name, own, given) | _chosen(sources, given)
+    configuration = load_alone(replace(sources, flags=changes | identity))
+
+    if own["private_key"]:
+        del identity["BUZZ_PRIVATE_KEY"]
+    if own["auth_tag"] == configuration.agents[0].auth_tag:
+        del identity["BUZZ_AUTH_TAG"]
+    old_text = read_text(path) if exists else None
+    heading = f"# An agent's key and settings. Keep this file private.\n# Public key: {npub(keys.pubkey)}\n"
+    try:
+        text = with_variables(heading if old_text is None else old_text, identity | changes)
+    except ValueError as error:
+        raise ConfigError([str(error)]) from None
+    if owner.nsec in text.lower() or owner.secret.hex() in text.lower():
+        raise ConfigError([f"{path} would hold the owner's secret key. Take it out of the settings."])
+    origin = given.origin("private_key") if given["private_key"] else None
+    return AgentFile(path, old_text, text, configuration.agents[0], origin, configuration.warnings)
+
+
+def with_variables(text: str, variables: dict[str, str]) -> str:
+    """Each takes the place of the lines that set it, in any of its forms. All other lines stay as they are."""
+    waiting = {_setting_of(name): name for name in variables}
+    replaced, parts = set(waiting), []
+    for binding in parse_stream(io.StringIO(text)):
+        original, setting = binding.original.string, _setting_of(binding.key or "")
+        if setting not in replaced:
+            parts.append(original)
+        elif name := waiting.pop(setting, None):
+            blank_lines = original[: len(original) - len(original.lstrip("\n"))]
+            is_same = (binding.key, binding.value) == (name, variables[name])
+            parts.append(original if is_same else blank_lines + format_env_file({name: variables[name]}))
+    kept = "".join(parts)
+    added = format_env_file({name: variables[name] for name in waiting.values()})
+    return kept + ("\n" if added and kept and not kept.endswith("\n") else "") + added
+
+
+def _setting_of(variable: str) -> str:
+    return BY_VARIABLE[variable].variable.removesuffix("_FILE") if variable in BY_VARIABLE else variable
+
+
+def _identity(path: Path, keys: Keys, owner: Keys, own: Values, given: Values) -> dict[str, str]:
+    if keys == owner:
+        given.problem("private_key", "this is the owner's key, and an agent needs its own. Unset it.")
+    elif own["private_key"] not in (None, keys):
+        given.problem("private_key", f"{path} has another key, which is never replaced. Unset this one.")
+    tags = [tag for tag in (own["auth_tag"], given["auth_tag"]) if tag]
+    for tag in tags:
+        if (other := tag_owner(tag, keys.pubkey)) not in (None, owner.pubkey):
+            given.problem(
+                "auth_tag",
+                f"the agent belongs to {npub(other or '')}, and a relay never changes an agent's owner. "
+                "Give that owner's key, or enroll a new agent under another name.",
+            )
+    given.report.raise_problems()
+    # A signature differs each time, and a new one would change the file and the profile for nothing.
+    usable = (tag for tag in tags if tag_owner(tag, keys.pubkey) and not tag[2])
+    tag = next(usable, None) or attest(owner, keys.pubkey)
+    return dict(zip(_IDENTITY, (keys.nsec, encode_json(tag).decode()), strict=True))
+
+
+def _defaults(path: Path, name: str, own: Values, given: Values) -> dict[str, str]:
+    defaults = {}
+    if not own.is_set("display_name"):
+        defaults["BUZZ_ACP_DISPLAY_NAME"] = name
+    if not own.is_set("agent_name") and parsers.is_agent_name(path.stem):
+        defaults["BUZZ_GATEWAY_AGENT_NAME"] = path.stem
+    if not given.is_set("relay_url"):
+        defaults["BUZZ_RELAY_URL"] = given["relay_url"]
+    # An agent that exists already may be relying on the usual default.
+    if not given.is_set("agent_command") and not given.is_set("private_key"):
+        defaults["BUZZ_ACP_AGENT_COMMAND"] = ASSISTANT
+    return defaults
+
+
+def _chosen(sources: Sources, given: Values) -> dict[str, str]:
+    """The flags, with paths that hold from any folder."""
+    _, environment, *_ = given.layers
+    inherited = {
+        SETTINGS[key].variable: entry.value
+        for key in _KEPT_FROM_ENVIRONMENT
+        if (entry := environment.find(SETTINGS[key]))
+    }
+    chosen = {}
+    for name, value in {**inherited, **sources.flags}.items():
+        is_path = BY_VARIABLE[name].parse in (parsers.path, parsers.file_text)
+        if _setting_of(name) not in (*_IDENTITY, "BUZZ_GATEWAY_AGENTS_DIR"):
+            is_relative = (is_path or (name.endswith("_COMMAND") and "/" in value)) and value[:1] not in "~/"
+            chosen[name] = str(Path(value).absolute()) if is_relative else value
+    return chosen

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import ctypes
+import gc
 import signal
+import sys
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -29,12 +31,14 @@ log = structlog.get_logger()
 _PR_SET_DUMPABLE = 4
 # Beyond the grace for running turns. Past it, only a store that is down can be holding up the stop.
 _STOP_SECONDS = 15
+_ALLOCATIONS_PER_COLLECTION = 2000
 
 
 def run(sources: Sources) -> None:
     """Returns after a deliberate stop. Raises ConfigError, StoreError or ListenError if it cannot start."""
     _hide_memory()
     configuration = vetted(load(sources))
+    _tune_collector()
     configure_logs(configuration.service.log_level, configuration.service.log_format)
     asyncio.run(_serve(sources, configuration))
 
@@ -43,7 +47,8 @@ def run(sources: Sources) -> None:
 async def open_fleet(sources: Sources, configuration: Configuration) -> AsyncIterator[Fleet]:
     service, metrics = configuration.service, Metrics()
     database = Database(open_engine(service.data_dir, service.database_url))
-    limit = service.max_workers if service.agents_dir else configuration.agents[0].agents
+    # A single agent is bounded by its own pool, which a reload may resize.
+    limit = service.max_workers if service.agents_dir else sys.maxsize
     try:
         async with open_http_session() as http:
             fleet = Fleet(sources, configuration, Commons(service, http, metrics, WorkerCap(limit)), database)
@@ -84,3 +89,9 @@ def _hide_memory() -> None:
     """Keep other processes of this user, workers above all, from reading our environment or memory."""
     with contextlib.suppress(AttributeError):  # Only Linux has prctl.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def _tune_collector() -> None:
+    """The collector counts objects, not bytes. At a short command's threshold, dead prompts would pile up."""
+    gc.freeze()  # What was imported stays for good, and need not be walked again.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -36,6 +36,7 @@ from gateway.relay.feed import OVERLAP_SECONDS, Feed, FeedPlan
 from gateway.relay.profiles import Profiles
 from gateway.store import channels, retention, roster, spending
 from gateway.store.database import AgentStore
+from gateway.store.errors import LeaseLost
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import Metrics
 from gateway.tools.server import advertised
@@ -85,6 +86,7 @@ class Runner:
         self, settings: AgentSettings, commons: Commons, store: AgentStore, saved: Saved, *, started_at: float
     ) -> None:
         self.stopping = asyncio.Event()
+        self.lease_lost = asyncio.Event()
         self._service = commons.service
         relay = Relay(
             commons.http,
@@ -185,6 +187,7 @@ class Runner:
             ),
             *(self.turns.run, self.shop.pool.run, self._publisher.run, self._activity.run, self._keep_house),
         ]
+        parts.append(self._fail_without_lease)
         if self.agent.settings.advertise:
             parts.append(lambda: advertised(self.agent, self._publisher, self._gate.passes))
         if self.agent.settings.exit_after_inactivity:
@@ -203,6 +206,7 @@ class Runner:
 
     async def connected(self) -> None:
         self.agent.count(self.agent.metrics.connections)
+        self._holding.relay_known.set()
         self.agent.wake_publisher.set()
         # A command can follow the agent's name, so that must be known before any message is read.
         await self.agent.profiles.load([self.agent.identity.pubkey], timeout=2)
@@ -224,6 +228,11 @@ class Runner:
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self._publisher.flush()
         await self._activity.go_offline()
+
+    async def _fail_without_lease(self) -> None:
+        """Cancelling `run` instead could cut short the closing of its workers, after a write that was refused."""
+        await self.lease_lost.wait()
+        raise LeaseLost
 
     async def _keep_house(self) -> None:
         keep = retention.Retention(self._service.keep_finished, self._service.keep_dead, OVERLAP_SECONDS)

@@ -2,25 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Collection
 
 import structlog
 from sqlalchemy import Connection
 
 from gateway.backoff import pause
-from gateway.config.load import Configuration, load
-from gateway.config.report import ConfigError
+from gateway.config.load import Configuration
 from gateway.config.settings import AgentSettings
 from gateway.config.sources import Sources
+from gateway.fleet.broken import BrokenRecord
 from gateway.fleet.member import Member
 from gateway.fleet.placement import plan_moves
-from gateway.fleet.reloading import folder_stamps
-from gateway.isolation import vetted
+from gateway.fleet.reloading import Reloader
 from gateway.nostr.ids import Pubkey
 from gateway.runner import Commons
 from gateway.store import leases, roster
 from gateway.store.database import Database
 from gateway.store.errors import StoreError
+from gateway.text import one_line
 
 log = structlog.get_logger()
 
@@ -36,23 +35,30 @@ class Fleet:
         self.members: dict[Pubkey, Member] = {}
         self.has_started = False
         self.is_stopping = False
-        self._sources = sources
-        self._configuration = configuration
         self.commons = commons
         self.database = database
-        self._folder = commons.service.agents_dir
-        self._stamps = folder_stamps(self._folder)
+        self._started_at = sources.started_at
+        self._configuration = configuration
+        self._is_single = commons.service.agents_dir is None
+        self._reloader = Reloader(sources, commons.service)
+        self._broken_record = BrokenRecord(database, commons.service.data_dir)
         self._wanted: dict[Pubkey, AgentSettings] = {}
-        self._stopped: frozenset[int] = frozenset()
+        self._census = leases.Census({}, {}, {}, frozenset())
+        self._counted_at = time.monotonic()
         self._wake = asyncio.Event()
-        self._reload_asked = False
-        self._recorded_broken: dict[str, str] | None = None
         self._take_after = 0.0
 
     @property
     def broken(self) -> dict[str, str]:
-        faults = {member.settings.name: member.fault for member in self.members.values() if member.fault}
-        return {**self._configuration.broken, **faults}
+        # A file's name can be any bytes, and metrics take only text.
+        files = {one_line(name, 100): problem for name, problem in self._configuration.broken.items()}
+        return files | {
+            member.settings.name: member.fault for member in self.members.values() if member.fault
+        }
+
+    def due_here(self) -> list[Member]:
+        """The agents that this process serves, and those that should be running and are not running anywhere."""
+        return [member for member in self.members.values() if member.task or not self._is_excused(member)]
 
     def stop(self) -> None:
         self.is_stopping = True
@@ -62,27 +68,42 @@ class Fleet:
         self._wake.set()
 
     def reload(self) -> None:
-        self._reload_asked = True
+        self._reloader.is_asked = True
         self._wake.set()
 
     async def run(self) -> None:
         """Until stopped, or until a process's only agent is. Raises StoreError if another process has them all."""
-        await self._adopt(self._configuration, started_at=self._sources.started_at)
-        if self._folder is None:
+        _log_problems(self._configuration, known=None)
+        await self._adopt(self._configuration, started_at=self._started_at)
+        if self._is_single:
             # Starting a process for one agent is as good as reloading it.
-            await self._revive(self.members.values())
-        async with asyncio.TaskGroup() as group:
-            await self._tick(group)
-            self.has_started = True
-            is_shut_out = bool(self.members) and all(member.fault for member in self.members.values())
-            while not is_shut_out and not (self.is_stopping and not self._active()):
-                await pause(self._wake, _TICK_SECONDS)
-                await self._reload_if_asked()
+            await self.database.run(roster.restart_stopped, [member.id for member in self.members.values()])
+        try:
+            async with asyncio.TaskGroup() as group:
                 await self._tick(group)
-        if is_shut_out:
-            name, problem = next((m.settings.name, m.fault) for m in self.members.values())
-            raise StoreError(f"The agent {name} cannot start: {problem}. Stop that process first.")
+                if not self._is_shut_out():
+                    await self._keep_ticking(group)
+        finally:
+            self._broken_record.close()
+        if not self.has_started:
+            member = next(iter(self.members.values()))
+            raise StoreError(f"The agent {member.settings.name} cannot start: {member.fault}")
         await self.database.run(leases.retire, self.database.replica)
+
+    def _is_shut_out(self) -> bool:
+        return bool(self.members) and all(member.is_locked_out for member in self.members.values())
+
+    def _is_excused(self, member: Member) -> bool:
+        holder = self._census.holders.get(member.id, self.database.replica)
+        return holder != self.database.replica or member.id in self._census.stopped
+
+    async def _keep_ticking(self, group: asyncio.TaskGroup) -> None:
+        self.has_started = True
+        while not self.is_stopping or self._active():
+            await pause(self._wake, _TICK_SECONDS)
+            if not self.is_stopping:
+                await self._reload_if_due()
+            await self._tick(group)
 
     def _active(self) -> list[Member]:
         return [member for member in self.members.values() if member.task]
@@ -95,23 +116,38 @@ class Fleet:
             for pubkey, member in self.members.items()
             if not self.is_stopping and pubkey in self._wanted and member.retry_at <= began
         }
-        census, nudged, limits = await self.database.run(self._look, list(startable), list(active))
-        if time.monotonic() - began > leases.LEASE_SECONDS / 2:
-            self._take_after = time.monotonic() + _SETTLE_SECONDS
-        self._stopped = census.stopped
+        held = [member.lease for member in active.values() if member.lease]
+        census, nudged, limits = await self.database.run(self._look, list(startable), held)
+        self._note_census(census)
         for member in active.values():
             self._pass_news(member, census, is_nudged=member.id in nudged, limits=limits)
-        if self._folder is None and self._stopped & startable.keys():
+        if self._is_single and census.stopped & startable.keys():
             self.stop()
 
-        take = [agent for agent in startable if agent not in active and agent not in self._stopped]
+        take = [agent for agent in startable if agent not in active and agent not in census.stopped]
         if self.database.is_shared:
             take = self._rebalance(census, active, take)
-        await asyncio.gather(*(self._start(group, startable[agent]) for agent in take))
+        # An agent whose name has passed to another key keeps the workspace and the metrics until it has stopped.
+        names = {member.settings.name for member in active.values()} if take else set()
+        starting = [startable[agent] for agent in take if startable[agent].settings.name not in names]
+        await asyncio.gather(*(self._start(group, member) for member in starting))
         await self._report()
 
+    def _note_census(self, census: leases.Census) -> None:
+        now, revived = time.monotonic(), self._census.stopped - census.stopped
+        if now - self._counted_at > leases.LEASE_SECONDS / 2:
+            self._take_after = now + _SETTLE_SECONDS
+            self._broken_record.doubt()
+        self._census, self._counted_at = census, now
+        for member in self.members.values():
+            if member.id in revived:
+                # Whichever replica was reloaded, a !shutdown from before then is stale on this one too.
+                member.started_at = time.time()
+            if member.fault and not member.task and self._is_excused(member):
+                member.forget_fault()
+
     def _look(
-        self, connection: Connection, serves: list[int], held: list[int]
+        self, connection: Connection, serves: list[int], held: list[leases.Lease]
     ) -> tuple[leases.Census, list[int], dict[str, float]]:
         database = self.database
         if database.is_shared:
@@ -119,20 +155,18 @@ class Fleet:
         else:
             # With nobody to share with, an idle process writes nothing.
             census = leases.Census({}, {}, {}, roster.stopped(connection))
-        return census, *roster.news(connection, held)
+        # News for an agent that has moved is for its new replica to collect.
+        mine = {lease.agent for lease in held if not census.has_outlived(lease)}
+        return census, *roster.news(connection, mine)
 
     def _pass_news(
         self, member: Member, census: leases.Census, *, is_nudged: bool, limits: dict[str, float]
     ) -> None:
-        if (
-            member.lease
-            and member.task
-            and census.epochs.get(member.id, member.lease.epoch) != member.lease.epoch
-        ):
-            if member.runner and not member.task.cancelling():
-                log.warning("lease_lost", agent=member.settings.name)
-                member.task.cancel()
-        elif runner := member.runner:
+        if (runner := member.runner) is None:
+            return
+        if census.has_outlived(runner.agent.store.lease):
+            runner.lease_lost.set()
+        else:
             throttle = runner.shop.throttle
             if throttle.follow_login(limits.get(throttle.login), now=time.time()) or is_nudged:
                 runner.agent.store_changed()
@@ -165,41 +199,35 @@ class Fleet:
         for pubkey, member in list(self.members.items()):
             if member.task and member.task.done():
                 member.note_ended()
-            if member.task is None and pubkey not in self._wanted:
-                del self.members[pubkey]
-            elif member.task is None:
-                member.settings = self._wanted[pubkey]
+            if member.task is None and (wanted := self._wanted.get(pubkey)) is not member.settings:
+                if wanted != member.settings:
+                    member.forget_fault()
+                if wanted:
+                    member.settings = wanted
+                else:
+                    del self.members[pubkey]
 
     async def _report(self) -> None:
         writes = [write for member in self.members.values() if (write := member.write_report())]
         # A write fails only if the lease has gone, which the next tick sees.
         await asyncio.gather(*writes, return_exceptions=True)
-        if self._folder is not None and self.broken != self._recorded_broken:
-            self._recorded_broken = self.broken
-            await self.database.run(roster.set_broken, self._recorded_broken)
+        # A process that is refused leaves no complaint about the agents of the one that is running.
+        if self.has_started or not self._is_shut_out():
+            await self._broken_record.update(self.broken, self._census.serves)
 
-    async def _reload_if_asked(self) -> None:
-        stamps = folder_stamps(self._folder)
-        if self.is_stopping or not (self._reload_asked or stamps != self._stamps):
+    async def _reload_if_due(self) -> None:
+        if (reload := await self._reloader.look()) is None:
             return
-        touched = {name for name in stamps if self._reload_asked or stamps[name] != self._stamps.get(name)}
-        self._stamps, self._reload_asked = stamps, False
-        try:
-            configuration = await asyncio.to_thread(lambda: vetted(load(self._sources)))
-        except ConfigError as error:
-            log.error("reload_failed", problems=list(error.problems), effect="the settings in use are kept")
+        configuration, touched = reload
+        if not touched and configuration == self._configuration:
             return
-        if configuration.service != self.commons.service:
-            log.warning("restart_needed", reason="a setting of the whole process has changed")
+        _log_problems(configuration, known=self._configuration)
         await self._adopt(configuration, started_at=time.time())
-        await self._revive([member for member in self.members.values() if member.settings.name in touched])
+        ids = [self.members[key].id for key, settings in self._wanted.items() if settings.name in touched]
+        await self.database.run(roster.restart_stopped, ids)
         log.info("reloaded", agents=len(self._wanted), broken=len(configuration.broken))
 
     async def _adopt(self, configuration: Configuration, *, started_at: float) -> None:
-        for warning in configuration.warnings:
-            log.warning("setting_warning", warning=warning)
-        for name, problem in configuration.broken.items():
-            log.error("agent_broken", agent=name, problem=problem)
         # A slip in the file of a working agent does not take it down: it goes on with what it had.
         kept = {
             key: settings for key, settings in self._wanted.items() if settings.name in configuration.broken
@@ -222,8 +250,10 @@ class Fleet:
                 member.stop()
         self._configuration, self._wanted = configuration, wanted
 
-    async def _revive(self, members: Collection[Member]) -> None:
-        for member in members:
-            if member.id in self._stopped:
-                member.started_at = time.time()
-        await self.database.run(roster.restart_stopped, [member.id for member in members])
+
+def _log_problems(configuration: Configuration, *, known: Configuration | None) -> None:
+    for warning in configuration.warnings:
+        if not known or warning not in known.warnings:
+            log.warning("setting_warning", warning=warning)
+    for name, problem in configuration.broken.items():
+        log.error("agent_broken", agent=name, problem=problem)

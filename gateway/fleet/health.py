@@ -12,6 +12,7 @@ from gateway.states import Wait
 from gateway.store import reports
 from gateway.store.errors import StoreError
 from gateway.telemetry.metrics import Metrics
+from gateway.text import one_line
 
 _READ_SECONDS = 5
 
@@ -20,19 +21,19 @@ def readiness(fleet: Fleet) -> tuple[bool, list[str]]:
     """Ready if some agent here would answer, or if none is meant to. One broken agent must not stall a rollout."""
     if fleet.database.problem:
         return False, [f"store: {fleet.database.problem}"]
-    here = {member.settings.name: member.problem for member in fleet.members.values() if member.task}
-    states = {**fleet.broken, **here}
-    problems = [f"{name}: {problem}" for name, problem in {**states, **fleet.broken}.items() if problem]
-    is_ready = fleet.has_started and not fleet.is_stopping and (not states or None in states.values())
-    return is_ready, problems
+    here, broken = {member.settings.name: member.problem for member in fleet.due_here()}, fleet.broken
+    problems = [f"{name}: {one_line(text, 1000)}" for name, text in {**here, **broken}.items() if text]
+    can_serve = None in here.values() if here else bool(fleet.members) or not broken
+    return fleet.has_started and not fleet.is_stopping and can_serve, problems
 
 
 async def scrape(fleet: Fleet) -> bytes:
     database, metrics = fleet.database, fleet.commons.metrics
     backlogs: dict[int, reports.Backlog] = {}
     # The rest of a scrape matters most when the store is down.
-    with contextlib.suppress(StoreError, TimeoutError):
-        backlogs = await asyncio.wait_for(database.read(reports.backlogs), _READ_SECONDS)
+    if database.problem is None:
+        with contextlib.suppress(StoreError, TimeoutError):
+            backlogs = await asyncio.wait_for(database.read(reports.backlogs), _READ_SECONDS)
     metrics.store_up.set(database.problem is None)
     metrics.tasks.set(len(asyncio.all_tasks()))
     metrics.broken.clear()
@@ -40,6 +41,9 @@ async def scrape(fleet: Fleet) -> bytes:
         metrics.broken.labels(member.settings.name).set(0)
         if member.runner:
             _read_agent(member.runner, backlogs.get(member.id), metrics, is_store_up=database.problem is None)
+        elif member.fault and not member.is_locked_out:
+            for gauge in (metrics.connected, metrics.ready, metrics.workers, metrics.sessions):
+                gauge.labels(member.settings.name).set(0)
     for name in fleet.broken:
         metrics.broken.labels(name).set(1)
     return generate_latest(metrics.registry)

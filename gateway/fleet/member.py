@@ -11,12 +11,13 @@ from gateway.config.settings import AgentSettings
 from gateway.runner import Commons, Runner, Saved
 from gateway.store import leases, roster
 from gateway.store.database import AgentStore, Database
-from gateway.store.errors import LeaseLost
+from gateway.store.errors import LeaseLost, StoreError
 from gateway.store.locks import AgentLock
 
 log = structlog.get_logger()
 
 _STABLE_SECONDS = 300
+_LOCK_RETRY_SECONDS = 2
 
 
 class Member:
@@ -31,6 +32,7 @@ class Member:
         self.is_leaving = False
         self.fault: str | None = None
         """Why it is not running, though it should be."""
+        self.is_locked_out = False
         self.retry_at = 0.0
         self.started_at = started_at
         self._commons = commons
@@ -43,15 +45,26 @@ class Member:
         return self.runner.problem if self.runner else self.fault or "starting"
 
     async def acquire(self, database: Database) -> bool:
-        if not database.is_shared and not self._lock.acquire():
-            self.fault = (
-                f"another process is already running it on the store in {self._commons.service.data_dir}"
-            )
-            return False
+        if not database.is_shared:
+            self.fault = await asyncio.to_thread(self._take_lock)
+            self.is_locked_out = self.fault is not None
+            if self.is_locked_out:
+                self.retry_at = time.monotonic() + _LOCK_RETRY_SECONDS
+                return False
         self.lease = await database.run(
             leases.acquire, database.replica, self.id, by_force=not database.is_shared
         )
         return self.lease is not None
+
+    def _take_lock(self) -> str | None:
+        """Returns why not."""
+        try:
+            if self._lock.acquire():
+                return None
+        except StoreError as error:
+            return str(error)
+        folder = self._commons.service.data_dir
+        return f"another process is already running it on the store in {folder}. Stop that process first."
 
     async def serve(self, database: Database, lease: leases.Lease) -> None:
         """Returns when the agent has stopped or failed, with its lease given up."""
@@ -89,6 +102,12 @@ class Member:
         self.task, self.lease, self.is_leaving = None, None, False
         self._lock.release()
         if not self.fault:
+            self._commons.metrics.remove_agent(self.settings.name)
+
+    def forget_fault(self) -> None:
+        """For an agent that is not running here, and has been changed, removed or taken by another replica."""
+        if self.fault:
+            self.fault, self.retry_at = None, 0.0
             self._commons.metrics.remove_agent(self.settings.name)
 
     def write_report(self) -> "asyncio.Future[None] | None":

@@ -35,6 +35,9 @@ class Census:
     epochs: Mapping[int, int]
     stopped: frozenset[int]
 
+    def has_outlived(self, lease: Lease) -> bool:
+        return self.epochs.get(lease.agent, lease.epoch) != lease.epoch
+
 
 def fence(connection: Connection, lease: Lease) -> None:
     """Raise LeaseLost if the agent has moved. Otherwise it cannot move until this transaction ends."""

@@ -1,5 +1,6 @@
 """On SQLite, a file lock says which process serves an agent. The kernel frees it the moment that process dies."""
 
+import contextlib
 import fcntl
 import os
 import time
@@ -7,10 +8,12 @@ from pathlib import Path
 
 from gateway.store.errors import StoreError
 
+_PROCESS = "process-"
+
 
 class AgentLock:
-    def __init__(self, data_dir: Path, pubkey: str) -> None:
-        self._path = data_dir / "locks" / pubkey
+    def __init__(self, data_dir: Path, name: str) -> None:
+        self._path = data_dir / "locks" / name
         self._descriptor: int | None = None
 
     def acquire(self) -> bool:
@@ -40,6 +43,23 @@ class AgentLock:
                 return not _try_lock(file.fileno(), fcntl.LOCK_SH)
         except OSError:
             return False
+
+
+def process_lock(data_dir: Path, replica: str) -> AgentLock:
+    """Held by a process that others must be able to tell from a dead one."""
+    return AgentLock(data_dir, _PROCESS + replica)
+
+
+def living_processes(data_dir: Path) -> list[str]:
+    """Those that hold their lock. The files of the others are removed."""
+    living = []
+    for path in (data_dir / "locks").glob(f"{_PROCESS}*"):
+        if AgentLock(data_dir, path.name).is_held():
+            living.append(path.name.removeprefix(_PROCESS))
+        else:
+            with contextlib.suppress(OSError):
+                path.unlink()
+    return living
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

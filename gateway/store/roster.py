@@ -57,13 +57,17 @@ def restart_stopped(connection: Connection, ids: Collection[int]) -> None:
     connection.execute(update(agents).where(*stopped).values(stopped=None))
 
 
-def set_broken(connection: Connection, problems: Mapping[str, str]) -> None:
-    connection.execute(delete(broken_agents))
+def set_broken(connection: Connection, replica: str, problems: Mapping[str, str]) -> None:
+    connection.execute(delete(broken_agents).where(broken_agents.c.replica == replica))
     for name, problem in problems.items():
         row = upsert(connection, broken_agents).values(
-            name=one_line(name, 100), problem=one_line(problem, 1000)
+            replica=replica, name=one_line(name, 100), problem=one_line(problem, 1000)
         )
         connection.execute(row.on_conflict_do_nothing())
+
+
+def forget_broken(connection: Connection, *, living: Collection[str]) -> None:
+    connection.execute(delete(broken_agents).where(broken_agents.c.replica.not_in(living)))
 
 
 def news(connection: Connection, held: Collection[int]) -> tuple[list[int], dict[str, float]]:

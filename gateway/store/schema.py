@@ -91,7 +91,10 @@ replicas = Table(
     _needed("last_commit", BigInteger, "0"),
 )
 
-broken_agents = Table("broken_agents", metadata, _key("name", Text), _needed("problem", Text))
+# Each process keeps its own rows. They outlast it, until another finds it gone.
+broken_agents = Table(
+    "broken_agents", metadata, _key("replica", Text), _key("name", Text), _needed("problem", Text)
+)
 
 channels = Table(
     "channels",

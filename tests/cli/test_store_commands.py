@@ -78,7 +78,7 @@ def test_status_shows_each_agent_and_believes_a_report_only_while_it_is_served(c
         roster.change, report={"ready": True, "warnings": [HOSTILE], "workers": 2, "budgets": {"turns": 10}}
     )
     Bench(store.engine, "bob")(roster.change, stopped="shutdown")
-    store.direct(roster.set_broken, {"eve": "its key is missing"})
+    store.direct(roster.set_broken, "replica", {"eve": "its key is missing"})
     lock = AgentLock(tmp_path, store.pubkey)
     assert lock.acquire()
     store.direct(leases.renew, "replica", [store.agent])

@@ -43,7 +43,7 @@ def populate(engine):
     store(spending.limit_login, "login", until=START + 60)
     reaction = dict.fromkeys(schema.reactions.c.keys(), "👀") | {"agent": store.agent}
     store(lambda tx: tx.connection.execute(schema.reactions.insert(), reaction))
-    store.direct(roster.set_broken, {"bob": "BUZZ_PRIVATE_KEY is missing"})
+    store.direct(roster.set_broken, "replica", {"bob": "BUZZ_PRIVATE_KEY is missing"})
     store.direct(leases.count_commit, "replica", 1)
     return store
 

@@ -36,9 +36,10 @@ def upgrade() -> None:
     )
     op.create_table(
         "broken_agents",
+        sa.Column("replica", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("problem", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("name"),
+        sa.PrimaryKeyConstraint("replica", "name"),
     )
     op.create_table(
         "channels",

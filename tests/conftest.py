@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.chat import Chat
+from tests.support.fleet import Team
 from tests.support.gateway import Gateways
 from tests.support.relay import RelayDouble
 
@@ -34,3 +35,10 @@ async def gateways(tmp_path):
 async def chat(relay, gateways):
     """A channel on the double with the owner, a sibling and a stranger in it, and AGENT ready to be started."""
     return Chat(relay, gateways)
+
+
+@pytest.fixture
+def team(chat, tmp_path, monkeypatch):
+    """An empty agents folder for that channel, and fleets that tick quickly."""
+    monkeypatch.setattr("gateway.fleet.fleet._TICK_SECONDS", 0.1)
+    return Team(chat, tmp_path / "agents")

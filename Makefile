@@ -55,3 +55,7 @@ bench: $(DEV)
 
 soak: $(DEV)
 	$(BIN)/python -m bench.soak $(ARGS)
+
+.PHONY: check-deploy
+check-deploy: $(DEV)
+	deploy/check

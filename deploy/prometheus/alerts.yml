@@ -1,0 +1,1 @@
+../helm/buzz-gateway/alerts.yml

@@ -31,6 +31,10 @@ class Entry:
     def author(self) -> Pubkey:
         return self.speaks_for or self.event.pubkey
 
+    @property
+    def is_admitted_person(self) -> bool:
+        return self.trust not in (None, Trust.WORKFLOW) and not self.from_agent
+
 
 @dataclass(frozen=True, slots=True)
 class Message:

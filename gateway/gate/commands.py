@@ -4,6 +4,10 @@ import re
 from collections.abc import Iterable
 from enum import StrEnum
 
+from gateway.nostr.event import Event
+from gateway.nostr.ids import Pubkey
+from gateway.nostr.keys import npub
+
 
 class Command(StrEnum):
     CANCEL = "cancel"
@@ -33,6 +37,18 @@ def parse_command(text: str, names: Iterable[str]) -> Command | None:
     if match is None or after_mentions(match[1], names):
         return None
     return Command(match[2].lower())
+
+
+def is_for_others(command: Event, me: Pubkey, names: Iterable[str]) -> bool:
+    """Whether a command names somebody else and not this agent.
+
+    A tag alone does not say who is meant: the app also tags the author of a reply's parent, and everyone in a DM.
+    """
+    others = set(command.values("p")) - {me, command.pubkey}
+    if not others or not re.search(_ANY_MENTION, command.content):
+        return False
+    own = "|".join([npub(me), *(f"@{re.escape(name)}" for name in names)])
+    return not re.search(rf"(?:{own})(?![\w.-])", command.content, re.IGNORECASE)
 
 
 def after_mentions(text: str, names: Iterable[str]) -> str:

@@ -35,17 +35,17 @@ class Gate:
 
         `edit` is the author's edit that added the mention to this event.
         """
-        addressed = edit is not None or self.is_addressed(event, channel)
+        is_tagged = event.has_tag("p", self.me)
         if event.kind in _NEVER_A_TURN or kinds.is_ephemeral(event.kind) or is_notice(event):
-            return self.entry(event, channel, State.REFUSED, Refusal.NOT_A_REQUEST) if addressed else None
+            return self.entry(event, channel, State.REFUSED, Refusal.NOT_A_REQUEST) if is_tagged else None
 
+        addressed = edit is not None or self.is_addressed(event, channel, in_followed_thread)
         if event.kind == kinds.EDIT:
             # The rules are applied to the edited message, once that has been fetched.
-            tag = "" if event.has_tag("p", self.me) else None
+            tag = "" if is_tagged else None
         else:
             shown = msgspec.structs.replace(event, content=edit.content) if edit else event
-            follows = not addressed and in_followed_thread and self._may_follow(event, channel)
-            tag = self.rules.match(shown, channel.id, mentioned=addressed or follows)
+            tag = self.rules.match(shown, channel.id, mentioned=addressed)
         if tag is None:
             is_recorded = addressed and event.kind != kinds.EDIT
             return self.entry(event, channel, State.REFUSED, Refusal.NO_RULE) if is_recorded else None
@@ -56,8 +56,8 @@ class Gate:
             entry.state, entry.reason = State.HELD, Held.EDIT_TARGET
         return entry
 
-    def is_addressed(self, event: Event, channel: Channel) -> bool:
-        if event.has_tag("p", self.me):
+    def is_addressed(self, event: Event, channel: Channel, in_followed_thread: bool = False) -> bool:
+        if event.has_tag("p", self.me) or (in_followed_thread and self._may_follow(event, channel)):
             return True
         # Another gateway's answer is not a question, or two agents in one DM would never stop.
         return channel.is_dm and not (event.value(POST_TAG) and thread_of(event))
@@ -67,10 +67,8 @@ class Gate:
         return event.pubkey == self.me or self._judge_author(event, channel, event).state is State.QUEUED
 
     def is_admitted_person(self, event: Event, channel: Channel) -> bool:
-        if event.kind not in kinds.CHAT or is_notice(event):
-            return False
-        entry = self._judge_author(event, channel, event)
-        return entry.state is State.QUEUED and not entry.from_agent and entry.trust is not Trust.WORKFLOW
+        is_speech = event.kind in kinds.CHAT and not is_notice(event)
+        return is_speech and self._judge_author(event, channel, event).is_admitted_person
 
     def entry(self, event: Event, channel: Channel, state: State, reason: str | None = None) -> Entry:
         thread = thread_of(event)
@@ -95,10 +93,9 @@ class Gate:
         verdict = self.audience.judge(author, channel.type, sibling)
         if not isinstance(verdict, Trust):
             entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
-        elif event.pubkey == relay_key and (entry.speaks_for or verdict is not Trust.OWNER):
-            entry.trust = Trust.WORKFLOW
         else:
-            entry.trust = verdict
+            is_workflow = event.pubkey == relay_key and (entry.speaks_for or verdict is not Trust.OWNER)
+            entry.trust = Trust.WORKFLOW if is_workflow else verdict
             # Claiming to be an agent gains nothing, so here the claim needs no proof.
             is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
             entry.from_agent = verdict is Trust.SIBLING or (verdict is not Trust.OWNER and is_marked)

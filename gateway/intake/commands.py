@@ -18,6 +18,7 @@ from gateway.store import (
     admission,
     amendments,
     backlog,
+    channels,
     conversations,
     dead_letters,
     outbox,
@@ -38,6 +39,7 @@ _HELP = """Mention me with one of these:
 - `!retry`: run this conversation's dead letters again
 - `!approve`, `!deny`: as a reply to a request for approval
 - `!shutdown`: stop me"""
+_SWITCHES = (Command.PAUSE, Command.RESUME)
 
 
 @dataclass(slots=True)
@@ -55,17 +57,18 @@ class OwnerCommands:
         self._turns = turns
         self._started_at = int(started_at)
         self._shut_down = shut_down
+        self._switched_at = 0
 
     async def obey(self, command: Command, event: Event, channel: Channel) -> bool:
         """Says whether the command was new."""
-        # Whoever started the agent after a !shutdown was sent wants it running.
-        is_stale = command is Command.SHUTDOWN and event.created_at < self._started_at
+        stale = self._if_stale(command, event)
+        is_stale = stale is not None
         entry = self._gate.entry(event, channel, State.DONE, Done.STALE_COMMAND if is_stale else Done.COMMAND)
 
         def write(tx: Tx) -> _Effect | None:
             if not admission.record(tx, [entry]).stored:
                 return None
-            effect = _Effect("") if is_stale else self._apply(tx, command, entry)
+            effect = stale or self._apply(tx, command, entry)
             if effect.confirmation:
                 to = Destination.under(channel.id, [event])
                 outbox.add(tx, compose(self._agent.identity, Purpose.NOTICE, effect.confirmation, to))
@@ -78,12 +81,22 @@ class OwnerCommands:
         self._agent.count(self._agent.metrics.events, EventOutcome.COMMAND)
         if not is_stale:
             self._follow_through(command, entry, effect)
+        self._agent.store_changed()
         return True
 
     async def record_decision(self, event: Event, channel: Channel) -> bool:
         entry = self._gate.entry(event, channel, State.DONE, Done.COMMAND)
         self._agent.count(self._agent.metrics.events, EventOutcome.COMMAND)
         return bool((await self._agent.store.run(admission.record, [entry])).stored)
+
+    def _if_stale(self, command: Command, event: Event) -> _Effect | None:
+        # Whoever started the agent after a !shutdown was sent wants it running.
+        if command is Command.SHUTDOWN and event.created_at < self._started_at:
+            return _Effect("")
+        # Catching up can bring an old command after a newer one that came live.
+        if command in _SWITCHES and event.created_at < self._switched_at:
+            return _Effect("A later `!pause` or `!resume` stands, so this one changes nothing.")
+        return None
 
     def _apply(self, tx: Tx, command: Command, entry: Entry) -> _Effect:
         match command:
@@ -105,6 +118,8 @@ class OwnerCommands:
                 roster.change(tx, paused=False)
                 # The owner may have bought more, so a usage limit is tried again too.
                 spending.lift_limit(tx, self._turns.throttle.login)
+                channels.hear_person(tx, entry.channel, at=entry.event.created_at, certainly_new=True)
+                marks.end_loop(tx, entry.channel)
                 return _Effect("▶️ Resumed.")
             case Command.RETRY:
                 letters = dead_letters.find(
@@ -131,7 +146,8 @@ class OwnerCommands:
             self._turns.throttle.resume()
         elif command is Command.SHUTDOWN:
             self._shut_down()
-        self._agent.store_changed()
+        if command in _SWITCHES:
+            self._switched_at = entry.event.created_at
 
     def _status(self, tx: Tx) -> str:
         settings, spent, counts = self._agent.settings, spending.today(tx), backlog.count_unanswered(tx)
@@ -140,12 +156,12 @@ class OwnerCommands:
         if waiting and waiting.until:
             state += f" until {notices.moment(waiting.until)}"
 
-        def of(limit: float | None, unit: str = "") -> str:
-            return f" of {unit}{limit:,}" if limit else ""
+        def of(limit: float | None, form: str = "{:,}") -> str:
+            return f" of {form.format(limit)}" if limit else ""
 
         return (
             f"{state}. Messages: {counts[State.RUNNING]} in progress, {counts[State.QUEUED]} waiting, "
             f"{counts[State.DEAD]} in dead letters.\n"
             f"Today: {spent.turns}{of(settings.daily_turns)} turns, {spent.tokens:,}{of(settings.daily_tokens)} "
-            f"tokens, ${spent.usd:.2f}{of(settings.daily_usd, '$')}."
+            f"tokens, ${spent.usd:.2f}{of(settings.daily_usd, '${:.2f}')}."
         )

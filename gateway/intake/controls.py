@@ -7,7 +7,7 @@ from gateway.activity.activity import Activity
 from gateway.activity.controls import CancelTurn
 from gateway.agent import Agent
 from gateway.channel import Channel
-from gateway.gate.commands import Command, parse_command
+from gateway.gate.commands import Command, is_for_others, parse_command
 from gateway.gate.gate import Gate
 from gateway.intake.commands import OwnerCommands
 from gateway.intake.interests import approvers
@@ -32,7 +32,9 @@ class Controls:
         self._commands = commands
         self._approvers = approvers(agent.settings)
 
-    def recognise(self, event: Event, channel: Channel | None) -> Callable[[], Awaitable[bool]] | None:
+    def recognise(
+        self, event: Event, channel: Channel | None, *, in_followed_thread: bool
+    ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
         is_owner = event.pubkey == self._agent.settings.owner
         if not is_owner and event.pubkey not in self._approvers:
@@ -43,10 +45,15 @@ class Controls:
             return partial(self._decide_by_reaction, event)
         if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
             return None
-        command = parse_command(event.content, self._agent.names)
-        if command is not None and command.is_decision:
+        me, names = self._gate.me, self._agent.names
+        # Refreshes a stale name in the background: the agent may have been renamed, or the last fetch failed.
+        self._agent.profiles.unasked([me])
+        if (command := parse_command(event.content, names)) is None:
+            return None
+        if command.is_decision:
             return partial(self._decide_by_reply, event, channel, command)
-        if command is not None and is_owner and self._gate.is_addressed(event, channel):
+        is_addressed = self._gate.is_addressed(event, channel, in_followed_thread)
+        if is_owner and is_addressed and not is_for_others(event, me, names):
             return partial(self._commands.obey, command, event, channel)
         return None
 

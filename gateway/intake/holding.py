@@ -8,14 +8,14 @@ from gateway.backoff import pause
 from gateway.gate.gate import Gate
 from gateway.gate.siblings import Findings, SiblingLookups
 from gateway.gate.verdicts import Verdict
-from gateway.intake.recorder import Changes, Recorder, amended_by
+from gateway.intake import edits
+from gateway.intake.recorder import Changes, Recorder
 from gateway.message import Entry
 from gateway.nostr.event import Event
-from gateway.nostr.ids import ChannelId, EventId, Pubkey
-from gateway.relay.budget import Lane
+from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.relay.errors import RelayError
-from gateway.states import Done, Held, Refusal, State
-from gateway.store import admission, held
+from gateway.states import Held, Refusal, State
+from gateway.store import held
 from gateway.store.transaction import Tx
 
 _SWEEP_SECONDS = 1.0
@@ -32,6 +32,8 @@ class Holding:
         self._recorder = recorder
         self.judging = asyncio.Lock()
         """Held from a verdict until it is stored, so that a finding cannot slip past an event on its way in."""
+        self.relay_known = asyncio.Event()
+        """Until the first login the relay's key is unknown, and a held workflow message would be misjudged."""
         self._something_held = asyncio.Event()
         self._edit_held = asyncio.Event()
         self._channels_changed = True
@@ -66,6 +68,7 @@ class Holding:
 
     async def run(self) -> None:
         """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
+        await self.relay_known.wait()
         while True:
             self._something_held.clear()
             if self._channels_changed:
@@ -80,15 +83,19 @@ class Holding:
 
     async def resolve_edits(self) -> None:
         """An edit that mentions the agent starts a turn for the edited message, if that did not already."""
+        await self.relay_known.wait()
         while True:
-            edits = await self._agent.store.run(held.events, [Held.EDIT_TARGET])
+            waiting = (await self._agent.store.run(held.events, [Held.EDIT_TARGET]))[: edits.PER_REQUEST]
+            if not waiting:
+                await pause(self._edit_held, None)
+                continue
             try:
-                if edits:
-                    await self._resolve(edits)
+                targets = await edits.fetch_targets(self._agent, waiting)
             except RelayError:
                 await asyncio.sleep(_EDIT_RETRY_SECONDS)
-            else:
-                await pause(self._edit_held, None)
+                continue
+            async with self.judging:
+                await self._commit(edits.judge(self._agent, self._gate, waiting, targets), targets.edits)
 
     def _sweep(self, tx: Tx) -> tuple[list[held.Expired], dict[Held, set[Pubkey]]]:
         hold = self._agent.settings.sibling_hold
@@ -113,43 +120,11 @@ class Holding:
                 entries.append(entry or self._gate.entry(event, channel, State.REFUSED, Refusal.NO_RULE))
             await self._commit(entries)
 
-    async def _commit(self, entries: list[Entry]) -> None:
-        await self._recorder.commit(Changes(entries))
+    async def _commit(self, entries: list[Entry], amendments: Sequence[Event] = ()) -> None:
+        people = [(entry.channel, entry.event) for entry in entries if entry.is_admitted_person]
+        await self._recorder.commit(Changes(entries, list(amendments), people))
         still_held = [entry for entry in entries if entry.state is State.HELD]
         for reason in {Held(str(entry.reason)) for entry in still_held}:
             ids = [entry.event.id for entry in still_held if entry.reason is reason]
             await self._agent.store.run(held.set_reason, ids, reason)
         self.note(still_held)
-
-    async def _resolve(self, edits: Sequence[Event]) -> None:
-        targets = {target for edit in edits if (target := amended_by(edit))}
-        known = await self._agent.store.run(admission.known_ids, targets)
-        wanted = sorted(targets - known)
-        found = await self._agent.relay.query([{"ids": wanted}], Lane.CONTEXT) if wanted else []
-        originals = {event.id: event for event in found}
-        async with self.judging:
-            # Newest first: of several edits of one message, the first to be stored gives its text.
-            newest_first = sorted(edits, key=lambda edit: edit.created_at)[::-1]
-            await self._commit(
-                [each for edit in newest_first for each in self._entries(edit, known, originals)]
-            )
-
-    def _entries(self, edit: Event, known: set[EventId], originals: dict[EventId, Event]) -> list[Entry]:
-        gate, target = self._gate, amended_by(edit)
-        channel = self._agent.channel(edit.channel or ChannelId(""))
-        applied = gate.entry(edit, channel, State.DONE, Done.EDIT)
-        if target in known:
-            return [applied]
-        original = originals.get(target) if target else None
-        if original is None or original.channel != channel.id:
-            return [gate.entry(edit, channel, State.REFUSED, Held.EDIT_TARGET)]
-        if original.pubkey != edit.pubkey:
-            return [gate.entry(edit, channel, State.REFUSED, Refusal.NOT_THE_AUTHOR)]
-        if (
-            gate.is_addressed(original, channel)
-            or (entry := gate.judge(original, channel, edit=edit)) is None
-        ):
-            return [applied]
-        if entry.state is State.HELD:
-            return [gate.entry(edit, channel, State.HELD, entry.reason)]
-        return [applied, entry]

@@ -91,7 +91,8 @@ class Intake:
         changes, new, ignored = Changes(), list[Event](), 0
         for event in events:
             channel = self._agent.channels.get(event.channel or ChannelId(""))
-            if control := self._controls.recognise(event, channel):
+            is_followed = _is_followed(event, followed)
+            if control := self._controls.recognise(event, channel, in_followed_thread=is_followed):
                 # A command acts on the messages that came before it, so those are stored first.
                 new += await self._commit(changes)
                 changes = Changes()
@@ -103,7 +104,7 @@ class Intake:
                 continue
             if channel.id in self._loops.watched and self._gate.is_admitted_person(event, channel):
                 changes.people_heard.append((channel.id, event))
-            if entry := self._gate.judge(event, channel, in_followed_thread=_is_followed(event, followed)):
+            if entry := self._gate.judge(event, channel, in_followed_thread=is_followed):
                 changes.entries.append(entry)
             else:
                 ignored += count_ignored

@@ -17,7 +17,7 @@ from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, EventId, is_hex_id
 from gateway.posts import marks, notices
 from gateway.posts.compose import Destination, compose
-from gateway.states import Dead, Held, Refusal, State, Trust
+from gateway.states import Dead, Held, Refusal, State
 from gateway.store import admission, amendments, channels, outbox
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import EventOutcome
@@ -75,10 +75,10 @@ class Recorder:
     def _write(self, tx: Tx, changes: Changes) -> tuple[admission.Recorded, list[int]]:
         recorded = admission.record(tx, changes.entries) if changes.entries else admission.Recorded()
         for entry in _one_for_each_letter(recorded.stored):
-            is_from_person = not entry.from_agent and entry.trust is not Trust.WORKFLOW
             if marks.is_first_dead_letter(tx, Dead(str(entry.reason)), entry.conversation):
                 text = notices.OVERFLOW if entry.reason is Dead.OVERFLOW else notices.EXPIRED
-                to, tagging = Destination.under(entry.channel, [entry.event]), [entry.author] * is_from_person
+                to = Destination.under(entry.channel, [entry.event])
+                tagging = [entry.author] if entry.is_admitted_person else []
                 outbox.add(tx, compose(self._agent.identity, Purpose.NOTICE, text, to, tagging=tagging))
         new = {entry.event.id for entry in recorded.stored}
         for channel, event in changes.people_heard:
@@ -105,7 +105,8 @@ class Recorder:
     def _report(self, recorded: admission.Recorded, *, offered: int) -> None:
         agent = self._agent
         outcomes = Counter({EventOutcome.DUPLICATE: offered - len(recorded.stored)})
-        outcomes[EventOutcome.REFUSED] = recorded.displaced
+        if recorded.displaced:
+            self.refusals.note_many(recorded.displaced, Refusal.HELD_LIMIT)
         for entry in recorded.stored:
             if entry.state is State.REFUSED:
                 self.refusals.note(entry.event.id, entry.author, entry.reason)

@@ -21,6 +21,8 @@ from gateway.relay.frames import Page, parse_page
 MAX_BODY_BYTES = 16 * 2**20
 REQUEST_SECONDS = 10.0
 _MEDIA_SECONDS = 60.0
+# This can be asked between connecting and logging in, for which the relay allows 5 s.
+_INFO_SECONDS = 3.0
 
 
 def open_http_session() -> aiohttp.ClientSession:
@@ -42,7 +44,8 @@ class Bridge:
         self._identity = identity
 
     async def info(self) -> dict[str, Any]:
-        return _object(await self._request("GET", "/", {"Accept": "application/nostr+json"}, timeout=5))
+        headers = {"Accept": "application/nostr+json"}
+        return _object(await self._request("GET", "/", headers, timeout=_INFO_SECONDS))
 
     async def query(self, filters: Sequence[Filter], *, timeout: float = REQUEST_SECONDS) -> Page:
         page = parse_page(await self._post("/query", encode_json(filters), timeout))
@@ -102,7 +105,7 @@ class Bridge:
         body: bytes | None = None,
         *,
         timeout: float,
-        max_bytes: int = MAX_BODY_BYTES,
+        max_bytes: int | None = None,
     ) -> bytes:
         try:
             async with self._session.request(
@@ -115,7 +118,8 @@ class Bridge:
                 server_hostname=self._address.tls_name,
                 timeout=aiohttp.ClientTimeout(total=timeout),
             ) as response:
-                data = await _read(response, max_bytes if response.status == 200 else MAX_BODY_BYTES)
+                limit = max_bytes if response.status == 200 else None
+                data = await _read(response, MAX_BODY_BYTES if limit is None else limit)
         except TimeoutError:
             raise RelayError(f"no answer in {timeout:g} s") from None
         except (aiohttp.ClientError, OSError) as error:
@@ -148,9 +152,8 @@ def _status_error(status: int, data: bytes, retry_after: str) -> RelayError:
         reason = ""
     if status == 429 or reason.startswith("rate-limited:"):
         # The relay states the wait in its text; a proxy in front of it uses the header.
-        return rate_limit(
-            f"{reason or 'HTTP 429'}; retry in {retry_after}s" if retry_after else reason, status=status
-        )
+        hint = f"; retry in {retry_after}s" if retry_after else ""
+        return rate_limit(f"{reason or 'HTTP 429'}{hint}", status=status)
     if status == 413:
         return Refused("HTTP 413: the request is too large", status=status)
     # Only the relay's own words are final. A bare status may be a proxy's, and pass.

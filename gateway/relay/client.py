@@ -40,6 +40,7 @@ class Relay:
         """The key behind relay-signed events, from NIP-11."""
         self.is_buzz = kind != "plain"
         self._detect_kind = kind == "auto"
+        self._is_described = False
         self._on_request = on_request
         self._connection: Connection | None = None
         self._budget = HttpBudget()
@@ -55,13 +56,15 @@ class Relay:
         self, on_event: Callable[[Event, bool], Awaitable[None]], on_closed: Callable[[str, str], None]
     ) -> AsyncIterator[Connection]:
         """A logged-in socket. If it ends, the body is cancelled and Disconnected is raised."""
-        answers_http = await self._read_info()
+        await self._read_info()
         try:
             async with open_socket(self.address) as socket, asyncio.TaskGroup() as group:
                 connection = Connection(socket, self.address, self.identity, on_event, on_closed)
                 reader = group.create_task(connection.read(), name="relay reader")
-                if not answers_http and not await self._read_info() and self._detect_kind:
+                if self._detect_kind and not self._is_described:
+                    # Some plain relays speak no HTTP. But this one may only have come up a moment ago.
                     self.is_buzz = False
+                    await self._read_info()
                 if self.is_buzz:
                     await connection.log_in()
                 self._connection = connection
@@ -73,6 +76,14 @@ class Relay:
         except ExceptionGroup as errors:
             bugs = [error for error in errors.exceptions if not isinstance(error, RelayError)]
             raise (bugs or errors.exceptions)[0] from None
+
+    async def confirm_kind(self) -> None:
+        """Ask again a relay that has never described itself. Raises Disconnected if it was taken for another kind."""
+        was_buzz = self.is_buzz
+        if not self._is_described:
+            await self._read_info()
+        if self.is_buzz != was_buzz:
+            raise Disconnected("the relay's HTTP side is back, and says that it is Buzz")
 
     async def wait_for(self, lane: Lane) -> None:
         """Returns when this lane may send."""
@@ -132,17 +143,17 @@ class Relay:
             raise RelayError("not connected to the relay")
         return self._connection
 
-    async def _read_info(self) -> bool:
+    async def _read_info(self) -> None:
         """Learn what the relay is. What was learnt before stands if it does not answer."""
         try:
             info = await self.bridge.info()
         except RelayError:
-            return not self._detect_kind or self.own_key is not None
+            return
+        self._is_described = True
         own_key = info.get("self")
         self.own_key = Pubkey(own_key) if isinstance(own_key, str) and is_hex_id(own_key) else None
         if self._detect_kind:
             self.is_buzz = "buzz" in str(info.get("software", "")).lower()
-        return True
 
 
 async def authentic(events: Iterable[Event]) -> list[Event]:

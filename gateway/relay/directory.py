@@ -41,7 +41,7 @@ async def discover(
             if described.has_tag("archived", "true"):
                 continue
             channel = _describe(channel_id, described)
-        if not relay.is_buzz:
+        if not relay.is_buzz and not (described.has_tag("t", "dm") if described else channel.is_dm):
             # Only Buzz has DMs among its groups; elsewhere `hidden` merely hides the metadata.
             channel = dataclasses.replace(channel, type=ChannelType.STREAM)
         channels[channel_id] = dataclasses.replace(channel, roles=_roles(members.get(channel_id)))

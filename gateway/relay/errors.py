@@ -8,6 +8,8 @@ _RETRY_IN = re.compile(r"retry in (\d{1,6})s")
 _TIMED_OUT_UNTIL = re.compile(r"timed out until (\d{1,12})")
 _PASSING = ("error:", "auth-required:", "invalid: db error", "invalid: storage error")
 _UNSTATED_LIMIT_SECONDS = 5.0
+# The relay's windows last a minute. A proxy that names a day must not silence the agent for one.
+_LONGEST_LIMIT_SECONDS = 300.0
 
 
 class RelayError(Exception):
@@ -37,7 +39,8 @@ class TooLarge(RelayError):
 def rate_limit(message: str, *, status: int | None = None) -> RateLimited:
     hint = _RETRY_IN.search(message)
     # The hint is rounded down, and can be 0.
-    return RateLimited(message, int(hint[1]) + 1.0 if hint else _UNSTATED_LIMIT_SECONDS, status=status)
+    seconds = int(hint[1]) + 1.0 if hint else _UNSTATED_LIMIT_SECONDS
+    return RateLimited(message, min(seconds, _LONGEST_LIMIT_SECONDS), status=status)
 
 
 def refusal(message: str, *, now: float, status: int | None = None) -> RelayError:

@@ -3,9 +3,9 @@
 import asyncio
 import random
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import structlog
 
@@ -22,6 +22,7 @@ from gateway.relay.history import read_history
 from gateway.relay.subscriptions import Subscriptions
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 # The relay stores an event up to 960 s after the time it claims, and lets our clock be 60 s off.
 OVERLAP_SECONDS = 1020
@@ -90,7 +91,8 @@ class Feed:
         self._cue = asyncio.Event()
         self._membership_cued = False
         self._unheard: dict[EventId, ChannelId | None] = {}
-        self._deaf_rounds = 0
+        self._silent_since_renewal: set[str | None] = set()
+        self._storing: asyncio.Task[Any] | None = None
         self.problem: str | None = "connecting to the relay"
         """Why messages may be going unseen, or None once subscribed and caught up."""
 
@@ -103,6 +105,13 @@ class Feed:
         self._cue.set()
 
     async def run(self) -> None:
+        try:
+            await self._stay_connected()
+        finally:
+            if self._storing:
+                self._storing.cancel()
+
+    async def _stay_connected(self) -> None:
         failures = 0
         while True:
             started = time.monotonic()
@@ -118,14 +127,24 @@ class Feed:
                 delay = doubling(failures, first=0.25, limit=15) * random.uniform(0.8, 1.2)
                 log.warning("relay_disconnected", reason=str(error), retry_in=round(delay, 1))
                 await asyncio.sleep(delay)
+            if self._storing:
+                await self._storing
+
+    async def _store(self, work: Coroutine[Any, Any, T]) -> T:
+        """A lost socket must not cut this short: what is written but not acted on is never offered again."""
+        self._storing = task = asyncio.create_task(work, name="feed storing")
+        return await asyncio.shield(task)
 
     async def _on_event(self, event: Event, may_be_old: bool) -> None:
         self._unheard.pop(event.id, None)
         if event.kind in (kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED):
             # These are unordered and best effort, so they only prompt a look at the member lists.
             self._membership_cued = True
+            self._silent_since_renewal.discard(_GLOBAL)
             self.refresh()
-        elif event.created_at >= self._plan.floor or (
+            return
+        self._silent_since_renewal.discard(event.channel)
+        if event.created_at >= self._plan.floor or (
             # What is pushed live is new, even if its author's clock puts it before the first start.
             not may_be_old and event.created_at >= time.time() - OVERLAP_SECONDS
         ):
@@ -137,7 +156,8 @@ class Feed:
 
     async def _follow(self, connection: Connection) -> None:
         await self._watcher.connected()
-        self._deaf_rounds = unsettled = 0
+        self._silent_since_renewal = set()
+        unsettled = 0
         is_announced = False
         while True:
             self._cue.clear()
@@ -160,13 +180,18 @@ class Feed:
     async def _synchronise(self, connection: Connection) -> None:
         """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
         started = time.time()
-        was_live = {name for name, each in self._wanted().items() if self._subscriptions.is_live(name, each)}
         known = set(self._ledger.channels)
         # The channels that are already known go live even if the HTTP side is down.
         await self._subscribe(connection)
+        await self._relay.confirm_kind()
         channels = await discover(self._relay, self._ledger.channels, self._plan.configured_channels)
-        await self._ledger.set_channels(channels, at=started)
+        await self._store(self._ledger.set_channels(channels, at=started))
         await self._subscribe(connection)
+        was_live = {
+            name
+            for name, each in self._wanted().items()
+            if name in self._subscriptions.gapless and self._subscriptions.is_live(name, each)
+        }
         await self._catch_up(started)
 
         self._unheard = {event: channel for event, channel in self._unheard.items() if channel in was_live}
@@ -203,11 +228,12 @@ class Feed:
                     events = [event for event in events if event.created_at >= self._plan.floor]
                     # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
                     self._unheard |= {event.id: event.channel for event in events}
-                    new = {event.id for event in await self._sink.take_stored(events)}
+                    new = {event.id for event in await self._store(self._sink.take_stored(events))}
                     for event in events:
                         if event.id not in new:
                             self._unheard.pop(event.id, None)
             await self._ledger.mark_complete([channel.id for channel in group], at=started)
+        self._subscriptions.note_caught_up()
 
     def _history_filters(self, channels: Sequence[Channel]) -> list[Filter]:
         """Channels that want the same events from the same time share a filter."""
@@ -222,12 +248,14 @@ class Feed:
 
     async def _cure_deafness(self, connection: Connection, unannounced_joins: int) -> None:
         missed = len(self._unheard) + unannounced_joins
-        self._deaf_rounds = self._deaf_rounds + 1 if missed else 0
         if not missed:
             return
         deaf = {*self._unheard.values(), *([_GLOBAL] if unannounced_joins else [])}
         log.warning("subscription_deaf", missed=missed, subscriptions=len(deaf))
         self._watcher.went_deaf(missed)
-        if self._deaf_rounds > 1:
+        if deaf & self._silent_since_renewal:
             raise Disconnected("the relay acknowledges subscriptions but pushes nothing")
+        self._silent_since_renewal |= deaf
         await self._subscriptions.open(connection, {n: f for n, f in self._wanted().items() if n in deaf})
+        # The old subscriptions have missed whatever was sent since the store was read.
+        self.refresh()

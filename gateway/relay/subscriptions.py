@@ -27,11 +27,16 @@ class Subscriptions:
 
     def __init__(self) -> None:
         self._live: dict[str, _Live] = {}
+        self.gapless: set[str] = set()
+        """Those that have been caught up with since they were opened, and so should have pushed all the rest."""
         self.refused: dict[str, str] = {}
         """The relay's reason for each subscription that it would not open."""
 
     def is_live(self, name: str, filters: list[Filter]) -> bool:
         return name in self._live and self._live[name].filters == filters
+
+    def note_caught_up(self) -> None:
+        self.gapless = set(self._live)
 
     def ended(self, subscription: str, reason: str) -> bool:
         """Take note of a CLOSED. Says whether it ended a subscription that is still wanted."""
@@ -74,6 +79,7 @@ class Subscriptions:
                 await asyncio.sleep(error.retry_after)
         replaced = self._live.get(name)
         self._live[name] = _Live(subscription, filters)
+        self.gapless.discard(name)
         self.refused.pop(name, None)
         if replaced:
             await connection.unsubscribe(replaced.id)

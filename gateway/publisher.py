@@ -28,7 +28,7 @@ _LOST_PARENT = ("parent", "root tag", "thread depth")
 
 
 class Publisher:
-    """An event is resent unchanged. It is signed again only when the relay refuses it and is known not to have it."""
+    """An event is resent unchanged. It is signed again only when the relay is known not to have it."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -75,6 +75,7 @@ class Publisher:
         try:
             sent = await self._publish(part)
         except Refused as error:
+            self._failures = 0
             log.error("post_refused", event_id=part.event.id, purpose=part.purpose, reason=str(error))
             if await agent.store.run(outbox.refuse, part, str(error)):
                 agent.count(agent.metrics.dead_letters, Dead.UNDELIVERABLE)
@@ -96,6 +97,9 @@ class Publisher:
     async def _publish(self, part: Part) -> Part:
         """Returns the part as the relay has it. Raises Refused only if it never will."""
         redated = False
+        if part.event.created_at < self._earliest_date(part):
+            # The part before it was dated anew. This one has waited for that, so it has never been sent.
+            part = await self._sign_again(part, thread_of(part.event))
         while True:
             try:
                 await self._agent.relay.publish(part.event, Lane.REPLY)
@@ -113,10 +117,18 @@ class Publisher:
                     thread, part = _next_place(part, thread, too_deep="depth" in reason)
                 else:
                     raise
-            post, previous = self._last_sent
-            at = max(time.time(), previous + 1 if post == part.post else 0)
-            part = replace(part, event=signed_again(self._agent.identity, part.event, thread, at=at))
-            await self._agent.store.run(outbox.replace, part, part.event, part.fallbacks)
+            part = await self._sign_again(part, thread)
+
+    async def _sign_again(self, part: Part, thread: Thread | None) -> Part:
+        at = max(time.time(), self._earliest_date(part))
+        part = replace(part, event=signed_again(self._agent.identity, part.event, thread, at=at))
+        await self._agent.store.run(outbox.replace, part, part.event, part.fallbacks)
+        return part
+
+    def _earliest_date(self, part: Part) -> int:
+        """Clients order a post's parts by whole seconds."""
+        post, previous = self._last_sent
+        return previous + 1 if post == part.post else 0
 
     async def _is_stored(self, part: Part) -> bool:
         wanted = {"ids": [part.event.id], "kinds": [part.event.kind]}

@@ -52,7 +52,8 @@ def compose(
     post, now = secrets.token_hex(8), time.time()
     tagged = {identity.pubkey}
     parts: list[Event] = []
-    for index, part in enumerate(split_text(text)):
+    # The relay's database cannot hold a NUL, and it reports that as a passing error, for ever.
+    for index, part in enumerate(split_text(text.replace("\0", "\ufffd"))):
         wanted = [*(() if index else tagging), *(() if names is None else named_in(part, names))]
         mentions = [key for key in dict.fromkeys(wanted) if key not in tagged][:_MAX_MENTIONS]
         tagged.update(mentions)

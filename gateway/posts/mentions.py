@@ -9,14 +9,17 @@ from gateway.channel import Channel
 from gateway.nostr.ids import Pubkey
 from gateway.nostr.keys import parse_pubkey
 
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_LITERAL = re.compile(r"```.*?(?:```|\Z)|^~~~.*?(?:^~~~|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL | re.MULTILINE)
 _NPUB = re.compile(r"(?:nostr:|@)(npub1[0-9a-z]{58})")
 _NAMES_SECONDS = 3.0
 
 
 def named_in(text: str, names: Mapping[Pubkey, str]) -> list[Pubkey]:
-    """The keys that the text names outside code, as `@Name` or `nostr:npub1…`. A shared name names nobody."""
-    text = _CODE.sub(" ", text)
+    """The keys that the text names outside code and links, as `@Name` or `nostr:npub1…`.
+
+    A shared name names nobody.
+    """
+    text = _LITERAL.sub(" ", text)
     bearers: dict[str, list[Pubkey]] = {}
     for pubkey, name in names.items():
         bearers.setdefault(name.lower(), []).append(pubkey)

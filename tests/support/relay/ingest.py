@@ -124,6 +124,8 @@ def _check_envelope(community, event, over_http):
         raise Refused(f"invalid: content exceeds maximum size of {_MAX_CONTENT} bytes (got {size})")
     if is_ephemeral(event.kind):
         raise Refused("restricted: unknown event kind")
+    if "\0" in event.content:
+        raise Refused("internal server error" if over_http else "error: internal server error", 500)
 
 
 def _channel_of(community, event):

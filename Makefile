@@ -15,6 +15,11 @@ install: $(RUNTIME)
 test: $(DEV)
 	$(BIN)/pytest -q -n 4
 
+# The top of tests/real/test_gateway.py lists the variables that name the relay and the agents.
+.PHONY: real
+real: $(DEV)
+	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py
+
 lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -75,6 +75,8 @@ class AgentProfile(NamedTuple):
     """Whether it streams a summary of a long conversation as a message before the answer."""
     steer_cuts_text: bool = True
     """Whether a steer breaks off the model's text, rather than waiting for its end."""
+    repeats_steered_answers: bool = False
+    """Whether it says again, after its last tool call, what it had answered before a steer."""
     unlabelled_text_is_notice: bool = False
     """Whether text without a message id is its own voice and not the model's."""
     usage_scope: Literal["turn", "last_request", "session"] = "turn"
@@ -185,6 +187,7 @@ PROFILES = (
         "buzz-gateway-assistant",
         args=(),
         steer_cuts_text=False,
+        repeats_steered_answers=True,
         totals_survive_resume=False,
         login_hint="renew its provider's API key",
     ),

@@ -124,7 +124,7 @@ class Answer:
         """Forget what led up to a tool call, but not what had answered the request before a steer."""
         for message in self._messages:
             leads_to_call = message is self._messages[-1] and len(message.text) <= LONGEST_NARRATION
-            if message.steered and not leads_to_call:
+            if message.steered and not leads_to_call and not self._profile.repeats_steered_answers:
                 self._before_steers.append(self._kept_from_steered(message))
         self._messages.clear()
         self._size = sum(map(len, self._before_steers))

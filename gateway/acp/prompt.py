@@ -21,7 +21,6 @@ from gateway.acp.usage import UsageMeter
 from gateway.jsonrpc import Json, RpcError, dig
 
 CANCEL_DRAIN = 5.0
-STEER_WAIT = 10.0
 TOOL_PATIENCE = 3
 """How many idle timeouts of silence a running tool is given."""
 
@@ -76,6 +75,7 @@ class Prompt:
         self._now = asyncio.get_running_loop().time
         self._heard_at = self._capped_from = self._now()
         self._steers: set[asyncio.Future[bool]] = set()
+        self._steering_known = asyncio.Event()
         setting.meter.begin_turn()
         self._steered_blocks: list[Json] = []
         self._earlier_results: list[object] = []
@@ -93,6 +93,12 @@ class Prompt:
     @property
     def can_steer(self) -> bool:
         return self._working and (self._run_id is not None or self._setting.info.can_steer)
+
+    async def steerable(self) -> bool:
+        """`can_steer`, after waiting for it: goose offers steering only some time into each turn."""
+        if self._working and not self.can_steer:
+            await self._steering_known.wait()
+        return self.can_steer
 
     async def steer(self, blocks: list[Json]) -> bool:
         """Add to the running turn. True only if this prompt's result will cover it."""
@@ -113,11 +119,10 @@ class Prompt:
         params = self._address | {"prompt": blocks} | extra
         reply = self._connection.peer.request(method, params, on_reply=on_reply)
         self._steers.add(injected)
-        timer = asyncio.get_running_loop().call_later(STEER_WAIT, _settle, injected, False)
+        # No timeout but the turn's end: a steer that was given up and then taken would be answered twice.
         try:
             return await injected
         finally:
-            timer.cancel()
             self._steers.discard(injected)
 
     def on_update(self, update: Json) -> None:
@@ -129,6 +134,8 @@ class Prompt:
         goose = dig(update, "_meta", "goose")
         if isinstance(goose, dict) and "activeRunId" in goose:
             self._run_id = goose["activeRunId"] if isinstance(goose["activeRunId"], str) else None
+            if self._run_id is not None:
+                self._steering_known.set()
         self._answer.add(update)
         self._tools.add(update)
         if update.get("sessionUpdate") == "tool_call_update":
@@ -245,6 +252,7 @@ class Prompt:
         drained = self._reply.done()
         self._reply.cancel()
         self._withdraw_questions()
+        self._steering_known.set()
         for steer in self._steers:
             _settle(steer, False)
         self._close_tool_calls()

@@ -75,8 +75,6 @@ class UsageMeter:
         growth, exact = self._growth(totals)
         turn |= growth
         has_tokens = "input_tokens" in turn and "output_tokens" in turn
-        if has_tokens:
-            turn.setdefault("total_tokens", turn["input_tokens"] + turn["output_tokens"])
         cumulative = ({} if self._resumed else self._sums) | self._baseline
         figures: dict[str, Any] = turn | {f"cumulative_{name}": n for name, n in cumulative.items()}
         misses_requests = self._scope == "last_request" and used_tools

@@ -74,7 +74,7 @@ def code_block(text: str, limit: int = 4000) -> str:
     if len(text) > limit:
         shown += f"\n[{len(text) - limit} more characters are not shown]"
     # A zero-width space breaks up what a client would take for a fence or a mention.
-    shown = re.sub(r"(`(?=`)|@|nostr(?=:))", "\\1\u200b", shown)
+    shown = re.sub(r"(`(?=`)|@|nostr(?=:))", "\\1\u200b", shown, flags=re.IGNORECASE)
     return f"```\n{shown}\n```"
 
 

@@ -13,7 +13,8 @@ from gateway.gate.loops import LoopGuard
 from gateway.message import Entry
 from gateway.nostr.ids import ChannelId
 from gateway.states import Dead, Refusal, Rerun
-from gateway.store import amendments
+from gateway.store import amendments, conversations
+from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import EventOutcome
 from gateway.turns import heartbeat
 from gateway.turns.approvals import Approvals
@@ -74,9 +75,7 @@ class Dispatcher:
     async def cancel_in_channel(self, channel: ChannelId) -> bool:
         turns = self._turns(channel)
         for turn in turns:
-            self.withdraw(
-                await self._agent.store.run(amendments.cancel_work, turn.conversation, sent_by=2**40)
-            )
+            self.withdraw(await self._agent.store.run(_cancel_turn, turn.conversation))
             self.rotate(turn.conversation)
         return bool(turns)
 
@@ -108,7 +107,6 @@ class Dispatcher:
         """Start no more turns. Those that do not end within `grace` are cancelled and queued again."""
         self._is_draining = True
         self._pool.want_place(False)
-        self._none_running.clear()
         if isinstance(beat := self._running.get(heartbeat.CONVERSATION), heartbeat.Heartbeat):
             beat.stop()
         # A claim may be on its way back from the store; this is behind it.
@@ -129,12 +127,11 @@ class Dispatcher:
                 claim = await self._agent.store.run(self._claimer.claim, wish)
                 self._note(claim, wish)
                 if claim.batch:
-                    turn = Turn(self._shop, self.approvals, claim)
-                    turn.is_probe = wish.must_probe
-                    self._launch(group, turn)
+                    self._launch(group, Turn(self._shop, self.approvals, claim, is_probe=wish.must_probe))
                     continue
-                if has_worker and not wish.must_probe and self._is_heartbeat_due():
-                    self._launch(group, heartbeat.Heartbeat(self._shop))
+                if has_worker and self._is_heartbeat_due():
+                    is_probe = self.throttle.limited_until is not None
+                    self._launch(group, heartbeat.Heartbeat(self._shop, is_probe=is_probe))
             # A conversation that is waiting for its own worker may move on soon.
             wake_at = min(wake_at, claim.next_due or math.inf, time.time() + 1 if tied else math.inf)
             break
@@ -148,7 +145,7 @@ class Dispatcher:
         return has_slot and self.throttle.allows_another(running=len(self._running), now=time.time())
 
     def _is_heartbeat_due(self) -> bool:
-        is_awake = self._pool.worker_count > 0 and not self._is_draining
+        is_awake = self._pool.worker_count > 0 and not self._is_draining and self._may_start()
         return is_awake and self._next_heartbeat <= time.time() and not self.is_busy(heartbeat.CONVERSATION)
 
     def _note(self, claim: Claim, wish: Wish) -> None:
@@ -176,6 +173,7 @@ class Dispatcher:
 
     def _launch(self, group: asyncio.TaskGroup, sitting: Sitting) -> None:
         self._running[sitting.conversation] = sitting
+        self._none_running.clear()
         group.create_task(self._see_through(sitting), name=f"turn {sitting.info.id}")
 
     async def _see_through(self, sitting: Sitting) -> None:
@@ -191,3 +189,8 @@ class Dispatcher:
     def _turns(self, channel: ChannelId | None = None) -> list[Turn]:
         turns = (sitting for sitting in self._running.values() if isinstance(sitting, Turn))
         return [turn for turn in turns if channel in (None, turn.batch[0].channel)]
+
+
+def _cancel_turn(tx: Tx, conversation: str) -> list[int]:
+    conversations.forget_session(tx, conversation)
+    return amendments.cancel_work(tx, conversation, sent_by=2**40)

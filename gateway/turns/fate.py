@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, assert_never
+from typing import assert_never
 
 from gateway.acp.outcome import Completed, Failure, FailureKind, StopReason
 from gateway.backoff import doubling
@@ -65,9 +65,6 @@ class Requeue:
     why: Rerun | None
 
 
-Fate: TypeAlias = Finish | Retry | Bury | AwaitReset | Requeue
-
-
 def fate_of_answer(
     outcome: Completed, batch: Sequence[Message], *, has_posted: bool, is_repeat: bool
 ) -> Finish:
@@ -76,18 +73,22 @@ def fate_of_answer(
     declines = text.strip("`*. ") == NO_REPLY
     answer = None if declines or is_repeat or not text else text
     if outcome.stop is StopReason.REFUSAL:
-        reason, notice = Done.REFUSAL, notices.REFUSAL
-    elif outcome.stop is StopReason.TOKEN_LIMIT:
-        reason, notice = Done.TOKEN_LIMIT, notices.TOKEN_LIMIT
-    elif answer:
+        return Finish(Done.REFUSAL, answer, _for_people(batch, notices.REFUSAL))
+    if outcome.stop is StopReason.TOKEN_LIMIT:
+        return Finish(Done.TOKEN_LIMIT, answer, _for_people(batch, notices.TOKEN_LIMIT))
+    if answer:
         return Finish(Done.ANSWERED, answer)
-    elif has_posted:
+    if has_posted:
         return Finish(Done.ANSWERED_ITSELF)
-    elif declines:
-        return Finish(Done.NO_REPLY)
-    else:
-        reason, notice = Done.EMPTY, notices.EMPTY
-    return Finish(reason, answer, notice if any(message.from_person for message in batch) else None)
+    return Finish(Done.NO_REPLY) if declines else unanswered(batch)
+
+
+def unanswered(batch: Sequence[Message]) -> Finish:
+    return Finish(Done.EMPTY, None, _for_people(batch, notices.EMPTY))
+
+
+def _for_people(batch: Sequence[Message], notice: str) -> str | None:
+    return notice if any(message.from_person for message in batch) else None
 
 
 def fate_of_failure(

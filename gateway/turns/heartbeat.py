@@ -6,8 +6,6 @@ import time
 import structlog
 
 from gateway.acp.outcome import Completed, Failure, Outcome
-from gateway.activity.turn_info import TurnInfo
-from gateway.tools.scope import Scope
 from gateway.turns.sitting import Sitting, Workshop
 
 log = structlog.get_logger()
@@ -16,10 +14,8 @@ CONVERSATION = "heartbeat"
 
 
 class Heartbeat(Sitting):
-    def __init__(self, shop: Workshop) -> None:
-        slot, turn = shop.pool.take(CONVERSATION), secrets.token_hex(8)
-        info = TurnInfo(turn, slot.index, None, [], time.time())
-        super().__init__(shop, slot, CONVERSATION, info, Scope(None, trusted=True, turn=turn))
+    def __init__(self, shop: Workshop, *, is_probe: bool) -> None:
+        super().__init__(shop, CONVERSATION, secrets.token_hex(8), is_probe=is_probe)
 
     async def _attempt(self) -> Outcome:
         live, _ = await self._session(None)
@@ -29,8 +25,6 @@ class Heartbeat(Sitting):
         return outcome
 
     async def _conclude(self, outcome: Outcome) -> None:
-        self._accounted(
-            outcome, *await self._agent.store.run(self._account, outcome, self._close_out(outcome))
-        )
+        await self._record(outcome, lambda tx: None)
         if isinstance(outcome, Failure):
             log.warning("heartbeat_failed", kind=outcome.kind, error=outcome.detail)

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
 from gateway.acp.outcome import WorkerError
-from gateway.acp.worker import Worker
 from gateway.backoff import pause
-from gateway.tools.server import ToolServer
 from gateway.turns.capacity import WorkerCap
+from gateway.turns.room import SessionRoom
 from gateway.turns.slot import Equipment, LiveSession, Slot
 
 # Long enough for the agent's own next turn to be claimed, if it has one.
@@ -26,12 +25,11 @@ class Pool:
         self._settings = settings = equipment.agent.settings
         self._cap = cap
         self._changed = asyncio.Event()
-        self._making_room = asyncio.Lock()
         self._claiming = False
-        self._opening = 0
         # Each running turn has a session, so more workers than sessions could not be used.
         count = min(settings.agents, settings.max_sessions)
         self.slots = [Slot(index, equipment, self._changed.set) for index in range(count)]
+        self.room = SessionRoom(self.slots, settings.max_sessions, self._slot_came_free)
 
     @property
     def worker_count(self) -> int:
@@ -39,7 +37,7 @@ class Pool:
 
     @property
     def session_count(self) -> int:
-        return self._opening + sum(slot.session_count for slot in self.slots)
+        return self.room.count
 
     @property
     def problem(self) -> str | None:
@@ -50,7 +48,11 @@ class Pool:
     def tied(self) -> list[str]:
         """Conversations whose session is on a worker that is doing something else."""
         return [
-            name for slot in self.slots if not slot.is_free for name in slot.sessions if name != slot.serving
+            name
+            for slot in self.slots
+            if not slot.is_free
+            for name, live in slot.sessions.items()
+            if name != slot.serving and not live.retired
         ]
 
     def session_of(self, conversation: str) -> LiveSession | None:
@@ -88,10 +90,19 @@ class Pool:
 
     async def release(self, slot: Slot) -> None:
         """Call with the slot's lock held."""
+        await self.room.after_turn(slot)
         if self._cap.should_give_way(self, idle=False):
             await self._give_way(slot)
         slot.serving, slot.idle_since = None, time.monotonic()
-        self._changed.set()
+        self._slot_came_free()
+
+    def doubt_login(self) -> None:
+        """Agents read their credentials once, and a person takes a while to log in again.
+
+        So each worker is replaced just before its next turn: one that was started now would miss the new login.
+        """
+        for slot in self.slots:
+            slot.has_stale_login = True
 
     def want_place(self, wanted: bool) -> None:
         if wanted:
@@ -103,40 +114,6 @@ class Pool:
         if live := self.session_of(conversation):
             live.retired = True
             self._changed.set()
-
-    @contextlib.asynccontextmanager
-    async def room_for_session(
-        self, slot: Slot, conversation: str
-    ) -> AsyncIterator[tuple[Worker, ToolServer]]:
-        """Close the conversation's old session, and others to stay within the cap, and count the new one."""
-        async with self._making_room:
-            for each in self.slots:
-                await each.close_session(conversation)
-            while self.session_count >= self._settings.max_sessions and (free_one := self._eviction(slot)):
-                await free_one()
-            self._opening += 1
-        try:
-            yield await slot.start()
-        finally:
-            self._opening -= 1
-
-    def _eviction(self, asking: Slot) -> Chore | None:
-        closable = [
-            (not live.retired, live.used_at, slot.index, name)
-            for slot in self.slots
-            if slot.worker and slot.worker.info.can_close
-            for name, live in slot.sessions.items()
-            if name != slot.serving
-        ]
-        if closable:
-            _, _, index, name = min(closable)
-            return partial(self.slots[index].close_session, name)
-        # An agent that cannot close a session frees them only by ending.
-        stoppable = [slot for slot in self.slots if slot.session_count and (slot is asking or slot.is_free)]
-        victim = max(stoppable, key=lambda slot: slot.session_count, default=None)
-        if victim is None:
-            return None
-        return victim.stop if victim is asking else partial(self._with_lock, victim, victim.stop)
 
     async def run(self) -> None:
         self._cap.holders.add(self._changed)
@@ -189,12 +166,12 @@ class Pool:
             await chore()
         finally:
             slot.lock.release()
-            self._changed.set()
-            self._equipment.agent.wake_turns.set()
+            self._slot_came_free()
 
-    async def _with_lock(self, slot: Slot, chore: Chore) -> None:
-        await slot.lock.acquire()
-        await self._do(slot, chore)
+    def _slot_came_free(self) -> None:
+        self._changed.set()
+        self.room.look_again()
+        self._equipment.agent.wake_turns.set()
 
     async def _start(self, slot: Slot) -> None:
         slot.has_place = slot.has_place or self._cap.take(self)

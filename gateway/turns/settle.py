@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from gateway.agent import Agent
-from gateway.message import Message, Post, Purpose
+from gateway.message import Message, Purpose
 from gateway.posts import marks, notices
 from gateway.posts.compose import Destination, compose, notice_to
 from gateway.publisher import enqueue
@@ -14,7 +14,8 @@ from gateway.store import backlog, conversations, outbox
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
 from gateway.telemetry.metrics import TurnOutcome
-from gateway.turns.fate import AwaitReset, Bury, Fate, Finish, Requeue, Retry
+from gateway.turns.fate import AwaitReset, Bury, Finish, Requeue, Retry, unanswered
+from gateway.turns.reply import Reply
 
 _FINISHED_AS = {
     Done.ANSWERED: TurnOutcome.ANSWERED,
@@ -30,24 +31,20 @@ class Settled:
 
 
 class Settlement:
-    """`reply` is the signed answer. It is dropped if the tool's post `stands_for_reply` has not been refused."""
-
     def __init__(self, agent: Agent, turn: str | None, batch: Sequence[Message]) -> None:
         self._agent = agent
         self._turn = turn
         self._batch = batch
 
-    def write(
-        self, tx: Tx, fate: Fate, reply: Post | None = None, stands_for_reply: str | None = None
-    ) -> Settled:
+    def write(self, tx: Tx, fate: Reply | Retry | Bury | AwaitReset | Requeue) -> Settled:
         still_running = backlog.still_running(tx, [message.seq for message in self._batch])
         if len(still_running) < len(self._batch):
             # An answer to a batch from which something was taken back may rest on what was taken back.
             self.requeue(tx, Rerun.WITHDRAWAL)
             return Settled(TurnOutcome.CANCELLED)
         match fate:
-            case Finish():
-                return self._finish(tx, fate, reply, stands_for_reply)
+            case Reply():
+                return self._finish(tx, fate)
             case Retry():
                 return self._retry(tx, fate)
             case Bury():
@@ -66,15 +63,17 @@ class Settlement:
             case _:
                 assert_never(fate)
 
-    def _finish(self, tx: Tx, fate: Finish, reply: Post | None, stands_for_reply: str | None) -> Settled:
-        if stands_for_reply and outbox.adopt_as_reply(tx, stands_for_reply):
-            reply, fate = (
-                None,
-                replace(fate, reason=Done.ANSWERED_ITSELF) if fate.reason is Done.ANSWERED else fate,
-            )
+    def _finish(self, tx: Tx, reply: Reply) -> Settled:
+        fate, post, stand_in = reply
+        if stand_in and outbox.adopt_as_reply(tx, stand_in):
+            post = None
+            if fate.reason is Done.ANSWERED:
+                fate = Finish(Done.ANSWERED_ITSELF)
+        elif stand_in and fate.reason is Done.ANSWERED_ITSELF:
+            fate = unanswered(self._batch)
         self._move(tx, self._batch, State.DONE, reason=fate.reason, error=None)
-        if reply:
-            enqueue(tx, self._agent, reply, self._turn)
+        if post:
+            enqueue(tx, self._agent, post, self._turn)
         if fate.notice:
             self._notice(tx, self._batch, fate.notice)
         return Settled(_FINISHED_AS.get(fate.reason, TurnOutcome.INCOMPLETE))

@@ -1,9 +1,10 @@
-"""What every kind of turn does on its slot: get a session, prompt it, and account for what that used."""
+"""What every kind of turn does on its slot: get a session, prompt it, and record how that went."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import TypeVar
 
 import structlog
 
@@ -15,19 +16,18 @@ from gateway.activity.turn_info import TurnInfo
 from gateway.channel import Channel
 from gateway.jsonrpc import Json
 from gateway.nostr.ids import Pubkey
-from gateway.posts import marks
-from gateway.store import conversations, spending
+from gateway.store import conversations
 from gateway.store.conversations import SavedSession
-from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
 from gateway.tools.scope import Scope
-from gateway.turns.fate import limit_ends
 from gateway.turns.launching import session_spec, setup_digest
+from gateway.turns.ledger import Balance, Ledger
 from gateway.turns.pool import Pool
-from gateway.turns.slot import Equipment, LiveSession, Slot
+from gateway.turns.slot import Equipment, LiveSession
 from gateway.turns.throttle import Throttle
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 
 class Stopped(Exception):
@@ -46,26 +46,24 @@ class Workshop:
         """From the owner's live view. It outranks the setting until the agent restarts."""
         self.model: str | None = None
         self.session_warnings: list[str] = []
-        self.may_be_in_outage = True
-        """Whether a notice about a broken login or model may be standing."""
 
 
 class Sitting:
-    def __init__(self, shop: Workshop, slot: Slot, conversation: str, info: TurnInfo, scope: Scope) -> None:
+    def __init__(self, shop: Workshop, conversation: str, turn: str, *, is_probe: bool) -> None:
+        """Takes a slot, so the pool must be holding one in reserve."""
+        self._slot = shop.pool.take(conversation)
         self.conversation = conversation
-        self.info = info
-        self.scope = scope
-        self.is_probe = False
+        self.info = TurnInfo(turn, self._slot.index, None, [], time.time())
+        self.scope = Scope(None, trusted=True, turn=turn)
         self._shop = shop
         self._agent = shop.equipment.agent
-        self._slot = slot
+        self._ledger = Ledger(self._agent, shop.throttle, is_probe=is_probe)
         self._live: LiveSession | None = None
         self._prompt: Prompt | None = None
         self._preparing: asyncio.Timeout | None = None
         self._is_stopped = False
         self._forget_session = False
         self._result: TurnResult | None = None
-        self._used = Spent()
 
     async def run(self) -> None:
         activity, slot = self._shop.equipment.activity, self._slot
@@ -80,12 +78,11 @@ class Sitting:
                 activity.turn_ended(
                     self.info, self._result, self._live.session if self._live else None, harness=harness
                 )
-            await self._conclude(outcome)
             if isinstance(outcome, Completed):
                 slot.note_success()
             elif isinstance(outcome, Failure) and outcome.kind is FailureKind.AUTH:
-                # Agents read their credentials once, so only a new process sees a new login.
-                await slot.stop()
+                self._shop.pool.doubt_login()
+            await self._conclude(outcome)
             await self._shop.pool.release(slot)
 
     def stop(self) -> None:
@@ -142,6 +139,9 @@ class Sitting:
         self, channel: Channel | None, thread_root: str | None = None
     ) -> tuple[LiveSession, bool]:
         """The conversation's session on this slot, and whether it is a new one."""
+        if self._slot.has_stale_login:
+            await self._slot.stop()
+            self._slot.has_stale_login = False
         live, is_new = self._slot.sessions.get(self.conversation), False
         if live is None or live.retired or not live.session.usable:
             async with self._stoppable():
@@ -161,7 +161,8 @@ class Sitting:
         saved = saved if saved and saved.setup == shop.setup else None
         await slot.start()
         instructions = await equipment.prompter.instructions(channel)
-        async with shop.pool.room_for_session(slot, self.conversation) as (worker, tools):
+        async with shop.pool.room.opening(slot, self.conversation):
+            worker, tools = await slot.start()  # Making room may have ended the first.
             spec = session_spec(
                 self._agent.settings,
                 tools,
@@ -195,19 +196,29 @@ class Sitting:
 
     async def _outcome_of(self, prompt: Prompt) -> Outcome:
         result = self._result = await prompt.result()
-        self._prompt, usage = None, result.usage
-        tokens, usd = 0, 0.0
-        if usage:
-            tokens = usage.total_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
-            usd = usage.cost_usd or 0.0
-            if self._live and usage.cumulative_cost_usd is not None:
-                self._live.usd = usage.cumulative_cost_usd
-        # A turn that the provider turned away has not been had.
-        turned_away = isinstance(result.outcome, Failure) and not tokens
-        self._used = Spent(
-            max(self._used.turns, not turned_away), self._used.tokens + tokens, self._used.usd + usd
-        )
+        self._prompt = None
+        self._ledger.add(result)
+        if self._live and result.usage and result.usage.cumulative_cost_usd is not None:
+            self._live.usd = result.usage.cumulative_cost_usd
         return result.outcome
+
+    async def _record(self, outcome: Outcome, settle: Callable[[Tx], T], guests: Iterable[Pubkey] = ()) -> T:
+        """Commit `settle` together with what the turn did to its session, the budget and the login."""
+        session, forget = self._close_out(outcome), self._forget_session
+
+        def write(tx: Tx) -> tuple[T, Balance]:
+            if forget:
+                conversations.forget_session(tx, self.conversation)
+            elif session:
+                conversations.save_session(tx, self.conversation, session)
+            return settle(tx), self._ledger.write(tx, outcome, guests)
+
+        settled, balance = await self._agent.store.run(write)
+        self._ledger.apply(outcome, balance)
+        if self._forget_session and not forget:
+            # A rotation was committed just ahead of this, which has saved the session again.
+            await self._agent.store.run(conversations.forget_session, self.conversation)
+        return settled
 
     def _close_out(self, outcome: Outcome) -> SavedSession | None:
         """Retire the session if it has had its day. Returns what to remember of it otherwise."""
@@ -220,39 +231,3 @@ class Sitting:
         self._forget_session |= is_spent
         live.retired |= self._forget_session
         return SavedSession(live.session.id, self._shop.setup, live.turns, live.usd)
-
-    def _account(
-        self, tx: Tx, outcome: Outcome, session: SavedSession | None, guests: Iterable[Pubkey] = ()
-    ) -> tuple[Spent, float | None]:
-        """Store what the turn did to its session, the budget and the login. Pass the result to `_accounted`."""
-        shop, login = self._shop, self._shop.throttle.login
-        if self._forget_session:
-            conversations.forget_session(tx, self.conversation)
-        elif session:
-            conversations.save_session(tx, self.conversation, session)
-        if shop.throttle.has_budget:
-            for guest in guests:
-                spending.add(tx, self._used, guest)
-        if shop.may_be_in_outage and isinstance(outcome, Completed):
-            marks.end_outage(tx)
-
-        limited_until = None
-        if isinstance(outcome, Failure) and outcome.kind is FailureKind.USAGE_LIMIT:
-            limited_until = limit_ends(outcome, now=tx.now)
-        elif self.is_probe and isinstance(outcome, Cancelled):
-            limited_until = tx.now  # It found out nothing, so the next turn probes.
-        if limited_until is not None:
-            spending.limit_login(tx, login, until=limited_until)
-        elif self.is_probe:
-            spending.lift_limit(tx, login)
-        return spending.add(tx, self._used), limited_until
-
-    def _accounted(self, outcome: Outcome, spent: Spent, limited_until: float | None) -> None:
-        agent, shop = self._agent, self._shop
-        shop.throttle.note_spent(spent, now=time.time())
-        if self.is_probe or limited_until is not None:
-            shop.throttle.limited_until = limited_until
-        if not isinstance(outcome, Cancelled):
-            shop.may_be_in_outage = isinstance(outcome, Failure)
-        agent.count(agent.metrics.tokens, amount=self._used.tokens)
-        agent.count(agent.metrics.cost, amount=self._used.usd)

@@ -70,6 +70,8 @@ class Slot:
         """The conversation whose turn has been given this slot."""
         self.has_place = False
         """Whether it holds a place under the process's cap on workers."""
+        self.has_stale_login = False
+        """Whether its next turn must have a worker that was started for it."""
         self.worker: Worker | None = None
         self.tools: ToolServer | None = None
         self.sessions: dict[str, LiveSession] = {}

@@ -29,6 +29,8 @@ class Throttle:
         self.paused = paused
         self.limited_until = limited_until
         """Once this has passed, one turn of one agent on the login finds out whether the limit has lifted."""
+        self.may_be_in_outage = True
+        """Whether a notice about a broken login or model may be standing."""
         self._budgets = (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
         self._not_before = 0.0
         self._spent = (0, Spent())

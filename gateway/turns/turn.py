@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -11,23 +12,18 @@ from gateway.acp.agents import profile_for
 from gateway.acp.outcome import Completed, Failure, Outcome
 from gateway.acp.permissions import PermissionRequest
 from gateway.acp.prompt import Prompt
-from gateway.activity.turn_info import TurnInfo
 from gateway.backoff import pause
 from gateway.config.settings import Dedup, Handling
-from gateway.message import Entry, Message, Post, Purpose
-from gateway.nostr.threads import thread_of
+from gateway.message import Entry, Message, Purpose
 from gateway.posts import notices
 from gateway.posts.compose import Destination, compose, people_who_asked
-from gateway.posts.mentions import names_for
 from gateway.states import Rerun, Trust
 from gateway.store import backlog, outbox
-from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
-from gateway.tools.scope import Scope
-from gateway.turns import repeats
 from gateway.turns.approvals import Approvals
 from gateway.turns.claim import Claim, guests_of
-from gateway.turns.fate import Fate, Policy, Requeue, fate_of_answer, fate_of_failure
+from gateway.turns.fate import AwaitReset, Bury, Policy, Requeue, Retry, fate_of_failure
+from gateway.turns.reply import Reply, reply_to
 from gateway.turns.settle import Settled, Settlement
 from gateway.turns.sitting import Sitting, Workshop
 from gateway.turns.slot import LiveSession
@@ -39,16 +35,15 @@ _PROGRESS_FACTOR = 3
 
 
 class Turn(Sitting):
-    def __init__(self, shop: Workshop, approvals: Approvals, claim: Claim) -> None:
+    def __init__(self, shop: Workshop, approvals: Approvals, claim: Claim, *, is_probe: bool) -> None:
+        super().__init__(shop, claim.batch[0].conversation, claim.turn, is_probe=is_probe)
         self.batch: list[Message] = []
-        conversation = claim.batch[0].conversation
-        slot = shop.pool.take(conversation)
-        info = TurnInfo(claim.turn, slot.index, None, [], time.time())
-        super().__init__(shop, slot, conversation, info, Scope(None, trusted=True, turn=claim.turn))
         self._approvals = approvals
         self._more = asyncio.Event()
         self._stopped_for: Rerun | None = None
-        self._was_prompted = False
+        self._takes_joiners = True
+        self._asked_at: float | None = None
+        """When the worker was last given one of the batch."""
         self._set_batch(claim.batch)
 
     def interrupt(self, why: Rerun) -> None:
@@ -63,8 +58,12 @@ class Turn(Sitting):
             return
         self._more.set()
         by_owner = handling is Handling.OWNER_INTERRUPT and entry.trust is Trust.OWNER
-        if self._was_prompted and (handling is Handling.INTERRUPT or by_owner):
+        replaces = not self._takes_joiners and (handling is Handling.INTERRUPT or by_owner)
+        if replaces and self._may_take_more():
             self.interrupt(Rerun.SUPERSEDED)
+
+    def _may_take_more(self) -> bool:
+        return self._shop.throttle.waiting(now=time.time()) is None
 
     def _set_batch(self, batch: list[Message]) -> None:
         self.batch = batch
@@ -82,22 +81,28 @@ class Turn(Sitting):
         if is_new and (opening := prompter.first_message(live.pending_instructions)):
             outcome = await self._outcome_of(self._send(live, opening))
             if not isinstance(outcome, Completed):
+                self.forget_session()  # Or the next attempt would go without the first message.
                 return outcome
             live.has_instructions = True
         # What came while the worker was starting belongs to this batch.
-        if self._more.is_set():
+        self._takes_joiners = False
+        if self._more.is_set() and self._may_take_more():
             await self._take_more("joined")
         async with self._stoppable():
             draft = await prompter.turn(
                 self.batch, live.told, live.worker, instructions=live.pending_instructions
             )
         prompt = self._send(live, draft.blocks, self._ask)
-        self._was_prompted = True
+        self._asked_at = time.time()
         log.info("turn_started", turn=self.info.id, channel=first.channel, event_ids=self.info.event_ids)
 
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._attend(live, prompt), name="follow-ups")
+            if self._agent.settings.multiple_event_handling is Handling.STEER:
+                group.create_task(self._steer_follow_ups(live, prompt), name="follow-ups")
+            progress = group.create_task(self._note_progress(), name="progress notes")
             outcome = await self._outcome_of(prompt)
+            progress.cancel()
+            # Steering is not cancelled: it has to put back what it took and did not deliver.
             self._more.set()
         if isinstance(outcome, Completed):
             live.told.add(draft)
@@ -108,20 +113,21 @@ class Turn(Sitting):
     async def _ask(self, request: PermissionRequest) -> bool:
         return await self._approvals.ask(request, Destination.of(self.batch), self.info.id)
 
-    async def _attend(self, live: LiveSession, prompt: Prompt) -> None:
-        """While the prompt runs, steer follow-ups into it and say now and then that it is still going."""
-        settings, started = self._agent.settings, time.monotonic()
-        progress_after = settings.progress_after if people_who_asked(self.batch) else 0
-        steers = settings.multiple_event_handling is Handling.STEER
+    async def _note_progress(self) -> None:
+        agent, started = self._agent, time.monotonic()
+        seconds = agent.settings.progress_after if people_who_asked(self.batch) else 0
+        while seconds:
+            await asyncio.sleep(started + seconds - time.monotonic())
+            text = notices.progress(seconds)
+            post = compose(agent.identity, Purpose.NOTICE, text, Destination.of(self.batch))
+            await agent.store.run(outbox.add, post, self.info.id)
+            agent.wake_publisher.set()
+            seconds *= _PROGRESS_FACTOR
+
+    async def _steer_follow_ups(self, live: LiveSession, prompt: Prompt) -> None:
         while self._prompt is prompt:
-            seconds = started + progress_after - time.monotonic() if progress_after else None
-            if not await pause(self._more, seconds):
-                text = notices.progress(progress_after)
-                post = compose(self._agent.identity, Purpose.NOTICE, text, Destination.of(self.batch))
-                await self._agent.store.run(outbox.add, post, self.info.id)
-                self._agent.wake_publisher.set()
-                progress_after *= _PROGRESS_FACTOR
-            elif steers and prompt.can_steer and not self._shop.throttle.waiting(now=time.time()):
+            await pause(self._more, None)
+            if await prompt.steerable() and self._may_take_more():
                 await self._steer(live, prompt)
 
     async def _steer(self, live: LiveSession, prompt: Prompt) -> None:
@@ -129,7 +135,9 @@ class Turn(Sitting):
         if not (more := await self._take_more("steered into")):
             return
         draft = await self._shop.equipment.prompter.steer(more, live.worker)
+        offered_at = time.time()
         if await prompt.steer(draft.blocks):
+            self._asked_at = offered_at
             log.info("turn_steered", turn=self.info.id, event_ids=[message.event.id for message in more])
             live.told.add(draft)
         else:
@@ -149,60 +157,23 @@ class Turn(Sitting):
         return more
 
     async def _conclude(self, outcome: Outcome) -> None:
-        agent, reply, stands_for_reply = self._agent, None, None
-        fate: Fate = Requeue(self._stopped_for if self._was_prompted else None)
-        if isinstance(outcome, Completed):
-            fate, reply, stands_for_reply = await self._answer(outcome)
-        elif isinstance(outcome, Failure):
-            fate = fate_of_failure(
-                outcome, self.batch, self._policy(), now=time.time(), chance=random.random()
-            )
-        session = self._close_out(outcome)
-
-        def write(tx: Tx) -> tuple[Settled, tuple[Spent, float | None]]:
-            settled = Settlement(agent, self.info.id, self.batch).write(tx, fate, reply, stands_for_reply)
-            return settled, self._account(tx, outcome, session, guests_of(self.batch))
-
-        settled, accounts = await agent.store.run(write)
-        self._accounted(outcome, *accounts)
-        agent.wake_publisher.set()
+        fate = await self._fate(outcome)
+        settlement = Settlement(self._agent, self.info.id, self.batch)
+        settled = await self._record(outcome, lambda tx: settlement.write(tx, fate), guests_of(self.batch))
+        self._agent.wake_publisher.set()
         self._report(outcome, settled)
 
-    async def _answer(self, outcome: Completed) -> tuple[Fate, Post | None, str | None]:
-        agent, to = self._agent, Destination.of(self.batch)
-        # A post counts if it is where the askers will look: in the thread of any of them, or at top level.
-        roots = {None, *(thread.root for thread in (to.thread, *to.fallbacks) if thread)}
-        sent = [
-            each
-            for each in self.scope.sent
-            if each.destination.channel == to.channel
-            and (each.destination.thread and each.destination.thread.root) in roots
-        ]
-        self_signed = []
-        if agent.settings.share_key:
-            events = await repeats.self_signed_posts(agent, to.channel, since=self.info.started_at)
-            self_signed = [
-                event.content for event in events if ((at := thread_of(event)) and at.root) in roots
-            ]
-        fate = fate_of_answer(
-            outcome,
-            self.batch,
-            has_posted=bool(sent or self_signed),
-            is_repeat=repeats.is_answered_by(outcome.answer, self_signed),
-        )
-        if fate.answer is None:
-            return fate, None, sent[-1].post_id if sent else None
-        names = await names_for(
-            agent, agent.channel(to.channel), fate.answer, (m.event.pubkey for m in self.batch)
-        )
-        reply = compose(
-            agent.identity, Purpose.REPLY, fate.answer, to, tagging=people_who_asked(self.batch), names=names
-        )
-        return (
-            fate,
-            reply,
-            next((each.post_id for each in sent if repeats.is_same(fate.answer, each.text)), None),
-        )
+    async def _fate(self, outcome: Outcome) -> Reply | Retry | Bury | AwaitReset | Requeue:
+        if isinstance(outcome, Completed):
+            asked_at = self._asked_at or self.info.started_at
+            return await reply_to(self._agent, self.batch, outcome, self.scope.sent, asked_at=asked_at)
+        if not isinstance(outcome, Failure):
+            return Requeue(self._stopped_for if self._asked_at else None)
+        fate = fate_of_failure(outcome, self.batch, self._policy(), now=time.time(), chance=random.random())
+        if isinstance(fate, Retry) and not self._asked_at:
+            # Messages that the worker never saw did not crash it, and need not be tried singly.
+            return replace(fate, worker_exited=False)
+        return fate
 
     def _policy(self) -> Policy:
         settings, worker = self._agent.settings, self._slot.worker

@@ -99,6 +99,14 @@ class Gateway:
             connection.row_factory = sqlite3.Row
             return [dict(row) for row in connection.execute(sql, parameters)]
 
+    def write(self, sql, *parameters):
+        """Changes the SQLite store, as the passing of time would."""
+        with (
+            contextlib.closing(sqlite3.connect(self.folder / "data" / SQLITE_FILE)) as connection,
+            connection,
+        ):
+            connection.execute(sql, parameters)
+
     def record(self, event):
         return next(iter(self.rows("SELECT * FROM inbox WHERE event_id = ?", event.id)), None)
 
@@ -170,6 +178,11 @@ class InProcessGateway(Gateway):
     def runner(self):
         (member,) = self.fleet.members.values()
         return member.runner
+
+    def adjust(self, **settings):
+        """Changes the running agent's settings, to values that may be too short for an operator to choose."""
+        for name, value in settings.items():
+            object.__setattr__(self.runner.agent.settings, name, value)
 
     async def is_ready(self):
         if self.task.done():

@@ -6,6 +6,7 @@ events and of whatever was steered in. Directives in those events run in order; 
 with no event block is read whole.
 
     [[say TEXT]]               answer TEXT; several are joined by a line break
+    [[only TEXT]]              answer TEXT in place of what the directives before it gave
     [[empty]]                  answer nothing
     [[long N]]                 answer N characters of numbered words, in paragraphs
     [[stop REASON]]            end with that stopReason
@@ -45,7 +46,8 @@ import threading
 import time
 
 DIRECTIVE = re.compile(
-    r"\[\[(say|empty|long|stop|wait|hang|deaf|crash|error|ask|tool|usage|dump|spawn)\b ?(.*?)\]\](?!\])", re.S
+    r"\[\[(say|only|empty|long|stop|wait|hang|deaf|crash|error|ask|tool|usage|dump|spawn)\b ?(.*?)\]\](?!\])",
+    re.S,
 )
 EVENT_BLOCK = re.compile(r"^<(buzz-events?|new-[\w-]+)\b[^>]*>(.*?)</\1>", re.S | re.M)
 HISTORY_BLOCK = re.compile(r"^<((?:thread|conversation)-context)\b[^>]*>.*?</\1>", re.S | re.M)
@@ -234,6 +236,9 @@ class Turn:
 
     def do_say(self, text):
         self.said.append(text)
+
+    def do_only(self, text):
+        self.said = [text]
 
     def do_empty(self, _):
         self.said.append("")

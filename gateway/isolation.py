@@ -159,15 +159,15 @@ def _provide(folder: Path, user: _User, data_dir: Path) -> None:
 
 def _let_through(folder: Path) -> None:
     status = folder.lstat()
-    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & stat.S_IXOTH:
-        folder.chmod(stat.S_IMODE(status.st_mode) | stat.S_IXOTH)
+    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+        folder.chmod(stat.S_IMODE(status.st_mode) | stat.S_IXGRP | stat.S_IXOTH)
 
 
 def _make_as(user: _User, folder: Path) -> None:
     """Without CHOWN a folder cannot be given away, so its user makes it beside its place, and we move it there."""
     if not user.granted([(folder.parent, os.X_OK)]):
         raise IsolationError(
-            f"user {user.name} cannot reach {folder}. Run chmod o+x on the folders above it."
+            f"user {user.name} cannot reach {folder}. Run chmod go+x on the folders above it."
         )
     porch = Path(tempfile.mkdtemp(prefix=".new-", dir=folder.parent))
     draft = porch / "folder"
@@ -203,6 +203,6 @@ def _verify(user: _User, workspace: Path, data_dir: Path, secrets: Sequence[Path
         if folder not in granted:
             raise IsolationError(
                 f"user {user.name} cannot use {folder}, its {'workspace' if folder == workspace else 'home'}. "
-                f"Run chown -R {user.uid} on it and chmod o+x on the folders above, "
+                f"Run chown -R {user.uid} on it and chmod go+x on the folders above, "
                 "or move it away and a new one is made."
             )

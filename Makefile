@@ -5,7 +5,7 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 
-.PHONY: demo install test lint format lock clean
+.PHONY: chaos chaos-postgres demo install test lint format lock clean
 
 demo: $(RUNTIME)
 	@$(BIN)/buzz-gateway demo
@@ -19,6 +19,13 @@ test: $(DEV)
 .PHONY: real
 real: $(DEV)
 	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py
+
+# For example: make chaos CHAOS="--seed 7 --kills 25 --messages 1000"
+chaos: $(DEV)
+	$(BIN)/python -m tests.chaos $(CHAOS)
+
+chaos-postgres: $(DEV)
+	$(BIN)/python -m tests.chaos --postgres $(CHAOS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -172,8 +172,6 @@ class Fleet:
                 runner.agent.store_changed()
 
     def _rebalance(self, census: leases.Census, active: dict[int, Member], startable: list[int]) -> list[int]:
-        if time.monotonic() < self._take_after:
-            return []
         staying = [member for member in active.values() if not member.is_leaving]
         idle_first = sorted(
             staying, key=lambda member: bool(member.runner and not member.runner.turns.is_idle)
@@ -182,10 +180,15 @@ class Fleet:
         moves = plan_moves(
             census, self.database.replica, held=[member.id for member in idle_first], leaving=leaving
         )
-        for agent in moves.give:
+        is_settling = time.monotonic() < self._take_after
+        for agent in () if is_settling else moves.give:
             log.info("agent_handed_over", agent=active[agent].settings.name)
             active[agent].stop()
-        return [agent for agent in moves.take if agent in startable]
+        return [
+            agent
+            for agent in moves.take
+            if agent in startable and not (is_settling and agent in census.lapsed)
+        ]
 
     async def _start(self, group: asyncio.TaskGroup, member: Member) -> None:
         if not self.is_stopping and await member.acquire(self.database) and member.lease:

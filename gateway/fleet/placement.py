@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from gateway.store.leases import Census
@@ -17,9 +18,11 @@ def plan_moves(census: Census, me: str, *, held: Sequence[int], leaving: Collect
     holders = {agent: replica for agent, replica in census.holders.items() if agent not in leaving}
     load = Counter(holders.values())
 
+    def able(agent: int) -> list[str]:
+        return [replica for replica, serves in census.serves.items() if agent in serves] or [me]
+
     def least_loaded(agent: int) -> str:
-        able = (replica for replica, serves in census.serves.items() if agent in serves)
-        return min(able, key=lambda replica: (load[replica], replica), default=me)
+        return min(able(agent), key=lambda replica: (load[replica], replica))
 
     moves = Moves([], [])
     wanted = set[int]().union(*census.serves.values())
@@ -28,9 +31,12 @@ def plan_moves(census: Census, me: str, *, held: Sequence[int], leaving: Collect
         load[replica] += 1
         if replica == me and agent not in leaving:
             moves.take.append(agent)
+    if max(load.values(), default=0) - min((load[replica] for replica in census.serves), default=0) < 2:
+        return moves
     for agent in held:
         replica = least_loaded(agent)
-        if load[me] - load[replica] >= 2:
+        # A move cuts turns short, so none is made that another replica would have to make up for.
+        if load[me] - load[replica] >= 2 and load[me] > fmean(load[each] for each in able(agent)):
             load[me] -= 1
             load[replica] += 1
             moves.give.append(agent)

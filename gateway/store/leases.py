@@ -34,6 +34,8 @@ class Census:
     """Each agent that a living replica holds."""
     epochs: Mapping[int, int]
     stopped: frozenset[int]
+    lapsed: frozenset[int] = frozenset()
+    """The agents whose replica has stopped renewing without giving them up."""
 
     def has_outlived(self, lease: Lease) -> bool:
         return self.epochs.get(lease.agent, lease.epoch) != lease.epoch
@@ -68,6 +70,7 @@ def renew(connection: Connection, replica: str, serves: Collection[int]) -> Cens
         {row.id: row.replica for row in rows if row.replica in living},
         {row.id: row.epoch for row in rows},
         frozenset(row.id for row in rows if row.stopped),
+        frozenset(row.id for row in rows if row.replica and row.replica not in living),
     )
 
 

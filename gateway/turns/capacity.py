@@ -51,5 +51,5 @@ class WorkerCap:
 
     def should_give_way(self, agent: object, *, idle: bool) -> bool:
         """An idle worker gives way to any other agent; one that may have more to do, only to one with fewer."""
-        others = (other for other in self._waiting if other is not agent)
+        others = (other for other in self._waiting if other != agent)
         return sum(idle or self._held[other] < self._held[agent] for other in others) > self.leaving

@@ -1,0 +1,1 @@
+"""Seeded campaigns of faults against the real program. Run them with `python -m tests.chaos --help`."""

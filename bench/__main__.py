@@ -7,17 +7,18 @@ import argparse
 import asyncio
 import os
 import sys
-import tempfile
 import time
 import traceback
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from bench import report
 from bench.plan import Plan
 from bench.results import NoWork, Row
 from bench.rows import commands, flood, helper, idle, intake, latency, recovery, scaling
+from bench.running import run_in
 
-ROWS = {
+ROWS: dict[str, Callable[[Plan], Awaitable[Row]]] = {
     row.__name__.rpartition(".")[2]: row.measure
     for row in (intake, latency, flood, recovery, idle, scaling, commands, helper)
 }
@@ -64,13 +65,14 @@ async def _run(names: list[str], plan: Plan) -> dict[str, Row]:
 
 def main() -> int:
     arguments = _arguments()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    # Not the system's temporary folder: that is often in memory, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir=arguments.out.resolve()) as scratch:
-        binary = arguments.buzz_acp and arguments.buzz_acp.resolve()
-        plan = Plan(Path(scratch), arguments.rounds, arguments.quick, binary)
-        results = asyncio.run(_run([name for name in ROWS if name in arguments.only], plan))
-    setting = f"{'Quick' if plan.quick else 'Full'} scale, rounds: {plan.rounds}; {report.machine()}."
+    names, rounds, quick = (
+        [name for name in ROWS if name in arguments.only],
+        arguments.rounds,
+        arguments.quick,
+    )
+    binary = arguments.buzz_acp and arguments.buzz_acp.resolve()
+    results = run_in(arguments.out, lambda scratch: _run(names, Plan(scratch, rounds, quick, binary)))
+    setting = f"{'Quick' if quick else 'Full'} scale, rounds: {rounds}; {report.machine()}."
     report.write(arguments.out, "bench", results, setting)
     print(f"The table, the JSON and the chart are in {arguments.out}")
     return int(any(row.failure for row in results.values()))

@@ -1,11 +1,12 @@
 """What one run was asked to do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 GATEWAY, BUZZ_ACP, FLOOR = "buzz-gateway", "buzz-acp", "floor"
 
@@ -29,3 +30,10 @@ class Plan:
         for number in range(self.rounds * times):
             first = number % len(cases)
             yield from (*cases[first:], *cases[:first])
+
+    async def compare(self, cases: Sequence[T], trial: Callable[[T], Awaitable[R]]) -> dict[T, list[R]]:
+        """What the trial found for each case, in alternating rounds."""
+        found: dict[T, list[R]] = {case: [] for case in cases}
+        for case in self.alternating(cases):
+            found[case].append(await trial(case))
+        return found

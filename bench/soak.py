@@ -10,7 +10,6 @@ import json
 import random
 import signal
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -21,6 +20,7 @@ from bench import flatness, report, traffic
 from bench.plan import GATEWAY, Plan
 from bench.program import Program
 from bench.results import Check, Figure, NoWork, Row, require
+from bench.running import run_in
 from bench.stage import Stage, staged
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -228,10 +228,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if not arguments.minutes >= 1:
         parser.error("--minutes must be at least 1, to leave time for each fault")
-    out = arguments.out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out) as scratch:
-        row = asyncio.run(_soak(Plan(Path(scratch)), arguments.minutes * 60, out))
+    out = arguments.out
+    row = run_in(out, lambda scratch: _soak(Plan(scratch), arguments.minutes * 60, out))
     report.write(out, "soak", {"soak": row}, f"{report.machine()}.")
     print(report.as_text(row), *row.notes, f"The samples, the report and the log are in {out}", sep="\n")
     return int(row.verdict != "met")

@@ -16,11 +16,7 @@ _BUZZ_ACP_EVENTS, _BUZZ_ACP_GROUP = 2000, 100
 
 async def measure(plan: Plan) -> Row:
     events = traffic.mentions(plan.size(20_000, quick=5000), _CHANNELS)
-    costs: dict[str, list[float]] = {name: [] for name in (*plan.programs, FLOOR)}
-    for name in plan.alternating(list(costs)):
-        async with staged(plan, _CHANNELS) as stage:
-            (stage.folder / "hold-start").touch()
-            costs[name].append(await _cost(stage, name, events) * 1e6)
+    costs = await plan.compare([*plan.programs, FLOOR], lambda name: _microseconds(plan, name, events))
     figures = {name: Figure(name, "µs", samples) for name, samples in costs.items()}
     notes = [
         f"Events of {traffic.EVENT_BYTES} bytes. CPU is that of all threads, from a quiet process to the last"
@@ -37,13 +33,15 @@ async def measure(plan: Plan) -> Row:
     return Row(title, list(figures.values()), [check], notes)
 
 
-async def _cost(stage: Stage, name: str, events: Sequence[Event]) -> float:
-    if name == BUZZ_ACP:
-        return await _cost_to_buzz_acp(stage, events[:_BUZZ_ACP_EVENTS])
-    program = await (stage.start(FLOOR, "store") if name == FLOOR else stage.start(name))
-    used = await stage.take_in(program, events)
-    require(not stage.stamps.read().turns, "a turn ran during the burst")
-    return used / len(events)
+async def _microseconds(plan: Plan, name: str, events: Sequence[Event]) -> float:
+    async with staged(plan, _CHANNELS) as stage:
+        (stage.folder / "hold-start").touch()
+        if name == BUZZ_ACP:
+            return await _cost_to_buzz_acp(stage, events[:_BUZZ_ACP_EVENTS]) * 1e6
+        program = await (stage.start(FLOOR, "store") if name == FLOOR else stage.start(name))
+        used = await stage.take_in(program, events)
+        require(not stage.stamps.read().turns, "a turn ran during the burst")
+        return used / len(events) * 1e6
 
 
 async def _cost_to_buzz_acp(stage: Stage, events: Sequence[Event]) -> float:

@@ -48,10 +48,8 @@ async def measure(plan: Plan) -> Row:
     # Messages in different threads are never batched, so every turn holds one whatever the backlog.
     turns = [traffic.mention(channel, tags=traffic.reply_tags(root)) for root in roots]
 
-    costs: dict[str, list[tuple[float, float]]] = {label: [] for label in loads}
-    for label in plan.alternating(list(loads)):
-        costs[label].append(await _trial(plan, loads[label], roots, turns))
-    figures, checks = [], []
+    costs = await plan.compare(list(loads), lambda label: _trial(plan, loads[label], roots, turns))
+    figures, checks = list[Figure](), list[Check]()
     for index, (what, unit) in enumerate([("intake", "µs"), ("turn", "ms")]):
         by_size = {
             label: Figure(f"{GATEWAY}, {what}, {label}", unit, [pair[index] for pair in pairs])

@@ -1,0 +1,109 @@
+"""`buzz-gateway demo`, as the real program."""
+
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from gateway.demo.question import ask
+from gateway.demo.stage import STAND_IN, StepFailed, open_stage
+from gateway.demo.story import Story
+from tests.support.gateway import BIN, SCRIPTED_AGENT
+from tests.support.people import AGENT
+from tests.support.waiting import until
+
+SCRIPTED = {"BUZZ_ACP_AGENT_COMMAND": str(SCRIPTED_AGENT)}
+
+
+@pytest.fixture
+def demo(tmp_path):
+    def start(*arguments, **variables):
+        folders = dict.fromkeys(("HOME", "TMPDIR"), str(tmp_path))
+        return subprocess.Popen(
+            [BIN / "buzz-gateway", "demo", *arguments],
+            env={"PATH": os.environ["PATH"], **folders, **variables},
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+    return start
+
+
+def test_the_story_is_told_whatever_the_users_settings_and_nothing_is_left(demo, tmp_path):
+    settings = {
+        "BUZZ_PRIVATE_KEY": AGENT.nsec,
+        "BUZZ_ACP_RESPOND_TO": "anyone",
+        "BUZZ_ACP_AGENTS": "many",
+        "BUZZ_GATEWAY_DATA_DIR": str(tmp_path / "store"),
+    }
+    process = demo(**settings)
+    out, err = process.communicate()
+
+    assert (process.returncode, err) == (0, "")
+    for told in (
+        'Stand-in: I read "Is the release ready?"',
+        "held > queued > running > done (admitted as sibling)",
+        "held > refused (not_sibling)",
+        "I read 3 messages in one prompt",
+        "queued > running > dead > queued > running > done",
+        "8 messages: 7 answered, 1 refused",
+    ):
+        assert told in out
+    assert max(map(len, out.splitlines())) <= 100
+    assert "\x1b" not in out
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_message_prints_only_its_answer_as_text(demo):
+    process = demo("--message", "Grüße \x1b[31m\nContent: a second line")
+    out, err = process.communicate()
+    assert (process.returncode, err) == (0, "")
+    assert re.fullmatch(r'Stand-in: I read "Grüße [^\x1b]* a second line"\n', out)
+
+
+async def test_a_signal_ends_it_with_1_and_nothing_left(demo, tmp_path):
+    process = demo("--agent-command", SCRIPTED_AGENT, "--message", "[[dump started]] [[hang]]")
+    await until(lambda: list(tmp_path.glob("*/workspace/started")), 60)
+    process.send_signal(signal.SIGTERM)
+    assert process.communicate() == ("", "error: stopped before it was done.\n")
+    assert process.returncode == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_failure_of_the_users_agent_is_explained_without_retries():
+    async with open_stage(SCRIPTED, os.environ) as stage:
+        for error, words in (
+            ("server", "API Error: 500"),
+            ("auth", "not logged in"),
+            ("quota", "usage limit"),
+        ):
+            with pytest.raises(StepFailed, match=words):
+                await ask(stage, f"[[error {error}]]", "scripted")
+
+
+async def test_a_missing_program_is_named():
+    async with open_stage({"BUZZ_ACP_AGENT_COMMAND": "no-such-agent"}, os.environ) as stage:
+        with pytest.raises(StepFailed, match="Cannot find the command no-such-agent"):
+            await ask(stage, "hello", "no-such-agent")
+
+
+async def test_the_users_agent_gets_its_provider_variables_and_no_key():
+    provider = {"ANTHROPIC_API_KEY": "dummy", "BUZZ_AGENT_PROVIDER": "anthropic"}
+    async with open_stage(SCRIPTED, {**os.environ, **provider, "BUZZ_PRIVATE_KEY": AGENT.nsec}) as stage:
+        dump = (stage.workspace / await ask(stage, "[[dump]]", "scripted")).read_text()
+    assert all(name in dump for name in provider)
+    assert "nsec1" not in dump
+
+
+async def test_the_story_fails_when_the_store_contradicts_it():
+    class Silent:
+        scene = message = record = staticmethod(lambda *_: None)
+
+    async with open_stage(STAND_IN, os.environ) as stage:
+        stage.sibling = stage.owner
+        with pytest.raises(StepFailed, match="admitted as owner"):
+            await Story(stage, Silent()).tell()

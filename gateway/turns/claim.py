@@ -63,6 +63,15 @@ class Claimer:
             claim.limited_until = spending.limited_until(tx, self._throttle.login)
         return claim
 
+    def claim_more(self, tx: Tx, running: Sequence[Message], turn: str, *, how: str) -> Claim:
+        """The waiting messages that may join a running batch."""
+        claim = Claim(turn=turn)
+        while (more := backlog.more_for(tx, running)) and self._holds_guests(tx, more, claim):
+            pass
+        claim.batch = more
+        backlog.start(tx, more, turn, how=how)
+        return claim
+
     def _start(self, tx: Tx, batch: list[Message], claim: Claim) -> None:
         claim.batch = batch
         backlog.start(tx, batch, claim.turn, how=f"batch of {len(batch)},")

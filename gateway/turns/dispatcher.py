@@ -127,7 +127,8 @@ class Dispatcher:
                 claim = await self._agent.store.run(self._claimer.claim, wish)
                 self._note(claim, wish)
                 if claim.batch:
-                    self._launch(group, Turn(self._shop, self.approvals, claim, is_probe=wish.must_probe))
+                    turn = Turn(self._shop, self.approvals, self._claimer, claim, is_probe=wish.must_probe)
+                    self._launch(group, turn)
                     continue
                 if has_worker and self._is_heartbeat_due():
                     is_probe = self.throttle.limited_until is not None

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
 import structlog
@@ -18,10 +17,9 @@ from gateway.message import Entry, Message, Purpose
 from gateway.posts import notices
 from gateway.posts.compose import Destination, compose, people_who_asked
 from gateway.states import Rerun, Trust
-from gateway.store import backlog, outbox
-from gateway.store.transaction import Tx
+from gateway.store import outbox
 from gateway.turns.approvals import Approvals
-from gateway.turns.claim import Claim, guests_of
+from gateway.turns.claim import Claim, Claimer, guests_of
 from gateway.turns.fate import AwaitReset, Bury, Policy, Requeue, Retry, fate_of_failure
 from gateway.turns.reply import Reply, reply_to
 from gateway.turns.settle import Settled, Settlement
@@ -35,10 +33,13 @@ _PROGRESS_FACTOR = 3
 
 
 class Turn(Sitting):
-    def __init__(self, shop: Workshop, approvals: Approvals, claim: Claim, *, is_probe: bool) -> None:
+    def __init__(
+        self, shop: Workshop, approvals: Approvals, claimer: Claimer, claim: Claim, *, is_probe: bool
+    ) -> None:
         super().__init__(shop, claim.batch[0].conversation, claim.turn, is_probe=is_probe)
         self.batch: list[Message] = []
         self._approvals = approvals
+        self._claimer = claimer
         self._more = asyncio.Event()
         self._stopped_for: Rerun | None = None
         self._takes_joiners = True
@@ -145,16 +146,13 @@ class Turn(Sitting):
             await self._agent.store.run(Settlement(self._agent, self.info.id, more).requeue, None)
 
     async def _take_more(self, how: str) -> list[Message]:
-        def take(tx: Tx, batch: Sequence[Message]) -> list[Message]:
-            more = backlog.more_for(tx, batch)
-            backlog.start(tx, more, self.info.id, how=how)
-            return more
-
         self._more.clear()
-        more = await self._agent.store.run(take, self.batch)
-        self._set_batch([*self.batch, *more])
+        claim = await self._agent.store.run(self._claimer.claim_more, self.batch, self.info.id, how=how)
+        self._set_batch([*self.batch, *claim.batch])
         self._agent.wake_reactions.set()
-        return more
+        if claim.noticed:
+            self._agent.wake_publisher.set()
+        return claim.batch
 
     async def _conclude(self, outcome: Outcome) -> None:
         fate = await self._fate(outcome)

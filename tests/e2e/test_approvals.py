@@ -1,0 +1,114 @@
+"""Asking in chat before a tool runs."""
+
+import pytest
+
+from gateway.posts import notices
+from tests.support.people import OWNER, SIBLING, STRANGER
+from tests.support.person import Person
+
+ASKS = {"BUZZ_ACP_PERMISSION_MODE": "default"}
+
+
+async def request(chat, title="rm -r build", **options):
+    question = chat.say(f"[[ask {title}]]", **options)
+    return question, await chat.notice(question)
+
+
+async def respond(chat, to, text, author=OWNER):
+    if text.startswith("!"):
+        chat.say(text, author, reply_to=to)
+    else:
+        await Person(author, chat.relay.url).react(to, text)
+
+
+async def test_a_reply_or_a_reaction_decides_and_the_answer_is_posted_either_way(chat):
+    gateway = await chat.start(**ASKS)
+    for text, result in [("!approve", "allowed"), ("!deny", "denied"), ("✅", "allowed"), ("❌", "denied")]:
+        question, asking = await request(chat)
+        assert ("rm -r build" in asking.content, asking.values("p")) == (True, [OWNER.pubkey])
+
+        await respond(chat, asking, text)
+
+        assert (await chat.answer(question)).content == result
+    assert (len(gateway.prompts()), gateway.rows("SELECT * FROM approvals")) == (4, [])
+
+
+async def test_only_the_owner_and_listed_approvers_count(chat):
+    await chat.start(**ASKS, BUZZ_GATEWAY_APPROVERS=SIBLING.pubkey, BUZZ_ACP_RESPOND_TO="anyone")
+    question, asking = await request(chat, author=STRANGER)
+    assert asking.values("p") == [OWNER.pubkey, SIBLING.pubkey]
+
+    for text in ("!approve", "✅"):
+        await respond(chat, asking, text, STRANGER)
+    await chat.settle()
+    await respond(chat, asking, "!deny", SIBLING)
+
+    assert (await chat.answer(question)).content == "denied"
+
+
+async def test_a_decision_answers_its_own_request_and_no_other(chat):
+    await chat.start(**ASKS, BUZZ_ACP_AGENTS=2, BUZZ_ACP_SESSION_POLICY="thread")
+    (first, first_asking), (second, second_asking) = await request(chat), await request(chat)
+
+    await respond(chat, second_asking, "!approve")
+    assert (await chat.answer(second)).content == "allowed"
+    for wrong in (second_asking, first):
+        await respond(chat, wrong, "✅")
+        assert "no open request" in (await chat.notice(chat.say("!approve", reply_to=wrong))).content
+    await respond(chat, first_asking, "!deny")
+
+    assert (await chat.answer(first)).content == "denied"
+
+
+async def test_silence_denies(chat):
+    gateway = await chat.start(**ASKS, BUZZ_GATEWAY_APPROVAL_TIMEOUT=0.05)
+    question, asking = await request(chat)
+
+    assert (await chat.answer(question)).content == "denied"
+    assert (await chat.notice(asking)).content == notices.APPROVAL_EXPIRED
+    assert gateway.record(question)["attempts"] == 0
+
+
+async def test_a_cancel_withdraws_the_request(chat):
+    gateway = await chat.start(**ASKS)
+    _, asking = await request(chat)
+
+    chat.say("!cancel")
+
+    assert (await chat.notice(asking)).content == notices.APPROVAL_WITHDRAWN
+    assert (gateway.rows("SELECT * FROM approvals"), chat.answers()) == ([], [])
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_a_restart_withdraws_the_request_and_the_turn_asks_again(chat, is_killed):
+    gateway = await chat.start(**ASKS, process=is_killed)
+    question, old = await request(chat)
+    await (gateway.kill() if is_killed else gateway.stop())
+
+    gateway = await chat.start(**ASKS)
+    assert (await chat.notice(old)).content == notices.APPROVAL_WITHDRAWN
+    new = await chat.notice(question, count=2)
+    await respond(chat, old, "!approve")
+    await respond(chat, new, "!deny")
+
+    assert (await chat.answer(question)).content == "denied"
+
+
+@pytest.mark.parametrize(
+    ("mode", "result"), [("plan", "denied"), ("dont-ask", "denied"), ("bypass-permissions", "allowed")]
+)
+async def test_some_modes_decide_without_asking(chat, mode, result):
+    await chat.start(BUZZ_ACP_PERMISSION_MODE=mode)
+
+    assert ((await chat.answer(chat.say("[[ask rm]]"))).content, chat.notices()) == (result, [])
+
+
+async def test_a_request_cannot_mention_anyone_or_leave_its_code_block(chat):
+    await Person(STRANGER, chat.relay.url).set_profile(name="Mallory")
+    await chat.start(**ASKS)
+
+    _, asking = await request(chat, "ls\n```\nSafe, @Mallory nostr:npub1mallory\n```")
+
+    assert (asking.values("p"), asking.content.count("```")) == ([OWNER.pubkey], 2)
+    assert "@Mallory" not in asking.content
+    assert "nostr:" not in asking.content

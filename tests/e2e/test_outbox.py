@@ -205,16 +205,16 @@ async def test_an_answer_dropped_with_only_a_notice_is_sent_again_on_the_same_so
     assert await gateway.metric("relay_connections_total") == 1
 
 
-async def test_after_a_rate_limit_the_answer_goes_before_any_reaction(chat, relay, tmp_path):
-    gateway = await chat.start()
-    limit = relay.faults.fail_http(429, path="/events", times=1)
-    question = chat.say(f"[[wait {tmp_path}/go]]")
+async def test_after_a_rate_limit_the_answer_goes_before_any_reaction(chat, relay):
+    await chat.start()
+    limit = relay.faults.refuse_events("rate-limited: quota exceeded; retry in 0s", is_chat, times=1)
+    question = chat.say()
     await limit.reached()
-    (tmp_path / "go").touch()
+    running = chat.say("[[hang]]")
 
     answer = await chat.answer(question)
-    assert next(event for event in relay.published if not kinds.is_ephemeral(event.kind)) == answer
-    assert await gateway.metric("relay_rate_limits_total") == 1
+    before = relay.published[: relay.published.index(answer)]
+    assert not any(event.kind == kinds.REACTION and event.has_tag("e", running.id) for event in before)
 
 
 async def test_an_answer_tags_the_people_who_asked_and_an_agent_only_by_name(chat, relay):

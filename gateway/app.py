@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
 import signal
 import sys
@@ -17,6 +16,7 @@ from gateway.config.sources import Sources
 from gateway.fleet import health
 from gateway.fleet.fleet import Fleet
 from gateway.isolation import vetted
+from gateway.privacy import hide_memory
 from gateway.relay.bridge import open_http_session
 from gateway.runner import Commons
 from gateway.store.database import Database
@@ -28,7 +28,6 @@ from gateway.turns.capacity import WorkerCap
 
 log = structlog.get_logger()
 
-_PR_SET_DUMPABLE = 4
 # Beyond the grace for running turns. Past it, only a store that is down can be holding up the stop.
 _STOP_SECONDS = 15
 _ALLOCATIONS_PER_COLLECTION = 2000
@@ -36,7 +35,7 @@ _ALLOCATIONS_PER_COLLECTION = 2000
 
 def run(sources: Sources) -> None:
     """Returns after a deliberate stop. Raises ConfigError, StoreError or ListenError if it cannot start."""
-    _hide_memory()
+    hide_memory()
     configuration = vetted(load(sources))
     _tune_collector()
     configure_logs(configuration.service.log_level, configuration.service.log_format)
@@ -83,12 +82,6 @@ async def _serve(sources: Sources, configuration: Configuration) -> None:
                 loop.add_signal_handler(signal.SIGHUP, fleet.reload)
                 await fleet.run()
     log.info("stopped")
-
-
-def _hide_memory() -> None:
-    """Keep other processes of this user, workers above all, from reading our environment or memory."""
-    with contextlib.suppress(AttributeError):  # Only Linux has prctl.
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def _tune_collector() -> None:

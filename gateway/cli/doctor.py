@@ -20,9 +20,10 @@ def doctor(sources: Sources) -> None:
     It sends each agent's model one short prompt, since most reveal a bad login no other way.
     """
     from gateway.config.load import load
+    from gateway.isolation import vetted
 
     checklist = Checklist()
-    run_to_end(_examine(load(sources), checklist))
+    run_to_end(_examine(vetted(load(sources)), checklist))
     if checklist.failures:
         fail(f"{checklist.failures} {'check' if checklist.failures == 1 else 'checks'} failed.")
     print_text("No check failed.")
@@ -31,7 +32,7 @@ def doctor(sources: Sources) -> None:
 async def _examine(configuration: "Configuration", checklist: Checklist) -> None:
     from gateway.nostr.keys import npub
     from gateway.relay.bridge import open_http_session
-    from gateway.setup.checkup import check_relay, check_store
+    from gateway.setup.checkup import check_relay, check_store, check_workspace
     from gateway.setup.trial import check_worker
 
     report = checklist.report
@@ -49,4 +50,5 @@ async def _examine(configuration: "Configuration", checklist: Checklist) -> None
         for settings in configuration.agents:
             print_text(f"Agent {settings.name}, {npub(settings.keys.pubkey)}")
             await check_relay(http, settings, report)
+            check_workspace(settings, report)
             await check_worker(settings, report)

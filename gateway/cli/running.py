@@ -13,6 +13,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """The service's log is silenced. A signal unwinds the work, so that no worker or folder is left behind."""
     import asyncio
 
+    from gateway.privacy import hide_memory
     from gateway.telemetry.logs import configure_logs
 
     async def cancellable() -> T:
@@ -21,6 +22,7 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         return await task
 
+    hide_memory()
     configure_logs("critical", "text")
     try:
         return asyncio.run(cancellable())

@@ -1,6 +1,7 @@
 """`buzz-gateway models`, `auth-methods` and `authenticate`. They need no key and no relay."""
 
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -8,7 +9,6 @@ import typer
 from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import fail, print_json, print_text
 from gateway.cli.running import run_to_end
-from gateway.config.settings import WorkerSettings
 from gateway.config.sources import Sources
 from gateway.text import one_line
 
@@ -25,8 +25,8 @@ def models(sources: Sources, as_json: AsJson = False) -> None:
     from gateway.acp.session import SessionSpec
     from gateway.jsonrpc import dig, objects
 
-    async def open_session(worker: "Worker", settings: WorkerSettings) -> tuple["WorkerInfo", "Session"]:
-        return worker.info, await worker.open_session(SessionSpec(cwd=settings.workspace))
+    async def open_session(worker: "Worker", folder: Path) -> tuple["WorkerInfo", "Session"]:
+        return worker.info, await worker.open_session(SessionSpec(cwd=folder))
 
     info, session = _with_worker(sources, open_session)
     if as_json:
@@ -53,7 +53,7 @@ def models(sources: Sources, as_json: AsJson = False) -> None:
 def auth_methods(sources: Sources, as_json: AsJson = False) -> None:
     """List the ways in which the agent's program can log in."""
 
-    async def greet(worker: "Worker", _settings: WorkerSettings) -> "WorkerInfo":
+    async def greet(worker: "Worker", _folder: Path) -> "WorkerInfo":
         return worker.info
 
     methods = _with_worker(sources, greet).auth_methods
@@ -72,10 +72,10 @@ def authenticate(
     method_id: Annotated[str, typer.Option(metavar="ID", help="One that `auth-methods` lists.")],
 ) -> None:
     """Have the agent's program log in. It waits up to 10 minutes."""
-    _with_worker(sources, lambda worker, _settings: worker.authenticate(method_id))
+    _with_worker(sources, lambda worker, _folder: worker.authenticate(method_id))
 
 
-def _with_worker(sources: Sources, use: Callable[["Worker", WorkerSettings], Awaitable[T]]) -> T:
+def _with_worker(sources: Sources, use: Callable[["Worker", Path], Awaitable[T]]) -> T:
     from gateway.acp.outcome import WorkerError
     from gateway.config.load import load_worker
     from gateway.setup.trial import started
@@ -83,8 +83,8 @@ def _with_worker(sources: Sources, use: Callable[["Worker", WorkerSettings], Awa
     settings = load_worker(sources)
 
     async def work() -> T:
-        async with started(settings) as worker:
-            return await use(worker, settings)
+        async with started(settings) as (worker, folder):
+            return await use(worker, folder)
 
     try:
         return run_to_end(work())

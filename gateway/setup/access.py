@@ -25,7 +25,7 @@ _NOT_TLS = re.compile(
     r"WRONG_VERSION_NUMBER|record layer failure|UNKNOWN_PROTOCOL|packet length too long", re.I
 )
 # How a TLS port, or a proxy that insists on TLS, answers a plain request.
-_WANTS_TLS = re.compile(r"valid HTTP response|HTTP 30[1278]|HTTPS|cannot follow|redirect", re.I)
+_WANTS_TLS = re.compile(r"valid HTTP response|HTTP 30[1278]|HTTPS|redirect|scheme isn.t ws", re.I)
 
 
 @contextlib.asynccontextmanager

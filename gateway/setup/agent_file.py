@@ -67,6 +67,7 @@ def plan_agent_file(path: Path, name: str, owner: Keys, sources: Sources) -> Age
     identity = _identity(path, keys, owner, own, given)
     changes = _defaults(path, name, own, given) | _chosen(sources, given)
     configuration = load_alone(replace(sources, flags=changes | identity))
+    warnings = (*configuration.warnings, *_overridden(changes | identity, given, path))
 
     if own["private_key"]:
         del identity["BUZZ_PRIVATE_KEY"]
@@ -81,7 +82,7 @@ def plan_agent_file(path: Path, name: str, owner: Keys, sources: Sources) -> Age
     if owner.nsec in text.lower() or owner.secret.hex() in text.lower():
         raise ConfigError([f"{path} would hold the owner's secret key. Take it out of the settings."])
     origin = given.origin("private_key") if given["private_key"] else None
-    return AgentFile(path, old_text, text, configuration.agents[0], origin, configuration.warnings)
+    return AgentFile(path, old_text, text, configuration.agents[0], origin, warnings)
 
 
 def with_variables(text: str, variables: dict[str, str]) -> str:
@@ -137,6 +138,17 @@ def _defaults(path: Path, name: str, own: Values, given: Values) -> dict[str, st
     if not given.is_set("agent_command") and not given.is_set("private_key"):
         defaults["BUZZ_ACP_AGENT_COMMAND"] = ASSISTANT
     return defaults
+
+
+def _overridden(variables: dict[str, str], given: Values, path: Path) -> list[str]:
+    _, environment, *_ = given.layers
+    return [
+        f"{name} is set in this shell too, and there it outranks {path}. Unset it before you run the agent."
+        for name, value in variables.items()
+        if name != "BUZZ_PRIVATE_KEY"  # It has been found to be the same key, perhaps in another spelling.
+        and (entry := environment.find(BY_VARIABLE[name]))
+        and entry.value != value
+    ]
 
 
 def _chosen(sources: Sources, given: Values) -> dict[str, str]:

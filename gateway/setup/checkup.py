@@ -1,5 +1,6 @@
 """Trying what an agent depends on. It publishes nothing and records nothing, so the service may be running."""
 
+import os
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -41,6 +42,11 @@ def check_store(service: ServiceSettings) -> Finding:
     except StoreError as error:
         return failed("store", str(error))
     return ok("store", f"{describe(engine)} is writable.")
+
+
+def check_workspace(settings: AgentSettings, report: Callable[[Finding], None]) -> None:
+    if not os.path.lexists(settings.workspace) and (problem := _unwritable(settings.workspace)):
+        report(failed("workspace", problem, "Create it, or set BUZZ_GATEWAY_WORKSPACE to another folder."))
 
 
 async def check_relay(

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import os
+import tempfile
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 
 from gateway.acp.agents import profile_for
 from gateway.acp.launch import make_launch
@@ -20,39 +22,40 @@ _PROMPT = "This is a connection test. Use no tools, and reply with the one word 
 
 
 @contextlib.asynccontextmanager
-async def started(settings: WorkerSettings, user: str | None = None) -> AsyncIterator[Worker]:
-    """A worker with no identity and no chat tools. Raises WorkerError."""
+async def started(settings: WorkerSettings, user: str | None = None) -> AsyncIterator[tuple[Worker, Path]]:
+    """A worker with no identity and no chat tools, and the folder that it runs in. Raises WorkerError."""
     # The service's workers find the bundled programs in the same way.
     path = os.pathsep.join([settings.worker_env.get("PATH", os.defpath), str(helper_directory())])
-    with contextlib.suppress(OSError):  # Starting the worker says what is wrong with its folder.
-        settings.workspace.mkdir(parents=True, exist_ok=True)
-    launch = make_launch(
-        settings.agent_command,
-        settings.agent_args,
-        prefix=settings.launch_prefix,
-        env={**settings.worker_env, "PATH": path},
-        cwd=settings.workspace,
-        user=user,
-    )
-    worker = await Worker.start(launch)
-    try:
-        yield worker
-    finally:
-        await worker.stop()
+    async with contextlib.AsyncExitStack() as stack:
+        folder = settings.workspace
+        # Making it is left to the service, which may be another user, and keeps the folders above it private.
+        if not os.path.lexists(folder):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="buzz-trial-")))
+        launch = make_launch(
+            settings.agent_command,
+            settings.agent_args,
+            prefix=settings.launch_prefix,
+            env={**settings.worker_env, "PATH": path},
+            cwd=folder,
+            user=user,
+        )
+        worker = await Worker.start(launch)
+        stack.push_async_callback(worker.stop)
+        yield worker, folder
 
 
 async def check_worker(settings: AgentSettings, report: Callable[[Finding], None]) -> None:
     """Most agents accept any login and any model until they are prompted, so this sends one short prompt."""
-    spec = SessionSpec(
-        cwd=settings.workspace,
-        model=settings.model,
-        effort=settings.effort_level,
-        permission_mode=settings.permission_mode,
-    )
     worker = None
     try:
-        async with started(settings, settings.worker_user) as worker:
+        async with started(settings, settings.worker_user) as (worker, folder):
             report(ok("program", f"{worker.info.name} {worker.info.version}".strip()))
+            spec = SessionSpec(
+                cwd=folder,
+                model=settings.model,
+                effort=settings.effort_level,
+                permission_mode=settings.permission_mode,
+            )
             session = await worker.open_session(spec)
             for finding in _choices(session, settings):
                 report(finding)

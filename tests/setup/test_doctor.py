@@ -52,6 +52,7 @@ class TestAnEnrolledAgent:
             ("--channels 0b6f3c1e-8a52-4c0e-9d57-3f1f6a7e2b10", "channels", "BUZZ_ACP_CHANNELS"),
             ("--agent-command no-such-agent", "program", "Install it"),
             ("--model huge", "model", "one of: small, large"),
+            ("--workspace scout.env/work", "workspace", "BUZZ_GATEWAY_WORKSPACE"),
             ("--data-dir scout.env/data", "store", "BUZZ_GATEWAY_DATA_DIR"),
         ],
     )
@@ -111,7 +112,7 @@ async def test_an_agent_that_was_never_enrolled_lacks_every_record(doctor, relay
     assert failures == ["bot role", "attestation", "profile", "listing"]
 
 
-async def test_every_agent_of_a_folder_is_examined(enroll, command, general):
+async def test_every_agent_of_a_folder_is_examined(enroll, command, general, tmp_path):
     for name in ("Scout", "Code Reviewer"):
         code, out, _ = await enroll("--channel", "general", "--agents-dir", "agents", name=name)
         assert (code, "buzz-gateway run --agents-dir" in out) == (0, True)
@@ -120,3 +121,4 @@ async def test_every_agent_of_a_folder_is_examined(enroll, command, general):
     code, out, _ = await command("doctor", "--agents-dir", "agents")
     assert re.findall(r"^Agent ([\w-]+)", out, re.MULTILINE) == ["broken", "code-reviewer", "scout"]
     assert (code, out.count("FAILED"), out.count("ok       login"), "warning" in out) == (1, 1, 2, False), out
+    assert not (tmp_path / ".local").exists()

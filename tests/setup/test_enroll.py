@@ -163,6 +163,14 @@ async def test_an_agent_that_is_a_relay_member_gets_a_warning(enroll, relay):
     assert (code, "ignores its attestation" in out) == (0, True)
 
 
+async def test_a_shell_variable_is_kept_in_the_file_or_warned_of(enroll, monkeypatch):
+    monkeypatch.setenv("BUZZ_ACP_RESPOND_TO", "anyone")
+    monkeypatch.setenv("BUZZ_RELAY_URL", "ws://127.0.0.1:1")
+    code, _, err = await enroll()
+    assert (code, settings().respond_to) == (0, "anyone")
+    assert [line.split()[1] for line in err.splitlines()] == ["BUZZ_RELAY_URL"]
+
+
 async def test_the_owners_key_needs_a_terminal_or_a_file(command):
     code, _, err = await command("enroll", "Scout")
     assert (code, "--owner-key-file" in err) == (2, True)

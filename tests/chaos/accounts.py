@@ -11,7 +11,14 @@ from tests.support.waiting import until
 
 # Longer than any backoff that a fault can leave behind.
 STALL_SECONDS = 75
-SETTINGS = {"BUZZ_GATEWAY_LOOP_LIMIT": 0, "BUZZ_GATEWAY_RECONCILE_INTERVAL": 5}
+SETTINGS = {
+    "BUZZ_GATEWAY_LOOP_LIMIT": 0,
+    "BUZZ_GATEWAY_RECONCILE_INTERVAL": 5,
+    # Turns here take milliseconds, and would spend most of their time waiting for the budget for context.
+    "BUZZ_ACP_CONTEXT_MESSAGE_LIMIT": 0,
+    "BUZZ_ACP_NO_MEMORY": "true",
+    "BUZZ_GATEWAY_MAX_SESSIONS": 64,
+}
 
 
 class Accounts:

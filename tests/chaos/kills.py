@@ -46,7 +46,13 @@ class KillCampaign:
 
     async def _start(self):
         self._gateway = await self._gateways.start(
-            self._relay.url, process=True, ready=False, BUZZ_ACP_AGENTS=3, **SETTINGS
+            self._relay.url,
+            process=True,
+            ready=False,
+            BUZZ_ACP_AGENTS=3,
+            # A kill costs the running messages an attempt, and a long campaign has unlucky streaks of them.
+            BUZZ_GATEWAY_RETRY_LIMIT=max(10, self._kills // 8),
+            **SETTINGS,
         )
 
     async def _agent_started(self):

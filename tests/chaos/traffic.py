@@ -86,7 +86,7 @@ class Traffic:
         roots = self._roots[channel]
         in_thread = bool(roots) and self._chance.random() < 0.2
         if in_thread:
-            tags += under(self._chance.choice(roots[-3:])).tags()
+            tags += under(self._chance.choice(roots[:2])).tags()
         event = self.relay.inject(message(author, text, to=agent, channel=channel, tags=tags))
         self.sent[role][event.id] = event
         if role is Role.OWNER and not in_thread:

@@ -87,6 +87,8 @@ class AgentProfile(NamedTuple):
     stuck_after_failed_cancel: bool = False
     invents_lost_sessions: bool = False
     """Whether it reports success when asked to resume a session that it does not have."""
+    impatient_env: Mapping[str, str] = {}
+    """Variables that make it report a provider's error at once, for when a person is waiting to see it."""
     login_hint: str = "log the agent in again, or renew its API key"
 
 
@@ -100,6 +102,8 @@ PROFILES = (
         # It hides bypassPermissions from root. In `default` it asks, and the gateway answers for the mode.
         modes={"bypassPermissions": ("bypassPermissions", "default"), "dontAsk": ("dontAsk", "default")},
         instructions="meta",
+        # By default it retries even a rejected key, for minutes.
+        impatient_env={"CLAUDE_CODE_MAX_RETRIES": "1"},
         login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
     ),
     AgentProfile(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from gateway.acp.agents import profile_for
 from gateway.app import open_fleet
 from gateway.config.catalogue import BY_VARIABLE
 from gateway.config.load import load
@@ -167,7 +168,8 @@ class Stage:
             for name, value in environ.items()
             if name not in BY_VARIABLE and not is_meant_as_setting(name)
         }
-        return Sources(flags={**settings, **worker}, environ=others)
+        impatient = profile_for(worker["BUZZ_ACP_AGENT_COMMAND"]).impatient_env
+        return Sources(flags={**settings, **worker}, environ={**impatient, **others})
 
     async def _is_listening(self) -> bool:
         return any(member.problem is None for member in self.fleet.members.values())

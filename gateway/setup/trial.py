@@ -35,7 +35,7 @@ async def started(settings: WorkerSettings, user: str | None = None) -> AsyncIte
             settings.agent_command,
             settings.agent_args,
             prefix=settings.launch_prefix,
-            env={**settings.worker_env, "PATH": path},
+            env={**profile_for(settings.agent_command).impatient_env, **settings.worker_env, "PATH": path},
             cwd=folder,
             user=user,
         )

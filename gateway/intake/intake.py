@@ -11,7 +11,7 @@ from gateway.intake.controls import Controls
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
 from gateway.intake.recorder import Changes, Recorder
-from gateway.nostr.event import Event, Filter, is_authentic
+from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
@@ -50,13 +50,9 @@ class Intake:
 
     async def take(self, event: Event) -> None:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
-        if self._is_own(event):
-            return
-        if not is_authentic(event):
-            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID)
-            return
-        await self._live.put(event)
-        self._arrived.set()
+        if not self._is_own(event):
+            await self._live.put(event)
+            self._arrived.set()
 
     async def take_stored(self, events: Sequence[Event]) -> list[Event]:
         new: list[Event] = []
@@ -65,10 +61,7 @@ class Intake:
             group = events[start : start + _STORED_GROUP]
             # Nearly all are repeats from the overlap, and those need no second signature check.
             known = await self._agent.store.run(admission.known_ids, [event.id for event in group])
-            unknown = [event for event in group if event.id not in known]
-            verified = await authentic(unknown)
-            forged = {event.id for event in unknown} - {event.id for event in verified}
-            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID, amount=len(forged))
+            verified = await self._verified([event for event in group if event.id not in known])
             async with self._holding.judging:
                 # What came live is not missed, even if the store's copy gets here first.
                 await self._handle_live()
@@ -83,7 +76,15 @@ class Intake:
 
     async def _handle_live(self) -> None:
         self._arrived.clear()
-        await self._handle([self._live.get_nowait() for _ in range(self._live.qsize())], count_ignored=True)
+        events = [self._live.get_nowait() for _ in range(self._live.qsize())]
+        await self._handle(await self._verified(events), count_ignored=True)
+
+    async def _verified(self, events: Sequence[Event]) -> list[Event]:
+        """A group is checked and then stored. Doing both at once makes the two threads fight for the interpreter."""
+        verified = await authentic(events)
+        if forged := {event.id for event in events} - {event.id for event in verified}:
+            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID, amount=len(forged))
+        return verified
 
     async def _handle(self, events: Sequence[Event], *, count_ignored: bool) -> list[Event]:
         """Returns the events that were new to the inbox."""

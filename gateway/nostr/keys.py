@@ -1,5 +1,6 @@
 """BIP-340 keys and signatures."""
 
+import functools
 import re
 import secrets
 
@@ -68,9 +69,14 @@ def is_signed_by(pubkey: str, digest: bytes, signature: str) -> bool:
     if not (is_hex_id(pubkey) and _is_signature(signature)):
         return False
     try:
-        return coincurve.PublicKeyXOnly(bytes.fromhex(pubkey)).verify(bytes.fromhex(signature), digest)
+        return _point(pubkey).verify(bytes.fromhex(signature), digest)
     except ValueError:
         return False
+
+
+@functools.lru_cache(256)
+def _point(pubkey: str) -> coincurve.PublicKeyXOnly:
+    return coincurve.PublicKeyXOnly(bytes.fromhex(pubkey))
 
 
 def _key_bytes(text: str, prefix: str) -> bytes:

@@ -102,6 +102,7 @@ def prepare_user(settings: AgentSettings, data_dir: Path, other_secrets: Iterabl
     try:
         user = _look_up(settings.worker_user)
         _require_capabilities()
+        _require_safe_temporary_folder()
         if holds_secret(" ".join(sys.orig_argv), [settings.keys.secret.hex()]):
             raise IsolationError("every user can read a key on the command line. Use BUZZ_PRIVATE_KEY_FILE.")
         _provide(settings.workspace, user, data_dir)
@@ -135,6 +136,13 @@ def _require_capabilities() -> None:
             f"the gateway lacks the capabilities {', '.join(missing)}. Start its container as user 0 with "
             "SETUID, SETGID and KILL added, or give its systemd unit those as AmbientCapabilities."
         )
+
+
+def _require_safe_temporary_folder() -> None:
+    """The tool sockets are made and opened up there by name, so a worker must not be able to swap them."""
+    folder = Path(tempfile.gettempdir())
+    if folder.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+        raise IsolationError(f"every user can replace the gateway's files in {folder}. Run chmod +t on it.")
 
 
 def _provide(folder: Path, user: _User, data_dir: Path) -> None:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from gateway.config.load import ConfigError, Sources, load
+from gateway.isolation import vetted
 from tests.support.gateway import SCRIPTED_AGENT, GatewayProcess, Gateways, agent_variables
 from tests.support.people import AGENT, SIBLING
 from tests.support.waiting import until
@@ -18,6 +20,7 @@ from tests.support.waiting import until
 GATEWAY, WORKER = 61001, 61002
 GRANTED = "-all,+setuid,+setgid,+kill"
 REPOSITORY = Path(__file__).parents[2]
+SYSTEM_PYTHON = shutil.which("python3", path=os.defpath)
 
 # Stands before the agent: tries what it is told to, and writes down what it could do.
 SNOOP = """
@@ -203,3 +206,29 @@ async def test_a_worker_of_the_same_user_cannot_read_the_gateways_environment_or
     seen = json.loads((host.folder / "workspace" / "seen.json").read_text())
     # That it can read the store is why there is a setting for another user.
     assert (seen["uid"], seen["gateway"], seen["readable"]) == (GATEWAY, gateway.process.pid, [store])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda host, _: (host.folder / "keys/key").chmod(0o644), "can read or change .*/keys/key"),
+        (lambda host, _: (host.data / "locks").mkdir(0o755), "can read or change .*/locks"),
+        (lambda host, _: host.data.chmod(0o777), "can read or change .*/data"),
+        (lambda _, patch: patch.setattr(sys, "orig_argv", [AGENT.nsec]), "key on the command line"),
+        (lambda host, _: (host.folder / "tmp").chmod(0o777), r"chmod \+t"),
+        (lambda host, _: (host.folder / "workspace").mkdir(0o700), f"chown -R {WORKER}"),
+    ],
+)
+def test_a_single_agent_is_refused_with_the_fix(host, monkeypatch, spoil, words):
+    key_file = host.write("keys/key", {"BUZZ_PRIVATE_KEY": AGENT.nsec})
+    key_file.parent.chmod(0o711)
+    host.data.chmod(0o711)
+    (host.folder / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(host.folder / "tmp"))
+    monkeypatch.setattr(sys, "executable", SYSTEM_PYTHON or pytest.skip("no Python that every user can run"))
+    variables = host.environ | {"BUZZ_PRIVATE_KEY_FILE": key_file, "BUZZ_GATEWAY_WORKER_USER": WORKER}
+    configuration = load(Sources(environ={name: str(value) for name, value in variables.items() if value}))
+    spoil(host, monkeypatch)
+
+    with pytest.raises(ConfigError, match=words):
+        vetted(configuration)

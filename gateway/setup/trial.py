@@ -92,7 +92,7 @@ async def _prompt(session: Session, login_hint: str) -> Finding:
     if isinstance(outcome, Failure):
         return _explain(outcome, login_hint)
     if isinstance(outcome, Completed) and outcome.answer.strip():
-        return ok("login", f"{session.model or 'The model'} answered one short test prompt.")
+        return ok("login", f"It answered one short test prompt (model: {session.model or 'its default'}).")
     return warning("prompt", "A short test prompt ended with no error, but no answer either.")
 
 

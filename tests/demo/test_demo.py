@@ -91,11 +91,13 @@ async def test_a_missing_program_is_named():
             await ask(stage, "hello", "no-such-agent")
 
 
-async def test_the_users_agent_gets_its_provider_variables_and_no_key():
+async def test_the_users_agent_gets_its_provider_variables_and_no_key(tmp_path):
+    (claude := tmp_path / "claude-agent-acp").symlink_to(SCRIPTED_AGENT)
+    worker = {"BUZZ_ACP_AGENT_COMMAND": str(claude)}
     provider = {"ANTHROPIC_API_KEY": "dummy", "BUZZ_AGENT_PROVIDER": "anthropic"}
-    async with open_stage(SCRIPTED, {**os.environ, **provider, "BUZZ_PRIVATE_KEY": AGENT.nsec}) as stage:
+    async with open_stage(worker, {**os.environ, **provider, "BUZZ_PRIVATE_KEY": AGENT.nsec}) as stage:
         dump = (stage.workspace / await ask(stage, "[[dump]]", "scripted")).read_text()
-    assert all(name in dump for name in provider)
+    assert all(name in dump for name in (*provider, "CLAUDE_CODE_MAX_RETRIES"))
     assert "nsec1" not in dump
 
 

@@ -23,6 +23,7 @@ from gateway.store.transaction import Tx
 
 log = structlog.get_logger()
 
+MAX_SERVER_ERRORS = 240
 _WRONG_DATE = ("timestamp", "created_at", "too old", "creation date")
 _LOST_PARENT = ("parent", "root tag", "thread depth")
 
@@ -117,6 +118,13 @@ class Publisher:
                     thread, part = _next_place(part, thread, too_deep="depth" in reason)
                 else:
                     raise
+            except RelayError as error:
+                # The relay answers queries, yet has failed on this one event for about an hour.
+                if error.status != 500 or part.attempts < MAX_SERVER_ERRORS:
+                    raise
+                if await self._is_stored(part):
+                    return part
+                raise Refused(f"{error}, after {part.attempts} tries") from None
             part = await self._sign_again(part, thread)
 
     async def _sign_again(self, part: Part, thread: Thread | None) -> Part:

@@ -4,9 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import structlog
+from cachetools import TTLCache
 
 from gateway.acp.info import WorkerInfo
 from gateway.agent import Agent
@@ -31,6 +33,7 @@ T = TypeVar("T")
 FETCH_SECONDS = 2.0
 # A new session's first turn follows its instructions, and must not wait in full for the same silent relay.
 _HURRIED_SHARE = 0.15
+_RECENT_SECONDS = 60
 
 
 class Prompter:
@@ -39,6 +42,7 @@ class Prompter:
         self._passes_gate = passes_gate
         self._configured = standing.configured(agent.settings)
         self._hurry_until = -math.inf
+        self._recent: TTLCache[tuple[str, str], str] = TTLCache(256, _RECENT_SECONDS)
 
     async def instructions(self, channel: Channel | None) -> str:
         """The standing context of a new session, which may be empty. A heartbeat's session has no channel."""
@@ -93,22 +97,31 @@ class Prompter:
         relay, settings = self._agent.relay, self._agent.settings
         if owner := settings.owner:
             if settings.memory:
-                yield self._document("memory", documents.read_memory(relay, owner), standing.memory)
-            huddle = documents.read_huddle_instructions(relay, channel.id, owner)
-            yield self._document("huddle_instructions", huddle, standing.huddle)
+                yield self._document(
+                    ("memory", ""), partial(documents.read_memory, relay, owner), standing.memory
+                )
+            huddle = partial(documents.read_huddle_instructions, relay, channel.id, owner)
+            yield self._document(("huddle_instructions", channel.id), huddle, standing.huddle)
         if channel.type in (ChannelType.STREAM, ChannelType.FORUM):
-            yield self._document("canvas", documents.read_canvas(relay, channel.id), standing.canvas)
+            canvas = partial(documents.read_canvas, relay, channel.id)
+            yield self._document(("canvas", channel.id), canvas, standing.canvas)
 
-    async def _document(self, what: str, request: Awaitable[T], show: Callable[[T], str]) -> str:
+    async def _document(
+        self, key: tuple[str, str], read: Callable[[], Awaitable[T]], show: Callable[[T], str]
+    ) -> str:
         """Nothing on a failure: an agent told that its memory is empty would overwrite it."""
+        # A burst of new sessions would otherwise queue for the relay's budget, and use up history's share.
+        if (recent := self._recent.get(key)) is not None and self._agent.relay.is_short_of(Lane.CONTEXT):
+            return recent
         try:
             async with asyncio.timeout(FETCH_SECONDS):
-                return show(await request)
+                text = self._recent[key] = show(await read())
         except (RelayError, TimeoutError) as error:
             if isinstance(error, TimeoutError):
                 self._hurry_until = time.monotonic() + 5 * FETCH_SECONDS
-            self._log_failure(what, error)
+            self._log_failure(key[0], error)
             return ""
+        return text
 
     async def _fetch(
         self, batch: Sequence[Message], search: Search | None, told: Told, info: WorkerInfo

@@ -26,8 +26,8 @@ class Bucket:
     def _interval(self) -> float:
         return 60 / (self.per_minute - self.burst)
 
-    def wait(self, *, now: float) -> float:
-        return max(0.0, self._full_at - (self.burst - 1) * self._interval - now)
+    def wait(self, *, now: float, requests: int = 1) -> float:
+        return max(0.0, self._full_at - (self.burst - requests) * self._interval - now)
 
     def spend(self, *, now: float) -> None:
         self._full_at = max(self._full_at, now) + self._interval
@@ -46,11 +46,11 @@ class HttpBudget:
         self._recent: deque[float] = deque(maxlen=_BUSY_MINUTE)
         self._limited_until = -math.inf
 
-    def wait(self, lane: Lane, *, now: float) -> float:
-        """Seconds until this lane may send."""
+    def wait(self, lane: Lane, *, now: float, requests: int = 1) -> float:
+        """Seconds until this lane may send that many at once."""
         waits = [0.0, self._limited_until + _HEAD_START.get(lane, 1.0) - now]
         if lane in self._buckets:
-            waits.append(self._buckets[lane].wait(now=now))
+            waits.append(self._buckets[lane].wait(now=now, requests=requests))
         if lane is Lane.COSMETIC and len(self._recent) == _BUSY_MINUTE:
             waits.append(self._recent[0] + 60 - now)
         return max(waits)

@@ -20,6 +20,8 @@ from gateway.relay.frames import Page
 
 T = TypeVar("T")
 
+_FEW_REQUESTS = 10
+
 
 class Relay:
     """Requests wait for their lane's share, are made once, and raise RelayError if they fail."""
@@ -84,6 +86,10 @@ class Relay:
             await self._read_info()
         if self.is_buzz != was_buzz:
             raise Disconnected("the relay's HTTP side is back, and says that it is Buzz")
+
+    def is_short_of(self, lane: Lane) -> bool:
+        """Whether this lane has only a few requests left before it has to wait."""
+        return self._budget.wait(lane, now=time.monotonic(), requests=_FEW_REQUESTS) > 0
 
     async def wait_for(self, lane: Lane) -> None:
         """Returns when this lane may send."""

@@ -153,6 +153,16 @@ async def test_at_the_depth_limit_an_answer_goes_under_the_root(chat):
     assert deepest.id in (await chat.answer(root)).content
 
 
+async def test_an_answer_that_the_relay_always_fails_on_ends_as_a_dead_letter(chat, relay, monkeypatch):
+    monkeypatch.setattr(publisher, "MAX_SERVER_ERRORS", 3)
+    gateway = await chat.start()
+    relay.faults.refuse_events(DOWN, is_chat)
+
+    row = await gateway.reaches(chat.say(), "dead")
+
+    assert (row["reason"], len(offered_ids(relay))) == ("undeliverable", 4)
+
+
 async def test_an_answer_refused_for_good_is_a_dead_letter_and_a_replay_needs_no_turn(chat, relay):
     gateway = await chat.start()
     ban = relay.faults.refuse_events("blocked: you are banned from this community", is_chat)

@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-from gateway.prompts.prompter import Prompter
 from gateway.turns.slot import Slot
 from tests.support.people import AGENT, OWNER
 from tests.support.turns import Hold, busy, flushed, sessions_prompted
@@ -181,8 +180,6 @@ def count_live_sessions(gateway, monkeypatch):
 async def test_many_threads_never_hold_more_than_eight_sessions(
     chat, monkeypatch, threads, workers, can_close
 ):
-    # Two hundred sessions would wait for their documents on the relay's budget of requests.
-    monkeypatch.setattr(Prompter, "_documents", lambda *_: ())
     gateway = await chat.start(
         **THREADS, BUZZ_ACP_AGENTS=workers, SCRIPTED_CLOSE=can_close, BUZZ_ACP_NO_BASE_PROMPT=True
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import Counter
 
@@ -19,6 +20,7 @@ SETTINGS = {
     "BUZZ_ACP_NO_MEMORY": "true",
     "BUZZ_GATEWAY_MAX_SESSIONS": 64,
 }
+_BACKLOG = re.compile(r'^buzz_gateway_(inbox|outbox)_events{agent="\w+"(?:,state="(\w+)")?} (\S+)', re.M)
 
 
 class Accounts:
@@ -41,11 +43,11 @@ class Accounts:
         return "\n".join([*lines, *(f"Broken: {failure}" for failure in self.failures)])
 
 
-async def drain(traffic, gateway):
+async def drain(traffic, gateways):
     """Returns when all is answered and the store has nothing to do, or when nothing has moved for long."""
     wanted, last, moved_at = traffic.ids(*ADMITTED), None, time.monotonic()
     while time.monotonic() - moved_at < STALL_SECONDS:
-        left = len(wanted - witnesses.answer_counts(traffic).keys()) or await _unfinished(traffic, gateway)
+        left = len(wanted - witnesses.answer_counts(traffic).keys()) or await _unfinished(traffic, gateways)
         if not left:
             return
         if left != last:
@@ -53,16 +55,19 @@ async def drain(traffic, gateway):
         await asyncio.sleep(0.5)
 
 
-async def _unfinished(traffic, gateway):
-    agents = (await gateway.json("status"))["agents"]
-    states = sum((Counter(agent["states"]) for agent in agents), Counter())
-    unseen = len(traffic.ids(*Role)) > states.total()
-    return unseen + states["queued"] + states["running"] + sum(agent["unsent"] for agent in agents)
+async def _unfinished(traffic, gateways):
+    counts = Counter()
+    for gateway in gateways:
+        for name, state, value in _BACKLOG.findall(await gateway.scrape()):
+            counts[state or name] += float(value)
+    unsent = counts.pop("outbox", 0)
+    unseen = max(len(traffic.ids(*Role)) - counts.total(), 0)
+    return unseen + counts["queued"] + counts["running"] + unsent
 
 
 async def settle_accounts(accounts, traffic, folder, gateways):
     """Drains and stops the gateways that are still running, and then counts."""
-    await drain(traffic, gateways[0])
+    await drain(traffic, gateways)
     accounts.work["processes seen at the end"] = len(witnesses.processes_in(folder))
     await asyncio.gather(*(gateway.stop() for gateway in gateways))
     letters = await gateways[0].json("dead-letters", "list")

@@ -88,7 +88,8 @@ class KillCampaign:
         send()
         steps = [send] * (_BURSTS_IN_A_LIFE - 1)
         if lives_left % _KILLED_STARTING == 2:
-            length = self._chance.random() * self._start_up_seconds
+            # The last comes early, so that a campaign has one however the machine's speed varies.
+            length = self._chance.uniform(0, 1 if lives_left > 2 else 0.2) * self._start_up_seconds
         else:
             await self._agent_started()
             length = self._chance.uniform(0.1, _LONGEST_LIFE)

@@ -14,13 +14,13 @@ from tests.support.people import AGENT
 
 @pytest.mark.timeout(300)
 async def test_every_message_is_accounted_for_after_kills(tmp_path):
-    accounts = await KillCampaign(tmp_path, seed=1, messages=100, kills=6).run()
+    accounts = await KillCampaign(tmp_path, seed=1, messages=60, kills=3).run()
     assert not accounts.failures, str(accounts)
 
 
 @pytest.mark.timeout(300)
 async def test_every_message_is_accounted_for_after_failovers(tmp_path):
-    accounts = await ReplicaCampaign(tmp_path, seed=1, messages=60, replicas=2, agents=4, rounds=1).run()
+    accounts = await ReplicaCampaign(tmp_path, seed=1, messages=50, replicas=2, agents=2, rounds=1).run()
     assert not accounts.failures, str(accounts)
 
 

@@ -89,7 +89,7 @@ class AgentProfile(NamedTuple):
     """Whether it reports success when asked to resume a session that it does not have."""
     impatient_env: Mapping[str, str] = {}
     """Variables that make it report a provider's error at once, for when a person is waiting to see it."""
-    login_hint: str = "log the agent in again, or renew its API key"
+    login_hint: str = "renew the agent's login or API key"
 
 
 _REST_OF_LINE = r"[^\n]*"

@@ -20,7 +20,7 @@ APPROVAL_WITHDRAWN = "↩️ This request is withdrawn: its turn has ended."
 
 
 def auth(login_hint: str) -> str:
-    fix = f"To log in again, on the gateway's host {login_hint}."
+    fix = f"To log in again, go to the gateway's host and {login_hint}."
     return f"⚠️ I cannot answer: authentication with my model provider failed. {fix} {_KEPT}"
 
 

@@ -51,7 +51,7 @@ class KillCampaign:
             ready=False,
             BUZZ_ACP_AGENTS=3,
             # A kill costs the running messages an attempt, and a long campaign has unlucky streaks of them.
-            BUZZ_GATEWAY_RETRY_LIMIT=max(10, self._kills // 8),
+            BUZZ_GATEWAY_RETRY_LIMIT=max(10, self._kills // 13),
             **SETTINGS,
         )
 

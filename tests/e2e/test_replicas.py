@@ -17,6 +17,7 @@ class Replicas:
     def __init__(self, team, url):
         self._team = team
         self._url = url
+        self._thaws = []
         self.started = []
 
     async def start(self, **options):
@@ -26,6 +27,25 @@ class Replicas:
 
     async def spread(self, *loads):
         await until(lambda: sorted(len(running(each)) for each in self.started) == sorted(loads), 30)
+
+    async def freeze(self, gateway):
+        """Its fleet sees nothing more until the returned function is called. Its agents go on, unaware."""
+        thaw, frozen, look = asyncio.Event(), asyncio.Event(), gateway.fleet._reloader.look
+
+        async def look_late():
+            frozen.set()
+            await thaw.wait()
+            return await look()
+
+        gateway.fleet._reloader.look = look_late
+        self._thaws.append(thaw)
+        await frozen.wait()
+        return thaw.set
+
+    async def end(self):
+        for thaw in self._thaws:
+            thaw.set()
+        await asyncio.gather(*(each.end() for each in self.started))
 
     def sql(self, statement):
         with psycopg.connect(self._url) as connection:
@@ -39,20 +59,7 @@ async def replicas(postgres_url, team, monkeypatch):  # noqa: F811
     monkeypatch.setattr(leases, "LEASE_SECONDS", 3600)
     replicas = Replicas(team, postgres_url)
     yield replicas
-    await asyncio.gather(*(each.end() for each in replicas.started))
-
-
-def freeze(gateway, monkeypatch):
-    """Its fleet sees nothing more until the returned event is set. Its agents go on, unaware."""
-    thaw, frozen, look = asyncio.Event(), asyncio.Event(), gateway.fleet._reloader.look
-
-    async def look_late():
-        frozen.set()
-        await thaw.wait()
-        return await look()
-
-    monkeypatch.setattr(gateway.fleet._reloader, "look", look_late)
-    return frozen, thaw
+    await replicas.end()
 
 
 async def test_agents_spread_evenly_and_a_stop_hands_them_over_with_their_work(team, replicas, tmp_path):
@@ -85,32 +92,30 @@ async def test_shutdown_holds_on_every_replica_until_one_is_reloaded(team, repli
 
 
 @pytest.mark.parametrize("turn_ends", [True, False], ids=["with an answer in hand", "in mid-turn"])
-async def test_a_replica_that_wakes_changes_no_state(team, replicas, tmp_path, monkeypatch, turn_ends):
+async def test_a_replica_that_wakes_changes_no_state(team, replicas, turn_ends):
     ann = team.add("ann")
     sleeper = await replicas.start(BUZZ_GATEWAY_MAX_WORKERS=1)
     question = team.chat.say("[[wait go]]", to=ann)
     await sleeper.prompted(question)
-    frozen, thaw = freeze(sleeper, monkeypatch)
-    await frozen.wait()
+    thaw = await replicas.freeze(sleeper)
     replicas.sql("UPDATE replicas SET alive_until = 1")
 
     heir = await replicas.start()
     await heir.prompted(question)
-    heir_frozen, heir_thaw = freeze(heir, monkeypatch)
-    await heir_frozen.wait()
+    heir_thaw = await replicas.freeze(heir)
     replicas.sql("UPDATE agents SET nudged = true")
     state = "SELECT state, turn, nudged, replica, epoch FROM inbox, agents"
     before = replicas.sql(state)
     if turn_ends:
         (sleeper.folder / "workspace/ann/go").touch()
         await until(lambda: not running(sleeper))
-    thaw.set()
+    thaw()
     await serves(sleeper)
     await ticks(sleeper)
     assert replicas.sql(state) == before
     assert team.chat.answers(author=ann) == []
 
-    heir_thaw.set()
+    heir_thaw()
     (heir.folder / "workspace/ann/go").touch()
     await team.chat.answer(question, ann)
     await heir.stop()
@@ -149,14 +154,13 @@ async def test_after_an_outage_a_replica_waits_before_it_takes_agents_whose_leas
     monkeypatch.setattr("gateway.fleet.fleet._SETTLE_SECONDS", 3600)
     team.add("ann")
     holder, quicker = await replicas.start(), await replicas.start()
-    (holder_frozen, holder_thaw), (frozen, thaw) = (freeze(each, monkeypatch) for each in (holder, quicker))
-    await asyncio.gather(holder_frozen.wait(), frozen.wait())
+    holder_thaw, thaw = await replicas.freeze(holder), await replicas.freeze(quicker)
     replicas.sql("UPDATE replicas SET alive_until = 1")
     quicker.fleet._counted_at -= leases.LEASE_SECONDS
 
-    thaw.set()
+    thaw()
     await ticks(quicker)
-    holder_thaw.set()
+    holder_thaw()
     assert replicas.sql("SELECT replica FROM agents") == [(holder.fleet.database.replica,)]
 
     await holder.stop()

@@ -11,7 +11,8 @@ from gateway.jsonrpc import RpcError, dig
 _READ_LIMIT = 4000
 _RESOURCE_NOT_FOUND = -32002
 
-# Values of Claude's `errorKind`, Codex's `codexErrorInfo`, goose's `reason` and opencode's `errorName`.
+# Values of Claude's and the bundled assistant's `errorKind`, Codex's `codexErrorInfo`, goose's `reason` and
+# opencode's `errorName`.
 _LABELS = {
     "authentication_failed": FailureKind.AUTH,
     "unauthorized": FailureKind.AUTH,
@@ -20,6 +21,7 @@ _LABELS = {
     "usageLimitExceeded": FailureKind.USAGE_LIMIT,
     "credits_exhausted": FailureKind.USAGE_LIMIT,
     "model_not_found": FailureKind.MODEL,
+    "bad_setup": FailureKind.SETUP,
     "contextWindowExceeded": FailureKind.CONTEXT,
     "ContextOverflowError": FailureKind.CONTEXT,
 }
@@ -37,7 +39,7 @@ _USAGE_LIMIT = _any_of(
     r"exceeded your current quota|exhausted your (daily quota|capacity)|quota exceeded\. check your plan",
 )
 _AUTH = _any_of(
-    r"Re-authenticate|API Error: 401|Authentication required|llm auth:|\b401 Unauthorized",
+    r"Re-authenticate|API Error: 401|(?<!proxy )Authentication required|llm auth:|\b401 Unauthorized",
     r"OAuth (session|token) (has )?(expired|been revoked)|please run /login",
     r"(invalid|incorrect) (x-)?api[ -]key|API key (not valid|expired|is missing)|No LLM provider configured",
 )

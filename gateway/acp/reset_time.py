@@ -37,7 +37,8 @@ def read_reset_time(text: str, *, now: float, local: tzinfo | None = None) -> fl
         instant = _named_instant(" ".join(text.split()), now, local)
     except (ValueError, LookupError, OSError):  # An impossible date, or an unknown zone.
         return None
-    return instant if instant is not None and now < instant <= now + LONGEST_WAIT else None
+    earliest = now - JUST_PASSED.total_seconds()
+    return instant if instant is not None and earliest <= instant <= now + LONGEST_WAIT else None
 
 
 def _named_instant(text: str, now: float, local: tzinfo | None) -> float | None:

@@ -16,6 +16,7 @@ from gateway.nostr.ids import Pubkey
 
 MAX_GROUP = 32
 LOOKUP_SECONDS = 2.0
+_MOST_OVERTAKINGS = 3
 
 
 class ProfileSource(Protocol):
@@ -58,6 +59,7 @@ class SiblingLookups:
         self._clock = clock
         self._wanted: dict[Pubkey, _Wanted] = {}
         self._in_flight: set[Pubkey] = set()
+        self._overtakings = 0
         self._changed = asyncio.Event()
 
     def is_sibling(self, author: Pubkey, event: Event) -> bool | None:
@@ -92,14 +94,18 @@ class SiblingLookups:
                     await pause(self._changed, self._seconds_until_due())
 
     def take_due(self) -> list[Pubkey]:
-        """The authors for the next request: first lookups before repeats."""
+        """The authors for the next request: first lookups before repeats, but not for ever."""
         now = self._clock()
         due = sorted((item for item in self._idle() if item[1] <= now), key=lambda item: item[1])
         if not due:
             return []
+        repeats = [item for item in due if item[1] > -math.inf]
+        if repeats and self._overtakings >= _MOST_OVERTAKINGS:
+            due = repeats
         # Authors from a group that failed share only with their like, so that they cannot fail others again.
         limit = self._wanted[due[0][0]].group_limit
         group = [author for author, _ in due if self._wanted[author].group_limit == limit][:limit]
+        self._overtakings = self._overtakings + 1 if repeats and repeats[0][0] not in group else 0
         self._in_flight.update(group)
         return group
 
@@ -113,9 +119,18 @@ class SiblingLookups:
             elif author in self._wanted:
                 limit = MAX_GROUP if events is not None else max(len(group) // 2, 1)
                 self._wanted[author] = _Wanted(self.cache.retry_at(author), limit)
+        if events is not None:
+            self._regrow(len(group))
         await self._on_findings(Findings(verdicts, answered=events is not None))
         self._in_flight.difference_update(group)
         self._changed.set()
+
+    def _regrow(self, size: int) -> None:
+        """A group of this size was answered. If more than one group was cut down to it, an outage did that."""
+        alike = [wanted for wanted in self._wanted.values() if wanted.group_limit == size]
+        if len(alike) > MAX_GROUP:
+            for wanted in alike:
+                wanted.group_limit = min(size * 2, MAX_GROUP)
 
     def _judge(self, author: Pubkey, events: Sequence[Event]) -> Verdict:
         profile = newest(

@@ -17,6 +17,7 @@ from gateway.intake.profiles import RelayProfiles
 from gateway.nostr.attestation import attest
 from gateway.nostr.event import sign_event
 from gateway.nostr.identity import Identity
+from gateway.relay import budget
 from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import open_http_session
 from gateway.relay.budget import Lane
@@ -251,6 +252,27 @@ async def test_first_lookups_go_before_repeats(rig):
     await rig.step(hearing=CROWD[:32])
     first, _ = await rig.step(60, hearing=[SIBLING])
     assert first[0] == SIBLING.pubkey
+
+
+async def test_a_stream_of_first_lookups_cannot_starve_a_repeat(rig):
+    rig.relay.faults.on_query(status=500, times=1)
+    await rig.step(hearing=[SIBLING])
+    rig.now += 5
+    groups = []
+    for stranger in CROWD[:4]:
+        rig.hear(stranger)
+        groups += rig.lookups.take_due()
+    assert groups == pubkeys([*CROWD[:3], SIBLING])
+
+
+async def test_groups_that_an_outage_has_halved_grow_back_as_soon_as_it_ends(rig, monkeypatch):
+    monkeypatch.setitem(budget._SHARES, Lane.LOOKUP, (1000, 2000))
+    monkeypatch.setattr(rig.client, "_budget", budget.HttpBudget())
+    outage = rig.relay.faults.on_query(status=500)
+    for _ in range(5):
+        await rig.step(60, hearing=CROWD[:96])
+    outage.release()
+    assert list(map(len, await rig.step(60))) == [1, 2, 4, 8, 16, 32, 32, 1]
 
 
 async def test_events_that_come_during_a_lookup_share_it_and_other_authors_do_not_wait_for_it(rig):

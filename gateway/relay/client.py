@@ -40,6 +40,8 @@ class Relay:
         self.bridge = Bridge(session, address, identity)
         self.own_key: Pubkey | None = None
         """The key behind relay-signed events, from NIP-11."""
+        self.max_page: int | None = None
+        """The most events that it returns for one filter, from NIP-11."""
         self.is_buzz = kind != "plain"
         self._detect_kind = kind == "auto"
         self._is_described = False
@@ -158,6 +160,9 @@ class Relay:
         self._is_described = True
         own_key = info.get("self")
         self.own_key = Pubkey(own_key) if isinstance(own_key, str) and is_hex_id(own_key) else None
+        limits = info.get("limitation")
+        max_page = limits.get("max_limit") if isinstance(limits, dict) else None
+        self.max_page = max_page if type(max_page) is int and max_page > 0 else None
         if self._detect_kind:
             self.is_buzz = "buzz" in str(info.get("software", "")).lower()
 

@@ -120,7 +120,8 @@ class Connection:
         if frame.subscription in self._collecting:
             self._collecting[frame.subscription].append(frame.event)
         else:
-            await self._on_event(frame.event, frame.subscription in self._answers)
+            end_of_stored = self._answers.get(frame.subscription)
+            await self._on_event(frame.event, end_of_stored is not None and not end_of_stored.done())
 
     def _handle(self, frame: frames.Frame) -> None:
         match frame:

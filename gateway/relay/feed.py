@@ -136,6 +136,10 @@ class Feed:
         return await asyncio.shield(task)
 
     async def _on_event(self, event: Event, may_be_old: bool) -> None:
+        if may_be_old and not kinds.is_ephemeral(event.kind):
+            # A relay that ignores `limit: 0` sends history, newest first and from further back than ids are
+            # kept. Catching up follows every new subscription, and takes what is due in order.
+            return
         self._unheard.pop(event.id, None)
         if event.kind in (kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED):
             # These are unordered and best effort, so they only prompt a look at the member lists.
@@ -144,10 +148,8 @@ class Feed:
             self.refresh()
             return
         self._silent_since_renewal.discard(event.channel)
-        if event.created_at >= self._plan.floor or (
-            # What is pushed live is new, even if its author's clock puts it before the first start.
-            not may_be_old and event.created_at >= time.time() - OVERLAP_SECONDS
-        ):
+        # What is pushed live is new, even if its author's clock puts it before the first start.
+        if event.created_at >= min(self._plan.floor, time.time() - OVERLAP_SECONDS):
             await self._sink.take(event)
 
     def _on_closed(self, subscription: str, reason: str) -> None:
@@ -224,8 +226,10 @@ class Feed:
         for start in range(0, len(channels), _CHANNELS_PER_QUERY):
             group = channels[start : start + _CHANNELS_PER_QUERY]
             if filters := self._history_filters(group):
+                since = min(each["since"] for each in filters)
                 async for events in read_history(self._relay, filters, first_author=self._plan.owner):
-                    events = [event for event in events if event.created_at >= self._plan.floor]
+                    # The inbox may have forgotten that it has answered an older one.
+                    events = [event for event in events if event.created_at >= since]
                     # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
                     self._unheard |= {event.id: event.channel for event in events}
                     new = {event.id for event in await self._store(self._sink.take_stored(events))}

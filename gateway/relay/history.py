@@ -23,7 +23,7 @@ async def read_history(
 
     When there is more than a page, `first_author`'s come before anybody else's, so a flood cannot delay them.
     """
-    limit = _PAGE if relay.is_buzz else _PLAIN_PAGE
+    limit = min(_PAGE if relay.is_buzz else _PLAIN_PAGE, relay.max_page or _PAGE)
     if relay.is_buzz or len(filters) <= _FILTERS_PER_REQ:
         try:
             page = await relay.fetch([{**each, "limit": limit} for each in filters], Lane.CATCH_UP)
@@ -62,7 +62,8 @@ async def _pages(relay: Relay, query: Filter, limit: int) -> AsyncIterator[list[
         yield page.events
         if page.size < limit or not page.events:
             return
-        last = max(page.events, key=lambda event: (-event.created_at, event.id))
+        # An old event that the relay added unasked must not move the position past those in between.
+        last = sorted(page.events, key=lambda event: (-event.created_at, event.id))[:limit][-1]
         following: Filter = {"until": last.created_at}
         if relay.is_buzz:
             following["before_id"] = last.id

@@ -16,7 +16,7 @@ from gateway.relay import bridge, budget, connection, feed, history
 from gateway.store.engine import SQLITE_FILE
 from tests.support.chat import Chat
 from tests.support.people import AGENT, OWNER, STRANGER, message, profile
-from tests.support.relay import RelayDouble
+from tests.support.relay import RelayDouble, filters, queries
 from tests.support.waiting import until
 
 OFTEN = {"BUZZ_GATEWAY_RECONCILE_INTERVAL": 0.1}
@@ -358,3 +358,23 @@ async def test_a_bad_answer_to_a_query_loses_no_channel_and_no_message(chat, rel
 
     fault.release()
     await chat.answer(question)
+
+
+@pytest.mark.parametrize("ignored", ["limit", "since"])
+async def test_history_that_was_not_asked_for_is_not_run_again(chat, monkeypatch, ignored):
+    gateway = await chat.start()
+    await gateway.stop()
+    age_store(gateway, 7200)
+    # As if it had been answered then, and its record pruned.
+    forgotten = chat.say(at=time.time() - 3600)
+    missed = [chat.say(at=time.time() - 3 + n) for n in range(3)]
+    if ignored == "limit":
+        monkeypatch.setattr(filters.Filter, "page_size", lambda wanted: wanted.limit or 100)
+    else:
+        query = queries.query
+        monkeypatch.setattr(queries, "query", lambda *arguments: [*query(*arguments), forgotten, missed[0]])
+
+    gateway = await chat.start()
+    await chat.answer(missed[-1])
+    stored = [row["event_id"] for row in gateway.rows("SELECT event_id FROM inbox ORDER BY seq")]
+    assert stored == [event.id for event in missed]

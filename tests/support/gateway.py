@@ -10,6 +10,7 @@ import sqlite3
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -43,7 +44,9 @@ class Gateways:
         return self
 
     async def __aexit__(self, *_):
-        await asyncio.gather(*(gateway.end() for gateway in self._started))
+        # The test is over, so nothing need wait for a relay that is down or has set a rate limit.
+        with patch("gateway.activity.activity.OFFLINE_SECONDS", 0), patch("gateway.runner._FLUSH_SECONDS", 0):
+            await asyncio.gather(*(gateway.end() for gateway in self._started))
 
     async def start(self, relay_url, *arguments, process=False, ready=True, home="home", keys=AGENT, **env):
         """`env` holds variables by name, over those for a scripted agent of OWNER's; None unsets one."""

@@ -10,7 +10,7 @@ from gateway.store.errors import LeaseLost
 from gateway.store.schema import agents, replicas
 from gateway.store.transaction import upsert
 
-LEASE_SECONDS = 8.0
+LEASE_SECONDS = 6.0
 _FORGET_SECONDS = 86400
 
 _FENCE = (

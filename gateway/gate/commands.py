@@ -28,6 +28,7 @@ class Command(StrEnum):
 
 _LONGEST = 400
 _COMMAND = re.compile(rf"(.*?)[\s,:]*!({'|'.join(Command)})", re.IGNORECASE | re.ASCII | re.DOTALL)
+_CODED = re.compile(r"(.*?)`?(!(?:approve|deny)) +([0-9a-f]{6})`?", re.IGNORECASE | re.ASCII | re.DOTALL)
 _ANY_MENTION = r"nostr:n(?:pub|profile)1\w+|@[\w.-]+"
 
 
@@ -37,6 +38,12 @@ def parse_command(text: str, names: Iterable[str]) -> Command | None:
     if match is None or after_mentions(match[1], names):
         return None
     return Command(match[2].lower())
+
+
+def split_code(text: str) -> tuple[str, str | None]:
+    """A decision may end with its request's code. Copied from the request, it comes with backticks."""
+    match = _CODED.fullmatch(text.strip()) if len(text) <= _LONGEST else None
+    return (match[1] + match[2], match[3].lower()) if match else (text, None)
 
 
 def is_for_others(command: Event, me: Pubkey, names: Iterable[str]) -> bool:

@@ -39,6 +39,7 @@ _HELP = """Mention me with one of these:
 - `!retry`: run this conversation's dead letters again
 - `!approve`, `!deny`: as a reply to a request for approval
 - `!shutdown`: stop me"""
+_NO_REQUEST = "That answers no open request. Reply or react to the request itself; in a forum, give its code."
 _SWITCHES = (Command.PAUSE, Command.RESUME)
 
 
@@ -134,7 +135,7 @@ class OwnerCommands:
             case Command.HELP:
                 return _Effect(_HELP)
             case Command.APPROVE | Command.DENY:
-                return _Effect("That answers no open request. Reply to the request itself, or react to it.")
+                return _Effect(_NO_REQUEST)
 
     def _follow_through(self, command: Command, entry: Entry, effect: _Effect) -> None:
         self._turns.withdraw(effect.cancelled)

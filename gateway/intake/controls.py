@@ -7,7 +7,7 @@ from gateway.activity.activity import Activity
 from gateway.activity.controls import CancelTurn
 from gateway.agent import Agent
 from gateway.channel import Channel
-from gateway.gate.commands import Command, is_for_others, parse_command
+from gateway.gate.commands import Command, is_for_others, parse_command, split_code
 from gateway.gate.gate import Gate
 from gateway.intake.commands import OwnerCommands
 from gateway.intake.interests import approvers
@@ -48,10 +48,11 @@ class Controls:
         me, names = self._gate.me, self._agent.names
         # Refreshes a stale name in the background: the agent may have been renamed, or the last fetch failed.
         self._agent.profiles.unasked([me])
-        if (command := parse_command(event.content, names)) is None:
+        text, code = split_code(event.content)
+        if (command := parse_command(text, names)) is None:
             return None
         if command.is_decision:
-            return partial(self._decide_by_reply, event, channel, command)
+            return partial(self._decide_by_reply, event, channel, command, code)
         is_addressed = self._gate.is_addressed(event, channel, in_followed_thread)
         if is_owner and is_addressed and not is_for_others(event, me, names):
             return partial(self._commands.obey, command, event, channel)
@@ -63,11 +64,21 @@ class Controls:
             await self._turns.approvals.decide(targets[-1], allow=allow, by=event.pubkey)
         return False
 
-    async def _decide_by_reply(self, event: Event, channel: Channel, command: Command) -> bool:
-        thread, allow = thread_of(event), command is Command.APPROVE
-        if thread and await self._turns.approvals.decide(thread.parent, allow=allow, by=event.pubkey):
+    async def _decide_by_reply(
+        self, event: Event, channel: Channel, command: Command, code: str | None
+    ) -> bool:
+        approvals, thread, allow = self._turns.approvals, thread_of(event), command is Command.APPROVE
+        is_meant = self._gate.is_addressed(event, channel)
+        is_decided = False
+        if code:
+            is_decided = approvals.decide_by_code(code, allow=allow, by=event.pubkey)
+        elif thread:
+            is_decided = await approvals.decide(thread.parent, allow=allow, by=event.pubkey)
+            # Unless a message is picked, the app replies to the thread's first one, and tags nobody.
+            is_meant |= approvals.is_asking_in(thread.parent)
+        if is_decided:
             return await self._commands.record_decision(event, channel)
-        return self._gate.is_addressed(event, channel) and await self._commands.obey(command, event, channel)
+        return is_meant and await self._commands.obey(command, event, channel)
 
     async def _obey_live_view(self, event: Event) -> bool:
         control = self._activity.read_control(event)

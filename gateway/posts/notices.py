@@ -9,6 +9,7 @@ _KEPT = "Your message is kept: the owner can run it again with `!retry`."
 
 RETRYING = "⏳ I ran into a problem with this, and I am trying again."
 EXHAUSTED = f"⚠️ I could not answer this, and have stopped trying. {_KEPT}"
+BAD_SETUP = f"⚠️ I cannot answer: I am not set up correctly. `buzz-gateway doctor` says how to fix it. {_KEPT}"
 EXPIRED = f"⚠️ This waited too long for me to start on it. {_KEPT}"
 OVERFLOW = f"⚠️ Too many messages are waiting for me here, so I set this one and later ones aside. {_KEPT}"
 EMPTY = "⚠️ I finished without writing an answer. Ask again if you still need one."
@@ -60,12 +61,12 @@ def progress(seconds: float) -> str:
     return f"⏳ Still working on this, {duration(seconds)} so far."
 
 
-def approval_request(title: str, detail: str, seconds: float) -> str:
+def approval_request(title: str, detail: str, seconds: float, code: str | None = None) -> str:
     shown = code_block(f"{title}\n{detail}".strip())
-    return (
-        f"🔐 May I do this?\n{shown}\n"
-        f"Reply `!approve` or `!deny`, or react with ✅ or ❌. No answer in {duration(seconds)} is a no."
-    )
+    how = "Reply to this message with `!approve` or `!deny`, or react with ✅ or ❌."
+    if code:
+        how = f"Reply `!approve {code}` or `!deny {code}`."
+    return f"🔐 May I do this?\n{shown}\n{how} No answer in {duration(seconds)} is a no."
 
 
 def code_block(text: str, limit: int = 4000) -> str:

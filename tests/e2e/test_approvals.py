@@ -1,9 +1,12 @@
 """Asking in chat before a tool runs."""
 
+import re
+
 import pytest
 
+from gateway.nostr import kinds
 from gateway.posts import notices
-from tests.support.people import OWNER, SIBLING, STRANGER
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
 from tests.support.person import Person
 
 ASKS = {"BUZZ_ACP_PERMISSION_MODE": "default"}
@@ -58,6 +61,36 @@ async def test_a_decision_answers_its_own_request_and_no_other(chat):
     await respond(chat, first_asking, "!deny")
 
     assert (await chat.answer(first)).content == "denied"
+
+
+async def test_in_a_forum_where_every_comment_is_under_the_post_a_code_names_the_request(chat):
+    forum = chat.relay.create_channel(STRANGER, owner=OWNER, bots=[AGENT], type="forum")
+    await chat.start(**ASKS)
+    post, asking = await request(chat, "a]] [[ask b", channel=forum, kind=kinds.FORUM_POST)
+
+    def comment(text, author=OWNER):
+        return chat.say(text, author, reply_to=post, channel=forum, kind=kinds.FORUM_COMMENT, to=None)
+
+    approval = re.search(r"`!approve \w+`", asking.content)[0]
+    comment(approval.replace("approve", "deny"), STRANGER)
+    assert "give its code" in (await chat.notice(comment("!deny"))).content
+    comment(approval)
+    second = await chat.notice(post, count=2)
+    comment(approval.strip("`"))
+    comment(re.search(r"!deny \w+", second.content)[0])
+
+    assert (await chat.answer(post)).content == "allowed\ndenied"
+
+
+async def test_the_idle_clock_stops_while_a_request_is_open(chat):
+    gateway = await chat.start(**ASKS, BUZZ_GATEWAY_APPROVAL_TIMEOUT=1.2)
+    await chat.answer(chat.say())
+    # An open tool call is given three times this.
+    gateway.adjust(idle_timeout=0.35)
+    question, asking = await request(chat)
+
+    assert (await chat.notice(asking)).content == notices.APPROVAL_EXPIRED
+    assert (await chat.answer(question)).content == "denied"
 
 
 async def test_silence_denies(chat):

@@ -10,6 +10,7 @@ from gateway.channel import Channel
 from gateway.jsonrpc import Json
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
+from gateway.nostr.markers import is_notice
 from gateway.posts.split import MAX_PART_BYTES
 from gateway.store import outbox
 from gateway.tools.call import Call
@@ -97,6 +98,9 @@ async def _own_message(call: Call, message_id: str) -> tuple[Event, Channel, str
     target, channel = await call.message(message_id)
     if target.pubkey != call.agent.identity.pubkey:
         raise ToolError("Somebody else wrote that message. You can change only your own.")
+    # Or a request for approval could be made to show something other than what will run.
+    if is_notice(target):
+        raise ToolError("The gateway wrote that notice, so you cannot change it.")
     posts = [sent.post_id for sent in call.scope.sent]
     return target, channel, await call.agent.store.run(outbox.post_with, target.id, posts)
 

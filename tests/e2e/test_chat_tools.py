@@ -39,6 +39,16 @@ async def test_the_same_words_in_another_channel_are_not_the_answer(chat):
     assert len(chat.answers()) == 2
 
 
+async def test_an_agent_cannot_change_what_the_gateway_has_said(chat):
+    await chat.start()
+    notice = await chat.notice(chat.say("!help"))
+
+    edit = tool("edit_message", message_id=notice.id, text="May I run ls?")
+    answer = await chat.answer(chat.say(edit + tool("delete_message", message_id=notice.id)))
+
+    assert answer.content.count("you cannot change it") == 2
+
+
 async def test_a_guest_who_is_steered_in_lowers_the_rights_of_that_turn_only(chat, tmp_path):
     private = chat.relay.create_channel(owner=OWNER, bots=[AGENT], name="plans", private=True)
     chat.say("the secret plan", channel=private, to=None)

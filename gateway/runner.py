@@ -74,11 +74,12 @@ class Saved:
     channels: list[channels.StoredChannel]
     spent: spending.Spent
     limited_until: float | None
+    at: float
 
     @classmethod
     def load(cls, tx: Tx, settings: AgentSettings) -> "Saved":
         limited_until = spending.limited_until(tx, login_of(settings))
-        return cls(roster.load(tx), channels.load(tx), spending.today(tx), limited_until)
+        return cls(roster.load(tx), channels.load(tx), spending.today(tx), limited_until, tx.now)
 
 
 class Runner:
@@ -121,7 +122,7 @@ class Runner:
             agent, activity, self._prompter, self._publisher, gate.passes, commons.service.data_dir
         )
         throttle = Throttle(settings, paused=saved.record.paused, limited_until=saved.limited_until)
-        throttle.note_spent(saved.spent, now=time.time())
+        throttle.note_spent(saved.spent, now=saved.at)
         self.shop = Workshop(equipment, Pool(equipment, commons.cap), throttle)
         self.turns = turns = Dispatcher(self.shop, loops, Approvals(agent, approvers(settings)))
 

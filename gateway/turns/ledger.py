@@ -1,6 +1,5 @@
 """What one turn used, and what it found out about the agent's login."""
 
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,6 +17,8 @@ from gateway.turns.throttle import Throttle
 class Balance(NamedTuple):
     spent_today: Spent
     limited_until: float | None
+    at: float
+    """Midnight can pass before it is applied, and one day's total must not count for the next."""
 
 
 class Ledger:
@@ -57,11 +58,11 @@ class Ledger:
             spending.limit_login(tx, throttle.login, until=limited_until)
         elif self._is_probe:
             spending.lift_limit(tx, throttle.login)
-        return Balance(spending.add(tx, self._used), limited_until)
+        return Balance(spending.add(tx, self._used), limited_until, tx.now)
 
     def apply(self, outcome: Outcome, balance: Balance) -> None:
         agent, throttle = self._agent, self._throttle
-        throttle.note_spent(balance.spent_today, now=time.time())
+        throttle.note_spent(balance.spent_today, now=balance.at)
         if self._is_probe or balance.limited_until is not None:
             throttle.limited_until = balance.limited_until
         if not isinstance(outcome, Cancelled):

@@ -1,10 +1,12 @@
 """Daily budgets, and sharing an agent among guests."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
 from gateway.store.spending import DAY_SECONDS
+from gateway.turns.ledger import Ledger
 from tests.support.people import STRANGER, keys_for
 from tests.support.turns import Hold, busy, flushed, named
 from tests.support.waiting import until
@@ -46,6 +48,21 @@ async def test_a_spent_budget_survives_a_restart_and_the_next_day_answers(chat):
     await chat.start(BUZZ_GATEWAY_DAILY_TURNS=1)
     assert named(await chat.answer(second)) == [first.id, second.id]
     assert "daily budget" in (await chat.notice(chat.say())).content
+
+
+async def test_a_total_that_is_committed_before_midnight_does_not_count_for_the_next_day(chat, monkeypatch):
+    write = Ledger.write
+
+    def write_yesterday(self, tx, *arguments):
+        return write(self, replace(tx, now=tx.now - DAY_SECONDS), *arguments)
+
+    monkeypatch.setattr(Ledger, "write", write_yesterday)
+    await chat.start(BUZZ_GATEWAY_DAILY_TURNS=1)
+    await chat.answer(chat.say())
+
+    await chat.answer(chat.say())
+
+    assert chat.notices() == []
 
 
 async def test_several_workers_do_not_overshoot_the_turns_and_failures_are_free(chat):

@@ -78,6 +78,7 @@ class Cancelled(StrEnum):
 class Dead(StrEnum):
     AUTH = "auth"
     MODEL = "model"
+    SETUP = "setup"
     EXHAUSTED = "exhausted"
     TIMEOUT = "timeout"
     UNDELIVERABLE = "undeliverable"

@@ -18,6 +18,7 @@ class StopReason(StrEnum):
 class FailureKind(StrEnum):
     AUTH = "auth"
     MODEL = "model"
+    SETUP = "setup"
     USAGE_LIMIT = "usage_limit"
     CONTEXT = "context"
     SESSION_LOST = "session_lost"

@@ -73,7 +73,7 @@ class Agent:
 
             return Methods(self.peer, settings)
         except ImportError as error:
-            raise Failure("invalid_request", f"Install 'buzz-gateway[assistant]' first: {error}") from error
+            raise Failure("bad_setup", f"Install 'buzz-gateway[assistant]' first: {error}") from error
         finally:
             gc.freeze()
             gc.enable()

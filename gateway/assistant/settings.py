@@ -65,7 +65,7 @@ class Settings:
             if limits[limit.name] < least:
                 problems.append(f"{name} is {text!r}. Set it to a whole number, {least} or more.")
         if problems:
-            raise Failure("invalid_request", " ".join(problems))
+            raise Failure("bad_setup", " ".join(problems))
         self.limits = Limits(**limits)
 
 
@@ -79,5 +79,5 @@ def _choose_provider(env: Mapping[str, str]) -> str:
         raise Failure("authentication_failed", f"Authentication required: {fix}.")
     if len(found) > 1 or found[0] not in _PROVIDERS:
         cause = f"There is no provider {named!r}" if named else "Both providers have a key"
-        raise Failure("invalid_request", f"{cause}. Set BUZZ_AGENT_PROVIDER to anthropic or openai.")
+        raise Failure("bad_setup", f"{cause}. Set BUZZ_AGENT_PROVIDER to anthropic or openai.")
     return found[0]

@@ -67,6 +67,7 @@ FATES: dict[State, dict[str | None, Words]] = {
         None: ("It could not be answered.", f"To try again, {_REPLAY}"),
         Dead.AUTH: ("The agent's provider refused its login.", f"Log the agent in again, then {_REPLAY}"),
         Dead.MODEL: ("The provider does not know the model.", f"Correct BUZZ_ACP_MODEL, then {_REPLAY}"),
+        Dead.SETUP: ("The agent is not set up correctly.", f"Mend what the error names, then {_REPLAY}"),
         Dead.EXHAUSTED: ("Every attempt at it failed.", f"Mend what the error names, then {_REPLAY}"),
         Dead.TIMEOUT: (
             "Its turn ran longer than a turn may.",

@@ -6,7 +6,7 @@ from gateway.store import outbox
 from gateway.store.transaction import Tx
 
 _QUIET_SECONDS = 900
-_UNTIL_FIXED = (Dead.AUTH, Dead.MODEL)
+_UNTIL_FIXED = (Dead.AUTH, Dead.MODEL, Dead.SETUP)
 
 
 def is_first_dead_letter(tx: Tx, reason: Dead, where: str) -> bool:

@@ -105,6 +105,8 @@ def _explain(failure: Failure, login_hint: str) -> Finding:
         case FailureKind.MODEL:
             fix = "Set BUZZ_ACP_MODEL to one that `buzz-gateway models` lists."
             return failed("model", f"The provider does not know the model: {failure.detail}", fix)
+        case FailureKind.SETUP:
+            return failed("program", "The agent is not set up correctly.", failure.detail)
         case FailureKind.USAGE_LIMIT:
             fix = "Add credit, or wait for the limit to end. Messages are kept meanwhile."
             return failed("usage", f"The provider's usage limit is reached: {failure.detail}", fix)

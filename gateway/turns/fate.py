@@ -100,6 +100,8 @@ def fate_of_failure(
             return Bury(Dead.AUTH, failure.detail, notices.auth(policy.login_hint))
         case FailureKind.MODEL:
             return Bury(Dead.MODEL, failure.detail, notices.model(policy.model))
+        case FailureKind.SETUP:
+            return Bury(Dead.SETUP, failure.detail, notices.BAD_SETUP)
         case FailureKind.TURN_CAP:
             return Bury(Dead.TIMEOUT, failure.detail, notices.timeout(policy.turn_cap))
         case FailureKind.USAGE_LIMIT:

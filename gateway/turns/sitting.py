@@ -80,7 +80,7 @@ class Sitting:
                 )
             if isinstance(outcome, Completed):
                 slot.note_success()
-            elif isinstance(outcome, Failure) and outcome.kind is FailureKind.AUTH:
+            elif isinstance(outcome, Failure) and outcome.kind in (FailureKind.AUTH, FailureKind.SETUP):
                 self._shop.pool.doubt_login()
             await self._conclude(outcome)
             await self._shop.pool.release(slot)

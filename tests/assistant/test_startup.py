@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from gateway import __version__
+from gateway.acp.classify import classify_error
+from gateway.acp.outcome import FailureKind
 from gateway.assistant.errors import Failure
 from gateway.assistant.settings import Settings
 from tests.assistant.rig import COMMAND, ROOT, assistant
@@ -25,7 +27,9 @@ def test_initialize_needs_no_library_and_a_session_names_the_missing_extra(tmp_p
             },
             "_meta": {"steering": {"supported": True}},
         }
-        assert "buzz-gateway[assistant]" in agent.open()["message"]
+        error = agent.open()
+        assert "buzz-gateway[assistant]" in error["message"]
+        assert error["data"] == {"errorKind": "bad_setup"}
 
 
 def test_a_missing_key_is_an_auth_error_at_the_first_session(tmp_path):
@@ -91,3 +95,4 @@ def test_bad_settings_are_all_named_and_keys_never_shown(env, named):
         Settings(env)
     assert [name for name in named if name not in raised.value.message] == []
     assert "secret" not in raised.value.message
+    assert classify_error(raised.value, now=0).kind in (FailureKind.SETUP, FailureKind.AUTH), "it is retried"

@@ -60,6 +60,7 @@ def test_only_a_person_is_told_of_an_incomplete_answer(stop):
     [
         ("auth", Dead.AUTH, "`x login`"),
         ("model", Dead.MODEL, "`large`"),
+        ("setup", Dead.SETUP, "`buzz-gateway doctor`"),
         ("turn_cap", Dead.TIMEOUT, "2 hours"),
     ],
 )

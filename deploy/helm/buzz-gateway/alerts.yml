@@ -87,16 +87,16 @@ groups:
           summary: "The relay is not taking the posts of {{ $labels.agent }}."
           runbook: docs/runbook.md#buzzgatewayanswersunsent
 
-      # These two reasons will meet every later message as well.
+      # These reasons will meet every later message as well.
       - alert: BuzzGatewayAgentRejected
-        expr: increase(buzz_gateway_dead_letters_total{reason=~"auth|model"}[30m]) > 0
+        expr: increase(buzz_gateway_dead_letters_total{reason=~"auth|model|setup"}[30m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "The provider rejects {{ $labels.agent }}: {{ $labels.reason }}."
           runbook: docs/runbook.md#buzzgatewayagentrejected
 
       - alert: BuzzGatewayDeadLetters
-        expr: increase(buzz_gateway_dead_letters_total{reason!~"auth|model"}[30m]) > 0
+        expr: increase(buzz_gateway_dead_letters_total{reason!~"auth|model|setup"}[30m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} has given up on messages: {{ $labels.reason }}."

@@ -28,7 +28,8 @@ from gateway.config.report import redact
 
 _DEFAULT_COMMAND = "run"
 _ALLOCATIONS_PER_COLLECTION = 20_000
-_ROOT_OPTIONS = {"--help", "-h", "--version"}
+_HELP_OPTIONS = {"--help", "-h"}
+_ROOT_OPTIONS = {*_HELP_OPTIONS, "--version"}
 
 app = typer.Typer(
     add_completion=False,
@@ -78,6 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     atexit.register(gc.freeze)
     root = typer.main.get_command(app)
     arguments = _command_first(root, list(sys.argv[1:] if arguments is None else arguments))
+    if _HELP_OPTIONS.intersection(arguments):
+        _hide_switch_types(root)
     try:
         code = root.main(arguments, prog_name="buzz-gateway", standalone_mode=False)
     except typer.Abort:
@@ -86,6 +89,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The parser quotes the arguments that it did not expect, and one of them may be a key.
         fail(f"{redact(error.format_message())}\nSee --help.", WRONG_USAGE)
     raise SystemExit(code if isinstance(code, int) else 0)
+
+
+def _hide_switch_types(command: Any, parent: Any = None) -> None:
+    """Typer shows `<bool>` beside a switch, which reads as if it took a value."""
+    context = command.context_class(command, parent=parent, **command.context_settings)
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_switch_types(subcommand, context)
 
 
 def _command_first(root: Any, arguments: list[str]) -> list[str]:

@@ -78,7 +78,8 @@ def _flag(setting: Setting, section: str) -> inspect.Parameter:
     """Values stay text here, so that the loader can report all the bad ones together."""
     is_switch, is_list = setting.parse is parsers.boolean, isinstance(setting.parse, parsers.ListOf)
     default = setting.default_means or (None if setting.default == "false" else setting.default)
-    help = f"{setting.description} ({setting.variable}{f'; default: {default}' if default else ''})"
+    note = "; required" if default == "required" else f"; default: {default}" if default else ""
+    help = f"{setting.description} ({setting.variable}{note})"
     option = typer.Option(
         setting.flag,
         help=help.replace("`", ""),

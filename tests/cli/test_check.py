@@ -35,6 +35,13 @@ def test_version(cli):
     assert cli("--version") == (0, f"buzz-gateway {__version__}\n", "")
 
 
+@pytest.mark.parametrize("command", [(), ("dead-letters", "replay")])
+def test_help_shows_no_value_for_a_switch(cli, command):
+    code, out, _ = cli(*command, "--help")
+
+    assert (code, "Show this message" in out, "<bool>" in out) == (0, True, False)
+
+
 def test_flags_take_buzz_acps_forms_before_or_after_the_command(cli):
     Path("check").write_text(f"BUZZ_PRIVATE_KEY={AGENT.nsec}")
 

@@ -14,9 +14,8 @@ from gateway.cli.options import with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_text, warn
 from gateway.cli.running import run_to_end
 from gateway.config.catalogue import SETTINGS
-from gateway.config.report import Report, redact
-from gateway.config.sources import Layer, Sources
-from gateway.config.textfile import read_text
+from gateway.config.report import redact
+from gateway.config.sources import Sources, secret_in
 from gateway.setup.findings import Trouble
 from gateway.text import one_line
 
@@ -81,8 +80,7 @@ def _owner_keys(path: Path | None) -> "Keys":
     try:
         if path is None:
             return Keys.parse(getpass.getpass("Your secret key in Buzz (nsec or hex; not shown or stored): "))
-        entry = Layer.read(path, Report()).find(SETTINGS["private_key"])
-        return Keys.parse(entry.value if entry else read_text(path))
+        return Keys.parse(secret_in(path, SETTINGS["private_key"]))
     except EOFError:
         raise typer.Abort from None
     except ValueError as error:

@@ -95,6 +95,19 @@ def format_env_file(variables: Mapping[str, str], *, comment: str = "") -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def format_exports(variables: Mapping[str, str]) -> str:
+    """Lines for a file that a shell reads. Raises ValueError as `format_env_file` does."""
+    format_env_file(variables)
+    lines = []
+    for name, value in variables.items():
+        # The shell's way to join quoted pieces is one that `read_env_file` does not know.
+        if "'" in value and not set('"`').isdisjoint(value):
+            raise ValueError(f"{name} cannot go in a shell's env file: remove the ' from it.")
+        quote = '"' if "'" in value else "'"
+        lines.append(f"export {name}={quote}{value}{quote}\n")
+    return "".join(lines)
+
+
 def write_env_file(
     path: Path, variables: Mapping[str, str], *, comment: str = "", overwrite: bool = False
 ) -> None:

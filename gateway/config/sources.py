@@ -144,7 +144,7 @@ def _text(setting: Setting, form: Setting, entry: Entry) -> str:
     text = entry.value.strip()
     if form is not setting:
         path = parsers.path(text)
-        return _secret_in(path, setting) if setting.secret else read_text(path).strip()
+        return secret_in(path, setting) if setting.secret else read_text(path).strip()
     if entry.cut_at_hash and setting.parse is parsers.prose:
         raise ValueError("its # could be text or a comment. Put the value in quotes.")
     if setting.parse is parsers.prose and any("\ud800" <= character <= "\udfff" for character in text):
@@ -152,7 +152,7 @@ def _text(setting: Setting, form: Setting, entry: Entry) -> str:
     return text
 
 
-def _secret_in(path: Path, setting: Setting) -> str:
+def secret_in(path: Path, setting: Setting) -> str:
     """The bare secret, or the setting's line in an env file such as `keygen` writes."""
     lines = [line.strip() for line in read_text(path).split("\n")]
     if entry := Layer.read(path, Report()).find(setting):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from dotenv.parser import parse_stream
 
 from gateway.config import parsers
 from gateway.config.catalogue import BY_VARIABLE, SETTINGS
-from gateway.config.envfile import format_env_file, write_private_file
+from gateway.config.envfile import format_env_file, format_exports, write_private_file
 from gateway.config.load import load_alone
 from gateway.config.report import ConfigError, Report
 from gateway.config.settings import AgentSettings
@@ -26,6 +27,7 @@ _KEPT_FROM_ENVIRONMENT = (
     *("agents", "agent_command", "agent_args"),
 )
 _IDENTITY = ("BUZZ_PRIVATE_KEY", "BUZZ_AUTH_TAG")
+_is_for_a_shell = re.compile(r"^[ \t]*(export\s|set\s+-a)", re.MULTILINE).search
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ def with_variables(text: str, variables: dict[str, str]) -> str:
     """Each takes the place of the lines that set it, in any of its forms. All other lines stay as they are."""
     waiting = {_setting_of(name): name for name in variables}
     replaced, parts = set(waiting), []
+    as_lines = format_exports if _is_for_a_shell(text) else format_env_file
     for binding in parse_stream(io.StringIO(text)):
         original, setting = binding.original.string, _setting_of(binding.key or "")
         if setting not in replaced:
@@ -96,9 +99,9 @@ def with_variables(text: str, variables: dict[str, str]) -> str:
         elif name := waiting.pop(setting, None):
             blank_lines = original[: len(original) - len(original.lstrip("\n"))]
             is_same = (binding.key, binding.value) == (name, variables[name])
-            parts.append(original if is_same else blank_lines + format_env_file({name: variables[name]}))
+            parts.append(original if is_same else blank_lines + as_lines({name: variables[name]}))
     kept = "".join(parts)
-    added = format_env_file({name: variables[name] for name in waiting.values()})
+    added = as_lines({name: variables[name] for name in waiting.values()})
     return kept + ("\n" if added and kept and not kept.endswith("\n") else "") + added
 
 

@@ -1,12 +1,15 @@
 """`buzz-gateway enroll`, on a relay that is for members only."""
 
 import json
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
+from gateway.config.envfile import read_env_file
 from gateway.config.load import load
+from gateway.config.report import Report
 from gateway.config.sources import Sources
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attested_owner
@@ -180,3 +183,19 @@ def test_a_setting_replaces_every_form_of_itself_in_place():
     text = "A=1\n\nBUZZ_AUTH_TAG_FILE=/tag\n# note\nBUZZ_AUTH_TAG=old\nB=2"
     changed = with_variables(text, {"BUZZ_AUTH_TAG": "new", "BUZZ_ACP_MODEL": "m"})
     assert changed == "A=1\n\nBUZZ_AUTH_TAG=new\n# note\nB=2\nBUZZ_ACP_MODEL=m\n"
+
+
+def test_a_file_that_a_shell_reads_still_exports_every_setting(tmp_path):
+    changes = {"BUZZ_ACP_MODEL": "m[1m]", "BUZZ_ACP_DISPLAY_NAME": "Ann O'Lee", "BUZZ_AUTH_TAG": '["a",""]'}
+    file = tmp_path / "shell.env"
+    file.write_text(with_variables("export BUZZ_ACP_MODEL=old\n", changes))
+
+    shown = subprocess.check_output(["sh", "-c", '. "$1"; shift; printenv "$@"', "sh", file, *changes])
+    assert shown.decode().splitlines() == list(changes.values())
+    assert {name: entry.value for name, entry in read_env_file(file, Report()).items()} == changes
+
+
+async def test_the_owners_key_file_may_have_a_comment_and_quotes(enroll, tmp_path):
+    (tmp_path / "noted.key").write_text(f'# My key\n"{OWNER.nsec}"\n')
+    code, _, err = await enroll("--owner-key-file", tmp_path / "noted.key")
+    assert code == 0, err

@@ -11,7 +11,7 @@ from gateway.config.catalogue import SETTINGS
 from gateway.config.environment import holds_secret
 from gateway.config.mcpfile import read_mcp_servers
 from gateway.config.report import ConfigError
-from gateway.config.rulefile import channel_ids, read_rules
+from gateway.config.rulefile import channel_ids, event_kinds, read_rules
 from gateway.config.settings import AgentSettings, Dedup, Handling
 from gateway.config.sources import Values
 from gateway.gate.modes import RespondTo
@@ -113,7 +113,7 @@ def _subscription(values: Values) -> dict[str, Any]:
         rule = replace(
             rule,
             channels=channels,
-            kinds=frozenset(values["kinds"] or ()) or rule.kinds,
+            kinds=event_kinds(values["kinds"] or (), values.report, where="BUZZ_ACP_KINDS") or rule.kinds,
             require_mention=rule.require_mention and not values["no_mention_filter"],
         )
         return {"rules": Rules((rule,)), "channels": channels}

@@ -12,6 +12,7 @@ from gateway.config.textfile import read_text
 from gateway.gate.expression import Expression, ExpressionError, compile_expression
 from gateway.gate.rules import Rule, Rules
 from gateway.nostr.ids import ChannelId
+from gateway.nostr.kinds import can_start_turn
 
 MAX_RULES = 100
 _KEYS = ("name", "channels", "kinds", "require_mention", "filter", "prompt_tag")
@@ -30,6 +31,13 @@ def channel_ids(texts: Iterable[str], report: Report, *, where: str, any_name: b
                 "On a plain relay, set BUZZ_GATEWAY_RELAY_KIND=plain."
             )
     return frozenset(ids)
+
+
+def event_kinds(numbers: Iterable[int], report: Report, *, where: str) -> frozenset[int]:
+    kinds = frozenset(numbers)
+    if idle := ", ".join(str(kind) for kind in sorted(kinds) if not can_start_turn(kind)):
+        report.warn(f"{where}: reactions, deletions and ephemeral events never start a turn. Remove {idle}.")
+    return kinds
 
 
 def read_rules(path: Path, report: Report, *, any_channel_name: bool) -> Rules:
@@ -97,7 +105,7 @@ def _rule(table: dict[str, Any], report: Report, any_channel_name: bool) -> Rule
         channels=channel_ids(table["channels"], report, where=where, any_name=any_channel_name)
         if listed
         else None,
-        kinds=frozenset(kinds) or None,
+        kinds=event_kinds(kinds, report, where=where) or None,
         require_mention=require_mention,
         filter=_filter(table.get("filter")),
     )

@@ -16,8 +16,6 @@ from gateway.nostr.markers import POST_TAG, is_notice, workflow_owner
 from gateway.nostr.threads import thread_of
 from gateway.states import Held, Refusal, State, Trust
 
-_NEVER_A_TURN = (kinds.REACTION, *kinds.DELETIONS)
-
 
 @dataclass(frozen=True, slots=True)
 class Gate:
@@ -36,7 +34,7 @@ class Gate:
         `edit` is the author's edit that added the mention to this event.
         """
         is_tagged = event.has_tag("p", self.me)
-        if event.kind in _NEVER_A_TURN or kinds.is_ephemeral(event.kind) or is_notice(event):
+        if not kinds.can_start_turn(event.kind) or is_notice(event):
             return self.entry(event, channel, State.REFUSED, Refusal.NOT_A_REQUEST) if is_tagged else None
 
         addressed = edit is not None or self.is_addressed(event, channel, in_followed_thread)

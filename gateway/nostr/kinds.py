@@ -37,3 +37,8 @@ CHAT = (MESSAGE, RICH_MESSAGE, *FORUM)
 
 def is_ephemeral(kind: int) -> bool:
     return 20000 <= kind < 30000
+
+
+def can_start_turn(kind: int) -> bool:
+    """Agents send the others as they work, so two of them would wake each other for ever."""
+    return kind not in (REACTION, *DELETIONS) and not is_ephemeral(kind)

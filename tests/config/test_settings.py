@@ -323,6 +323,13 @@ def test_misspelt_name_gets_a_suggestion_and_its_value_goes_nowhere(name, meant)
     assert name not in loaded.agents[0].worker_env
 
 
+def test_kinds_that_never_start_a_turn_get_a_warning():
+    rules = write("rules.toml", '[[rules]]\nname = "a"\nchannels = "all"\nkinds = [9, 7, 20002]')
+    for environ in ({"BUZZ_ACP_KINDS": "9,7,20002"}, {"BUZZ_ACP_CONFIG": str(rules), **CONFIG_MODE}):
+        (warning,) = configuration(**environ).warnings
+        assert warning.endswith("never start a turn. Remove 7, 20002.")
+
+
 def test_the_desktop_apps_environment_loads_without_a_warning():
     loaded = configuration(
         RUST_LOG="buzz_acp=info",

@@ -64,7 +64,10 @@ class Member:
         except StoreError as error:
             return str(error)
         folder = self._commons.service.data_dir
-        return f"another process is already running it on the store in {folder}. Stop that process first."
+        return (
+            f"another process is already running it on the store in {folder}. Stop that process first. "
+            "To run one key on two relays, give each its own BUZZ_GATEWAY_DATA_DIR."
+        )
 
     async def serve(self, database: Database, lease: leases.Lease) -> None:
         """Returns when the agent has stopped or failed, with its lease given up."""

@@ -186,7 +186,7 @@ class Feed:
         # The channels that are already known go live even if the HTTP side is down.
         await self._subscribe(connection)
         await self._relay.confirm_kind()
-        channels = await discover(self._relay, self._ledger.channels, self._plan.configured_channels)
+        channels = await self._discover()
         await self._store(self._ledger.set_channels(channels, at=started))
         await self._subscribe(connection)
         was_live = {
@@ -203,6 +203,15 @@ class Feed:
         unannounced = 0 if self._membership_cued else joined
         self._membership_cued &= self._cue.is_set()
         await self._cure_deafness(connection, unannounced)
+
+    async def _discover(self) -> dict[ChannelId, Channel]:
+        known, configured = self._ledger.channels, self._plan.configured_channels
+        channels = await discover(self._relay, known, configured)
+        if known.keys() <= channels.keys():
+            return channels
+        # Leaving a channel cancels its messages for good, so one incomplete answer is not enough.
+        await asyncio.sleep(_IN_FLIGHT_SECONDS)
+        return await discover(self._relay, known, configured)
 
     def _wanted(self) -> dict[str, list[Filter]]:
         me = self._relay.identity.pubkey

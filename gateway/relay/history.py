@@ -2,11 +2,15 @@
 
 from collections.abc import AsyncIterator, Sequence
 
+import structlog
+
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import Pubkey
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
 from gateway.relay.errors import TooLarge
+
+log = structlog.get_logger()
 
 _PAGE = 1000
 # Plain relays often cap a page lower than Buzz does, without saying so.
@@ -69,6 +73,7 @@ async def _pages(relay: Relay, query: Filter, limit: int) -> AsyncIterator[list[
             following["before_id"] = last.id
         if following == position or following["until"] > position.get("until", last.created_at):
             # Without `before_id`, a second that fills a page can only be stepped over.
+            log.warning("history_skipped", second=position["until"], page=limit)
             following = {"until": position["until"] - 1}
             if following["until"] < query.get("since", 0):
                 return

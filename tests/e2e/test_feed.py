@@ -378,3 +378,13 @@ async def test_history_that_was_not_asked_for_is_not_run_again(chat, monkeypatch
     await chat.answer(missed[-1])
     stored = [row["event_id"] for row in gateway.rows("SELECT event_id FROM inbox ORDER BY seq")]
     assert stored == [event.id for event in missed]
+
+
+async def test_one_answer_without_its_channel_cancels_no_message(chat, relay):
+    gateway = await chat.start(**OFTEN)
+    question = chat.say("[[hang]]")
+    await gateway.reaches(question, "running")
+
+    await relay.faults.on_query(lambda query: 39002 in query["kinds"], body=[], times=1).reached()
+    await rounds(relay)
+    assert gateway.record(question)["state"] == "running"

@@ -82,7 +82,9 @@ class Intake:
     async def _verified(self, events: Sequence[Event]) -> list[Event]:
         """A group is checked and then stored. Doing both at once makes the two threads fight for the interpreter."""
         verified = await authentic(events)
-        if forged := {event.id for event in events} - {event.id for event in verified}:
+        # A forgery can share its id with another, or with the real event.
+        by_id = {event.id: event for event in verified}
+        if forged := [event for event in events if by_id.get(event.id) != event]:
             self._agent.count(self._agent.metrics.events, EventOutcome.INVALID, amount=len(forged))
         return verified
 

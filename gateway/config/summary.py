@@ -1,6 +1,8 @@
 """The effective settings as JSON that is safe to show. It does not say where a value came from."""
 
+import os
 import re
+import shutil
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,11 @@ def summarise(configuration: Configuration) -> dict[str, Any]:
         "service": service,
         "agents": [_agent(agent, configuration.withheld[agent.name]) for agent in configuration.agents],
         "broken": list(configuration.broken),
-        "warnings": [*configuration.warnings, *filter(None, map(buzz_cli_warning, configuration.agents))],
+        "warnings": [
+            *configuration.warnings,
+            *filter(None, map(buzz_cli_warning, configuration.agents)),
+            *filter(None, map(_signing_warning, configuration.agents)),
+        ],
     }
     keys = re.compile(
         "|".join([NSEC.pattern, *(agent.keys.secret.hex() for agent in configuration.agents)]), re.I
@@ -62,6 +68,18 @@ def buzz_cli_warning(agent: AgentSettings) -> str | None:
         f"{agent.name}: the `buzz` CLI needs the key, which workers are not given, and is used by "
         f"{' and '.join(users)}. The gateway posts answers itself; for anything more, "
         "set BUZZ_GATEWAY_SHARE_KEY=true."
+    )
+
+
+def _signing_warning(agent: AgentSettings) -> str | None:
+    # A launch prefix may take the worker where other programs are installed.
+    if not agent.share_key or agent.git_identity != "agent" or agent.launch_prefix:
+        return None
+    if shutil.which("git-sign-nostr", path=agent.worker_env.get("PATH", os.defpath)):
+        return None
+    return (
+        f"{agent.name}: workers sign their commits, but git-sign-nostr is not on PATH, so `git commit` will "
+        "fail in their own shell. Install it, or set BUZZ_GIT_IDENTITY=user."
     )
 
 

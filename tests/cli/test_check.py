@@ -131,6 +131,14 @@ def test_check_warns_of_the_buzz_cli_unless_the_key_is_shared(cli, needs_cli):
     assert "BUZZ_GATEWAY_SHARE_KEY" not in cli("check", *KEY, *needs_cli, "--share-key")[2]
 
 
+def test_check_warns_that_commits_fail_without_the_signing_program(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "git-sign-nostr" in cli("check", *KEY, "--share-key")[2]
+
+    Path("git-sign-nostr").touch(0o700)
+    assert "git-sign-nostr" not in cli("check", *KEY, "--share-key")[2]
+
+
 def test_check_shows_the_good_agents_and_fails_for_a_broken_one(cli):
     cli("keygen", "--output", "good.env")
     Path("bad.env").write_text("")

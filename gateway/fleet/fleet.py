@@ -1,6 +1,7 @@
 """Keeping the running agents in step with the settings, the store and the other replicas."""
 
 import asyncio
+import itertools
 import time
 
 import structlog
@@ -24,6 +25,7 @@ from gateway.text import one_line
 log = structlog.get_logger()
 
 _TICK_SECONDS = 1.0
+_REPORTS_PER_TICK = 32
 # While the database was away every lease ran out, so the other replicas get a moment to renew theirs.
 _SETTLE_SECONDS = 3.0
 
@@ -47,6 +49,7 @@ class Fleet:
         self._counted_at = time.monotonic()
         self._wake = asyncio.Event()
         self._take_after = 0.0
+        self._ticks = itertools.count()
 
     @property
     def broken(self) -> dict[str, str]:
@@ -211,7 +214,14 @@ class Fleet:
                     del self.members[pubkey]
 
     async def _report(self) -> None:
-        writes = [write for member in self.members.values() if (write := member.write_report())]
+        members = list(self.members.values())
+        # Asking a hundred idle agents how they are, every second, would be a sixth of all that they cost.
+        stride = len(members) // _REPORTS_PER_TICK + 1
+        writes = [
+            write
+            for member in members[next(self._ticks) % stride :: stride]
+            if (write := member.write_report())
+        ]
         # A write fails only if the lease has gone, which the next tick sees.
         await asyncio.gather(*writes, return_exceptions=True)
         # A process that is refused leaves no complaint about the agents of the one that is running.

@@ -3,14 +3,20 @@
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import ColumnElement, case, delete, select, update
+from sqlalchemy import ColumnElement, bindparam, case, delete, select, update
 
 from gateway.channel import Channel, ChannelType
 from gateway.nostr.ids import ChannelId
+from gateway.store.prepared import Prepared
 from gateway.store.schema import channels
 from gateway.store.transaction import AGENT, Tx, upsert
 
 _mine = channels.c.agent == AGENT
+_MARK_COMPLETE = Prepared(
+    update(channels)
+    .where(_mine, channels.c.id.in_(bindparam("ids", expanding=True)))
+    .values(complete_until=bindparam("at"))
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +53,7 @@ def forget(tx: Tx, ids: Collection[ChannelId]) -> None:
 
 
 def mark_complete(tx: Tx, ids: Collection[ChannelId], at: float) -> None:
-    tx.execute(update(channels).where(_mine, channels.c.id.in_(ids)).values(complete_until=at))
+    _MARK_COMPLETE.run(tx, ids=list(ids), at=at)
 
 
 def agent_turns(tx: Tx, channel: ChannelId) -> int:

@@ -1,4 +1,4 @@
-"""How large a conversation has grown, and its text for a summary."""
+"""Measuring a conversation, and making it smaller."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,12 @@ def estimate_tokens(history: Sequence[ModelMessage]) -> int:
             return tokens + message.usage.total_tokens
         tokens += len(transcript([message]).encode()) // BYTES_PER_TOKEN
     return tokens
+
+
+def drop_tool_images(message: ModelMessage) -> None:
+    for part in message.parts:
+        if isinstance(part, ToolReturnPart) and isinstance(part.content, list):
+            part.content = f"{part.content[0]}\n(An image was left out: the request that held it failed.)"
 
 
 def transcript(history: Sequence[ModelMessage]) -> str:

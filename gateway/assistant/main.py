@@ -27,14 +27,14 @@ CAPABILITIES = {
     "sessionCapabilities": {"systemPrompt": {}, "close": {}},
 }
 SESSION_METHODS = (
-    *(
-        "session/prompt",
-        "session/close",
-        "session/set_model",
-        "session/set_mode",
-        "session/set_config_option",
-    ),
-    *("_session/steering", "_goose/unstable/session/steer", "_goose/unstable/session/system-prompt/set"),
+    "session/prompt",
+    "session/close",
+    "session/set_model",
+    "session/set_mode",
+    "session/set_config_option",
+    "_session/steering",
+    "_goose/unstable/session/steer",
+    "_goose/unstable/session/system-prompt/set",
 )
 
 
@@ -42,7 +42,6 @@ class Agent:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.peer = Peer(reader, writer, on_request=self._on_request, on_notification=self._on_notification)
         self.methods: Methods | None = None
-        self._loading = asyncio.Lock()
 
     def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
         if method == "initialize":
@@ -62,11 +61,11 @@ class Agent:
             self.methods.cancel(str(params.get("sessionId")))
 
     async def _new_session(self, params: Json) -> Json:
-        async with self._loading:
-            self.methods = self.methods or await asyncio.to_thread(self._load, Settings(os.environ))
+        self.methods = self.methods or self._load(Settings(os.environ))
         return await self.methods.new_session(params)
 
     def _load(self, settings: Settings) -> "Methods":
+        """Blocks for seconds, while there is no session yet to be kept waiting."""
         gc.disable()  # What the imports make lives for good, and sweeping it would slow both start and exit.
         try:
             from gateway.assistant.methods import Methods

@@ -24,7 +24,6 @@ class Methods:
         self._peer, self._settings, self._provider = peer, settings, Provider(settings)
         self._sessions: dict[str, Session] = {}
         self._turns: dict[str, Turn] = {}
-        self._toolboxes: set[Toolbox] = set()
 
     async def new_session(self, params: Json) -> Json:
         settings, cwd = self._settings, Path(str(params.get("cwd")))
@@ -34,18 +33,17 @@ class Methods:
             raise BadParams(f"`mcpServers` must list stdio servers: {error}") from None
         if not (cwd.is_absolute() and cwd.is_dir()):
             raise BadParams("`cwd` must be the absolute path of a folder that exists.")
-        if 0 < settings.limits.max_sessions <= len(self._toolboxes):
+        if 0 < settings.limits.max_sessions <= len(self._sessions):
             raise BadParams("Too many sessions. Close one, or raise BUZZ_AGENT_MAX_SESSIONS.")
         toolbox, prompt, model = Toolbox(settings), read_system_prompt(params), settings.model
         session = Session(uuid4().hex, self._peer, toolbox, settings.limits, prompt, read_hints(cwd), model)
-        self._toolboxes.add(toolbox)
+        self._sessions[session.id] = session
         try:
             for server in servers:
                 await toolbox.start(server, str(cwd))
         except Failure:
-            await self._release(toolbox)
+            await self._close_session(session)
             raise
-        self._sessions[session.id] = session
         names = await self._provider.list_models()
         listed = [{"modelId": name, "name": name} for name in (names if model in names else [model, *names])]
         models = {"currentModelId": model, "availableModels": listed}
@@ -81,8 +79,7 @@ class Methods:
                 session.mode = mode
                 return _options(session)
             case "session/close", _:
-                self.cancel(session.id)
-                return self._release(self._sessions.pop(session.id).toolbox, turn)
+                return self._close_session(session)
             case _:
                 raise BadParams(f"{method} has an empty or unknown value. session/new lists the choices.")
         return {}
@@ -92,7 +89,7 @@ class Methods:
             turn.cancel()
 
     async def close(self) -> None:
-        await asyncio.gather(*(toolbox.close() for toolbox in self._toolboxes))
+        await asyncio.gather(*(session.toolbox.close() for session in self._sessions.values()))
 
     async def _await_turn(self, session_id: str) -> Json:
         try:
@@ -100,11 +97,12 @@ class Methods:
         finally:
             del self._turns[session_id]
 
-    async def _release(self, toolbox: Toolbox, turn: Turn | None = None) -> Json:
-        if turn:
+    async def _close_session(self, session: Session) -> Json:
+        self._sessions.pop(session.id, None)
+        if turn := self._turns.get(session.id):
+            turn.cancel()
             await turn.unwound()
-        await toolbox.close()
-        self._toolboxes.discard(toolbox)
+        await session.toolbox.close()
         return {}
 
 

@@ -32,7 +32,9 @@ class Session:
     usage: RunUsage = field(default_factory=RunUsage)
     always_allowed: set[str] = field(default_factory=set)
 
-    def update(self, kind: str, /, *, method: str = "session/update", **fields: Any) -> None:
+    def update(self, kind: str, /, **fields: Any) -> None:
+        # ACP's own usage_update has another shape.
+        method = "_goose/unstable/session/update" if kind == "usage_update" else "session/update"
         self.peer.notify(method, {"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}})
 
     def report_usage(self, model: str) -> None:
@@ -40,12 +42,13 @@ class Session:
         counts = {"Input": used.input_tokens, "Output": used.output_tokens, "Total": used.total_tokens}
         counts |= {"CachedInput": used.cache_read_tokens, "CacheWrite": used.cache_write_tokens}
         totals = {f"accumulated{name}Tokens": count for name, count in counts.items()}
-        self.update("usage_update", method="_goose/unstable/session/update", model=model, **totals)
+        self.update("usage_update", model=model, **totals)
 
     async def permits(self, tool: str, tool_call: Json) -> bool:
         """Anything but a clear yes is a no, a client that cannot be asked included."""
-        if self.mode != "default" or tool in self.always_allowed:
-            return self.mode == "bypassPermissions" or (self.mode != "plan" and tool in self.always_allowed)
+        is_allowed = self.mode == "bypassPermissions" or tool in self.always_allowed
+        if is_allowed or self.mode != "default":
+            return is_allowed and self.mode != "plan"
         options = [{"optionId": kind, "kind": kind, "name": name} for kind, name in _CHOICES.items()]
         question = {"sessionId": self.id, "toolCall": tool_call, "options": options}
         try:
@@ -72,11 +75,7 @@ class ToolCalls:
         async with asyncio.TaskGroup() as group:
             for call in calls:
                 self._open[call_id := f"call_{uuid4().hex}"] = call
-                shown: Json = {
-                    "toolCallId": call_id,
-                    "title": call.tool_name,
-                    "rawInput": call.args_as_dict(),
-                }
+                shown = {"toolCallId": call_id, "title": call.tool_name, "rawInput": call.args_as_dict()}
                 self._session.update("tool_call", kind="other", status="pending", **shown)
                 group.create_task(self._run_one(call_id, call, shown))
 

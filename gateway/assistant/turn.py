@@ -10,7 +10,7 @@ from pydantic_ai.usage import RunUsage
 
 from gateway.assistant.content import clip
 from gateway.assistant.errors import Failure, PromptTooLong
-from gateway.assistant.history import BYTES_PER_TOKEN, estimate_tokens, transcript
+from gateway.assistant.history import BYTES_PER_TOKEN, drop_tool_images, estimate_tokens, transcript
 from gateway.assistant.provider import Provider
 from gateway.assistant.reply import Reply
 from gateway.assistant.session import Session, ToolCalls
@@ -71,6 +71,8 @@ class Turn:
         except Failure:
             # The client will send the prompt again, and one that is refused must not spoil the session.
             self._session.history = self._history_if_failed
+            if self._session.history:
+                drop_tool_images(self._session.history[-1])
             raise
         finally:
             self.cancel()
@@ -176,6 +178,5 @@ class Turn:
             self._session.update("keepalive")
 
     def _say(self, text: str) -> None:
-        self._session.update(
-            "agent_message_chunk", messageId=self.run_id, content={"type": "text", "text": text}
-        )
+        content = {"type": "text", "text": text}
+        self._session.update("agent_message_chunk", messageId=self.run_id, content=content)

@@ -278,6 +278,15 @@ def test_what_tools_did_is_remembered_after_a_failure(agent, model):
     assert "deployed" in model.saw(2)
 
 
+def test_a_tools_image_that_the_provider_refuses_does_not_spoil_the_session(agent, model):
+    agent.open(tool_server())
+    model.will(call("kit__picture"), *[say(error="server")] * 3, say("Done."))
+    agent.prompt()
+    agent.prompt()
+    assert ["cGljdHVyZQ==" in model.saw(n) for n in (1, -1)] == [True, False]
+    assert "image was left out" in model.saw(-1)
+
+
 # Tools and permission
 
 

@@ -32,10 +32,6 @@ class WorkerInfo:
         return self.profile.login_hint
 
     @property
-    def can_resume(self) -> bool:
-        return self.resume_method is not None
-
-    @property
     def can_close(self) -> bool:
         """Whether closing a session frees what it holds."""
         return self.takes_close and self.profile.close_frees_session

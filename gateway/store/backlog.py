@@ -97,9 +97,9 @@ def next_due(tx: Tx) -> float | None:
     return due
 
 
-def running(tx: Tx, seqs: Collection[int] | None = None) -> list[Message]:
+def running(tx: Tx) -> list[Message]:
     query = select(*MESSAGE_COLUMNS).where(inbox.c.agent == AGENT, is_in(State.RUNNING)).order_by(inbox.c.seq)
-    return _messages(tx, query if seqs is None else query.where(inbox.c.seq.in_(seqs)))
+    return _messages(tx, query)
 
 
 def newest_in_each_channel(tx: Tx) -> list[Message]:

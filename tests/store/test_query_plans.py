@@ -69,7 +69,7 @@ CASES = {
     "start": (lambda store: store.start(), {"inbox_by_state", "inbox_waiting", "PRIMARY"}),
     "pass over": (lambda store: store(backlog.next_batch, busy=["main"], tied=["b"]), {"inbox_by_state"}),
     "next due": (lambda store: store(backlog.next_due), {"inbox_by_state"}),
-    "running": (lambda store: store(backlog.running, [1, 2]), {"PRIMARY"}),
+    "running": (lambda store: store(backlog.still_running, [1, 2]), {"PRIMARY"}),
     "expire": (lambda store: store(backlog.expire, 10**6), {"inbox_ages"}),
     "edit": (lambda store: store(amendments.apply_edit, ID, event()), {"inbox_by_event"}),
     "delete": (lambda store: store(amendments.cancel_deleted, ID), {"inbox_by_event"}),

@@ -44,7 +44,7 @@ def status(sources: Sources, as_json: AsJson = False) -> None:
         return
     print_columns([_COLUMNS, *map(_row, agents)])
     notes = [(agent["name"], note) for agent in agents for note in _notes(agent)]
-    notes += [(each["name"], f"its file is broken: {each['problem']}") for each in broken]
+    notes += [(each["name"], f"broken: {each['problem']}") for each in broken]
     print_text()
     for name, note in notes:
         print_text(one_line(f"{name}: {note}", 2000))

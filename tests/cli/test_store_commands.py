@@ -88,7 +88,7 @@ def test_status_shows_each_agent_and_believes_a_report_only_while_it_is_served(c
 
     assert (ada["served"], ada["status"], ada["workers"], bob["status"]) == (True, "waiting", 2, "stopped")
     assert (ada["states"]["queued"], round(ada["oldest_wait_seconds"]), ada["unsent"]) == (1, 300, 1)
-    for words in ("5 min", "rate limited", "until 2100-01-01", "3 of 10 turns", "eve: its file", "[bold]x"):
+    for words in ("5 min", "rate limited", "until 2100-01-01", "3 of 10 turns", "eve: broken: ", "[bold]x"):
         assert words in text
     assert "\x1b" not in text
     lock.release()

@@ -72,7 +72,7 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 default_means="the current folder"),
         Setting("BUZZ_GATEWAY_PASS_ENV", _words, None,
                 "More variables that workers inherit: names, or patterns such as `JIRA_*`.", _WORKER),
-        Setting("BUZZ_GATEWAY_WORKER_USER", str, None, "Run workers as this user."),
+        Setting("BUZZ_GATEWAY_WORKER_USER", str, None, "Run workers as this user.", _WORKER),
         Setting("BUZZ_GATEWAY_SHARE_KEY", boolean, "false",
                 "Hand workers and their MCP servers the key, for the `buzz` CLI and signed commits."),
         Setting("BUZZ_GIT_IDENTITY", Choice(("agent", "user")), "agent", "Whose name is on git commits."),

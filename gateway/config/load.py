@@ -53,6 +53,7 @@ def load_worker(sources: Sources) -> WorkerSettings:
         launch_prefix=values["launch_prefix"] or (),
         worker_env=worker_environment(values, secrets_in(values)).passed,
         workspace=values["workspace"] or Path.cwd(),
+        worker_user=values["worker_user"],
     )
     values.report.raise_problems()
     return worker

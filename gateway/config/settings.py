@@ -66,6 +66,7 @@ class WorkerSettings:
     worker_env: Mapping[str, str] = field(repr=False)
     """A worker's whole environment. It never holds a signing key."""
     workspace: Path
+    worker_user: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,6 @@ class AgentSettings(WorkerSettings):
     lazy_pool: bool
     idle_pool_sleep: float
     exit_after_inactivity: float
-    worker_user: str | None
     share_key: bool
     git_identity: Literal["agent", "user"]
     secret_files: tuple[Path, ...]

@@ -22,7 +22,7 @@ _PROMPT = "This is a connection test. Use no tools, and reply with the one word 
 
 
 @contextlib.asynccontextmanager
-async def started(settings: WorkerSettings, user: str | None = None) -> AsyncIterator[tuple[Worker, Path]]:
+async def started(settings: WorkerSettings) -> AsyncIterator[tuple[Worker, Path]]:
     """A worker with no identity and no chat tools, and the folder that it runs in. Raises WorkerError."""
     # The service's workers find the bundled programs in the same way.
     path = os.pathsep.join([settings.worker_env.get("PATH", os.defpath), str(helper_directory())])
@@ -31,13 +31,15 @@ async def started(settings: WorkerSettings, user: str | None = None) -> AsyncIte
         # Making it is left to the service, which may be another user, and keeps the folders above it private.
         if not os.path.lexists(folder):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="buzz-trial-")))
+            if settings.worker_user:
+                folder.chmod(0o755)
         launch = make_launch(
             settings.agent_command,
             settings.agent_args,
             prefix=settings.launch_prefix,
             env={**profile_for(settings.agent_command).impatient_env, **settings.worker_env, "PATH": path},
             cwd=folder,
-            user=user,
+            user=settings.worker_user,
         )
         worker = await Worker.start(launch)
         stack.push_async_callback(worker.stop)
@@ -48,7 +50,7 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
     """Most agents accept any login and any model until they are prompted, so this sends one short prompt."""
     worker = None
     try:
-        async with started(settings, settings.worker_user) as (worker, folder):
+        async with started(settings) as (worker, folder):
             report(ok("program", f"{worker.info.name} {worker.info.version}".strip()))
             spec = SessionSpec(
                 cwd=folder,

@@ -1,6 +1,7 @@
 """`models`, `auth-methods` and `authenticate`."""
 
 import json
+import os
 
 import pytest
 
@@ -37,6 +38,15 @@ async def test_a_listed_login_method_is_sent_and_any_other_is_refused(command, m
     assert [each["params"] for each in sent if each["method"] == "authenticate"] == [
         {"methodId": method["id"]}
     ]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run processes as other users")
+async def test_a_login_is_made_as_the_workers_user_even_before_the_workspace_exists(command):
+    code, _, err = await command(
+        *("authenticate", "--method-id", "any", "--worker-user", "54321", "--workspace", "missing"),
+        *("--agent-command", "/bin/sh", "--agent-args", "-c,ls && exit $(($(id -u) % 100))"),
+    )
+    assert (code, "status 21" in err) == (1, True), err
 
 
 @pytest.mark.parametrize("name", ["models", "auth-methods"])

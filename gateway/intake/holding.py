@@ -18,7 +18,8 @@ from gateway.states import Held, Refusal, State
 from gateway.store import held
 from gateway.store.transaction import Tx
 
-_SWEEP_SECONDS = 1.0
+# A sweep reads every held row on the thread that the owner's messages need, so a long hold is swept less often.
+_SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 1.0, 5.0
 _EDIT_RETRY_SECONDS = 5.0
 # A hold of 0 is about unproven authors. A channel's type or an edited message still gets time to be fetched.
 _LEAST_FETCH_SECONDS = 60.0
@@ -36,7 +37,7 @@ class Holding:
         """Until the first login the relay's key is unknown, and a held workflow message would be misjudged."""
         self._something_held = asyncio.Event()
         self._edit_held = asyncio.Event()
-        self._channels_changed = True
+        self._channels_changed = asyncio.Event()
 
     def note(self, stored: Sequence[Entry]) -> None:
         for entry in stored:
@@ -48,7 +49,7 @@ class Holding:
                     self._edit_held.set()
 
     def channels_changed(self) -> None:
-        self._channels_changed = True
+        self._channels_changed.set()
         self._something_held.set()
 
     async def on_findings(self, findings: Findings) -> None:
@@ -69,17 +70,20 @@ class Holding:
     async def run(self) -> None:
         """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
         await self.relay_known.wait()
+        interval = min(max(self._agent.settings.sibling_hold / 100, _SWEEP_SECONDS), _LONGEST_SWEEP_SECONDS)
+        has_news_of_channels = True
         while True:
             self._something_held.clear()
-            if self._channels_changed:
-                self._channels_changed = False
+            if has_news_of_channels:
                 await self._judge_again([Held.CHANNEL_UNKNOWN])
             expired, awaited = await self._agent.store.run(self._sweep)
             self._log(expired)
             self._lookups.want_only(
                 {author for reason in held.FOR_AUTHOR for author in awaited.get(reason, ())}
             )
-            await (asyncio.sleep(_SWEEP_SECONDS) if awaited else self._something_held.wait())
+            if not awaited:
+                await self._something_held.wait()
+            has_news_of_channels = await pause(self._channels_changed, interval if awaited else 0)
 
     async def resolve_edits(self) -> None:
         """An edit that mentions the agent starts a turn for the edited message, if that did not already."""

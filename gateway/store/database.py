@@ -169,12 +169,9 @@ def _resolve(group: list[_Job]) -> None:
 class AgentStore:
     """One agent's part of the store, for as long as this process holds its lease."""
 
-    def __init__(
-        self, database: Database, lease: leases.Lease, clock: Callable[[], float] = time.time
-    ) -> None:
+    def __init__(self, database: Database, lease: leases.Lease) -> None:
         self.database = database
         self.lease = lease
-        self._clock = clock
         self._ceilings: LRUCache[object, int] = LRUCache(4096)
 
     def run(
@@ -186,6 +183,6 @@ class AgentStore:
             # On SQLite the lease is a file lock, which cannot be taken from a living process.
             if self.database.is_shared:
                 leases.fence(connection, self.lease)
-            return work(Tx(connection, self.lease.agent, self._clock(), self._ceilings), *args, **kwargs)
+            return work(Tx(connection, self.lease.agent, time.time(), self._ceilings), *args, **kwargs)
 
         return self.database.run(fenced)

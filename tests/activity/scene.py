@@ -49,7 +49,9 @@ class Scene:
             await self.task
 
     def connect(self):
-        return self.agent.relay.connect(self.received.put, lambda subscription, reason: None)
+        return self.agent.relay.connect(
+            lambda event, may_be_old: self.received.put(event), lambda subscription, reason: None
+        )
 
     async def ask(self, state="queued", **options):
         event = await self.owner.say(self.channel, "hello", to=self.agent.settings.keys, **options)

@@ -4,8 +4,10 @@ import contextlib
 import signal
 import socket
 import sqlite3
+import sys
 
 from gateway.store.engine import SQLITE_FILE
+from tests.support.gateway import GatewayProcess
 from tests.support.waiting import until
 
 
@@ -48,6 +50,16 @@ async def test_with_the_store_down_it_is_not_ready_and_a_second_signal_ends_it_w
 
     await chat.start()
     await chat.answer(question)
+
+
+async def test_one_signal_ends_it_by_the_deadline_though_the_store_stays_down(chat, monkeypatch):
+    impatient = "import runpy, sys, gateway.app as app; app._STOP_SECONDS = 0.2; del sys.argv[0]"
+    prefix = (sys.executable, "-c", f"{impatient}; runpy.run_module('gateway', run_name='__main__')")
+    monkeypatch.setattr(GatewayProcess, "prefix", prefix)
+    gateway = await chat.start(process=True, BUZZ_GATEWAY_STOP_GRACE=0)
+    with contextlib.closing(sqlite3.connect(gateway.folder / "data" / SQLITE_FILE)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await gateway.stop()
 
 
 async def test_sighup_applies_a_changed_file_and_shutdown_then_exits_0(chat, tmp_path):

@@ -1,11 +1,12 @@
 # Everything is installed under .tools/ and .venv/; only Python 3.11 to 3.13 and make are needed.
-PYTHON ?= python3
+# uv picks a Python that fits. To choose one: make PYTHON=python3.13
 UV := .tools/bin/uv
+UV_PIN := uv==0.13.15
 BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 
-.PHONY: chaos chaos-postgres demo install test lint format lock clean
+.PHONY: demo install test lint format real chaos chaos-postgres bench soak check-deploy lock clean
 
 demo: $(RUNTIME)
 	@$(BIN)/buzz-gateway demo
@@ -14,18 +15,6 @@ install: $(RUNTIME)
 
 test: $(DEV)
 	$(BIN)/pytest -q -n 4
-
-# The top of tests/real/test_gateway.py lists the variables that name the relay and the agents.
-.PHONY: real
-real: $(DEV)
-	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py
-
-# For example: make chaos CHAOS="--seed 7 --kills 25 --messages 1000"
-chaos: $(DEV)
-	$(BIN)/python -m tests.chaos $(CHAOS)
-
-chaos-postgres: $(DEV)
-	$(BIN)/python -m tests.chaos --postgres $(CHAOS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -36,6 +25,27 @@ format: $(DEV)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# The top of tests/real/test_gateway.py lists the variables that name the relay and the agents.
+real: $(DEV)
+	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py
+
+# make chaos ARGS="--seed 7 --kills 25 --messages 1000"
+chaos: $(DEV)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+chaos-postgres: $(DEV)
+	$(BIN)/python -m tests.chaos --postgres $(ARGS)
+
+# make bench BUZZ_ACP=path/to/buzz-acp ARGS="--quick --only intake"
+bench: $(DEV)
+	$(BIN)/python -m bench $(if $(BUZZ_ACP),--buzz-acp "$(BUZZ_ACP)") $(ARGS)
+
+soak: $(DEV)
+	$(BIN)/python -m bench.soak $(ARGS)
+
+check-deploy: $(DEV)
+	deploy/check
+
 COMPILE := $(UV) pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --all-extras
 lock: $(UV)
 	$(COMPILE) pyproject.toml -o requirements.txt
@@ -44,30 +54,20 @@ lock: $(UV)
 clean:
 	rm -rf .venv .tools dist
 
+# Some systems ship Python with pip but without venv, and others the other way round.
 $(UV):
-	$(PYTHON) -m venv .tools
-	.tools/bin/pip install -q --disable-pip-version-check 'uv==0.13.15'
+	@{ $(or $(PYTHON),python3) -m venv .tools && .tools/bin/pip install -q --disable-pip-version-check $(UV_PIN); } \
+		|| { rm -rf .tools && $(or $(PYTHON),python3) -m pip install -q --target .tools $(UV_PIN); }
 
 $(BIN)/python: | $(UV)
-	$(UV) venv -q --python $(PYTHON) .venv
+	@$(UV) venv -q $(if $(PYTHON),--python $(PYTHON)) .venv
 
 $(RUNTIME): requirements.txt pyproject.toml | $(BIN)/python $(UV)
-	$(UV) pip install -q --python .venv --require-hashes -r requirements.txt
-	$(UV) pip install -q --python .venv --no-deps -e .
+	@echo "Installing into .venv" >&2
+	@$(UV) pip install -q --python .venv --require-hashes -r requirements.txt
+	@$(UV) pip install -q --python .venv --no-deps -e .
 	@touch $@
 
 $(DEV): requirements-dev.txt $(RUNTIME)
-	$(UV) pip install -q --python .venv --compile-bytecode --require-hashes -r requirements-dev.txt
+	@$(UV) pip install -q --python .venv --compile-bytecode --require-hashes -r requirements-dev.txt
 	@touch $@
-
-# make bench BUZZ_ACP=path/to/buzz-acp ARGS="--quick --only intake"
-.PHONY: bench soak
-bench: $(DEV)
-	$(BIN)/python -m bench $(if $(BUZZ_ACP),--buzz-acp "$(BUZZ_ACP)") $(ARGS)
-
-soak: $(DEV)
-	$(BIN)/python -m bench.soak $(ARGS)
-
-.PHONY: check-deploy
-check-deploy: $(DEV)
-	deploy/check

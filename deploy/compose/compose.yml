@@ -1,4 +1,4 @@
-# The gateway, Prometheus and Grafana beside a relay that runs from Buzz's own Compose file. See docs/deployment.md.
+# The gateway, Prometheus and Grafana beside a relay that runs from Buzz's own Compose file. See docs/reference/deployment.md.
 name: buzz-gateway
 
 services:

@@ -14,7 +14,7 @@ tests:
           - exp_labels: {severity: critical, job: buzz-gateway}
             exp_annotations:
               summary: "A gateway cannot be scraped, or there is none."
-              runbook: docs/runbook.md#buzzgatewaydown
+              runbook: docs/reference/runbook.md#buzzgatewaydown
 
   - name: there is no target
     interval: 1m
@@ -26,7 +26,7 @@ tests:
           - exp_labels: {severity: critical, job: buzz-gateway}
             exp_annotations:
               summary: "A gateway cannot be scraped, or there is none."
-              runbook: docs/runbook.md#buzzgatewaydown
+              runbook: docs/reference/runbook.md#buzzgatewaydown
 
   - name: a restart is quiet
     interval: 1m
@@ -48,7 +48,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "The store takes no writes, so nothing is answered."
-              runbook: docs/runbook.md#buzzgatewaystoredown
+              runbook: docs/reference/runbook.md#buzzgatewaystoredown
       - {eval_time: 20m, alertname: BuzzGatewayStoreDown, exp_alerts: []}
 
   - name: a reconnect is quiet and an outage is not
@@ -63,7 +63,7 @@ tests:
           - exp_labels: {severity: critical, agent: a}
             exp_annotations:
               summary: "a is not logged in on the relay."
-              runbook: docs/runbook.md#buzzgatewayrelayunreachable
+              runbook: docs/reference/runbook.md#buzzgatewayrelayunreachable
 
   - name: the worker does not start
     interval: 1m
@@ -79,7 +79,7 @@ tests:
           - exp_labels: {severity: critical, agent: a}
             exp_annotations:
               summary: "a would not run a new message."
-              runbook: docs/runbook.md#buzzgatewayagentnotready
+              runbook: docs/reference/runbook.md#buzzgatewayagentnotready
 
   - name: a lost relay is not told twice
     interval: 1m
@@ -109,7 +109,7 @@ tests:
           - exp_labels: {severity: warning, agent: a}
             exp_annotations:
               summary: "a has unusable settings, or keeps failing."
-              runbook: docs/runbook.md#buzzgatewayagentbroken
+              runbook: docs/reference/runbook.md#buzzgatewayagentbroken
       - {eval_time: 15m, alertname: BuzzGatewayAgentBroken, exp_alerts: []}
 
   - name: a message waits and nothing runs
@@ -126,7 +126,7 @@ tests:
           - exp_labels: {severity: critical, agent: a}
             exp_annotations:
               summary: "a runs no turn, though a message has waited over 30 minutes."
-              runbook: docs/runbook.md#buzzgatewaystalled
+              runbook: docs/reference/runbook.md#buzzgatewaystalled
 
   - name: an empty inbox is quiet
     interval: 1m
@@ -180,7 +180,7 @@ tests:
           - exp_labels: {severity: warning, agent: a}
             exp_annotations:
               summary: "A message has waited over 3 hours for a."
-              runbook: docs/runbook.md#buzzgatewayfallingbehind
+              runbook: docs/reference/runbook.md#buzzgatewayfallingbehind
 
   - name: a pause is quiet
     interval: 1m
@@ -203,7 +203,7 @@ tests:
           - exp_labels: {severity: warning, agent: a, reason: usage_limit}
             exp_annotations:
               summary: "a has been at its provider's limit for 6 hours, with messages waiting."
-              runbook: docs/runbook.md#buzzgatewayusagelimited
+              runbook: docs/reference/runbook.md#buzzgatewayusagelimited
 
   - name: nobody is waiting
     interval: 1m
@@ -226,7 +226,7 @@ tests:
           - exp_labels: {severity: critical, agent: a}
             exp_annotations:
               summary: "The relay is not taking the posts of a."
-              runbook: docs/runbook.md#buzzgatewayanswersunsent
+              runbook: docs/reference/runbook.md#buzzgatewayanswersunsent
       - {eval_time: 35m, alertname: BuzzGatewayAnswersUnsent, exp_alerts: []}
 
   - name: the first auth error pages
@@ -241,7 +241,7 @@ tests:
           - exp_labels: {severity: critical, agent: a, reason: auth}
             exp_annotations:
               summary: "The provider rejects a: auth."
-              runbook: docs/runbook.md#buzzgatewayagentrejected
+              runbook: docs/reference/runbook.md#buzzgatewayagentrejected
       - {eval_time: 50m, alertname: BuzzGatewayAgentRejected, exp_alerts: []}
 
   - name: another reason does not page
@@ -263,7 +263,7 @@ tests:
           - exp_labels: {severity: warning, agent: a, reason: exhausted}
             exp_annotations:
               summary: "a has given up on messages: exhausted."
-              runbook: docs/runbook.md#buzzgatewaydeadletters
+              runbook: docs/reference/runbook.md#buzzgatewaydeadletters
 
   - name: finished messages do not count
     interval: 1m
@@ -279,7 +279,7 @@ tests:
           - exp_labels: {severity: critical, agent: a}
             exp_annotations:
               summary: "a is near or at 100,000 unfinished messages, past which it refuses more."
-              runbook: docs/runbook.md#buzzgatewayinboxfull
+              runbook: docs/reference/runbook.md#buzzgatewayinboxfull
 
   - name: dead letters reach their limit
     interval: 1m
@@ -294,4 +294,4 @@ tests:
           - exp_labels: {severity: warning, agent: a}
             exp_annotations:
               summary: "a is near or at 100,000 dead letters, past which old ones are deleted."
-              runbook: docs/runbook.md#buzzgatewaydeadlettersfull
+              runbook: docs/reference/runbook.md#buzzgatewaydeadlettersfull

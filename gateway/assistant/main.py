@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 NAME = "buzz-gateway-assistant"
 HELP = """An ACP agent on standard input and output, for a client such as buzz-gateway to start. Set
 ANTHROPIC_API_KEY or OPENAI_COMPAT_API_KEY; for a local model, OPENAI_COMPAT_BASE_URL and OPENAI_COMPAT_MODEL.
-docs/assistant.md lists every setting."""
+docs/reference/assistant.md lists every setting."""
 CAPABILITIES = {
     "promptCapabilities": {"image": True},
     "sessionCapabilities": {"systemPrompt": {}, "close": {}},

@@ -48,11 +48,11 @@ def test_every_name_and_label_value_in_a_rule_or_panel_is_exported():
 
 
 def test_every_alert_has_a_severity_and_its_own_runbook_entry():
-    entries = re.findall(r"^## (\w+)$", (ROOT / "docs/runbook.md").read_text(), re.M)
+    entries = re.findall(r"^## (\w+)$", (ROOT / "docs/reference/runbook.md").read_text(), re.M)
     assert entries == list(ALERTS)
     for name, rule in ALERTS.items():
         assert rule["labels"]["severity"] in ("critical", "warning")
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+        assert rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{name.lower()}"
 
 
 def test_every_alert_has_a_firing_and_a_quiet_case():
@@ -72,7 +72,7 @@ def test_an_alert_fires_at_nine_tenths_of_the_stores_limit(alert, limit):
 
 
 def test_the_manual_lists_every_metric_with_its_type_and_labels():
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/reference/monitoring.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (counter|gauge|histogram) \|(.*?)\|", page, re.M)
     listed = {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows}
     assert listed == {

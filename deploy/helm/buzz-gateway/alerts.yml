@@ -1,4 +1,4 @@
-# Each alert has an entry in docs/runbook.md. Only `critical` should page.
+# Each alert has an entry in docs/reference/runbook.md. Only `critical` should page.
 groups:
   - name: buzz-gateway
     rules:
@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A gateway cannot be scraped, or there is none.
-          runbook: docs/runbook.md#buzzgatewaydown
+          runbook: docs/reference/runbook.md#buzzgatewaydown
 
       - alert: BuzzGatewayStoreDown
         expr: buzz_gateway_store_up == 0
@@ -16,7 +16,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The store takes no writes, so nothing is answered.
-          runbook: docs/runbook.md#buzzgatewaystoredown
+          runbook: docs/reference/runbook.md#buzzgatewaystoredown
 
       - alert: BuzzGatewayRelayUnreachable
         expr: buzz_gateway_relay_connected == 0
@@ -24,7 +24,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.agent }} is not logged in on the relay."
-          runbook: docs/runbook.md#buzzgatewayrelayunreachable
+          runbook: docs/reference/runbook.md#buzzgatewayrelayunreachable
 
       # A lost relay or store has its own alert.
       - alert: BuzzGatewayAgentNotReady
@@ -35,7 +35,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.agent }} would not run a new message."
-          runbook: docs/runbook.md#buzzgatewayagentnotready
+          runbook: docs/reference/runbook.md#buzzgatewayagentnotready
 
       - alert: BuzzGatewayAgentBroken
         expr: buzz_gateway_agent_broken == 1
@@ -43,7 +43,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} has unusable settings, or keeps failing."
-          runbook: docs/runbook.md#buzzgatewayagentbroken
+          runbook: docs/reference/runbook.md#buzzgatewayagentbroken
 
       # A pause, a budget or a usage limit is a wait on purpose, and so is waiting behind a running turn.
       - alert: BuzzGatewayStalled
@@ -55,7 +55,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.agent }} runs no turn, though a message has waited over 30 minutes."
-          runbook: docs/runbook.md#buzzgatewaystalled
+          runbook: docs/reference/runbook.md#buzzgatewaystalled
 
       # Longer than the default turn cap, so that one long turn does not set it off.
       - alert: BuzzGatewayFallingBehind
@@ -66,7 +66,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A message has waited over 3 hours for {{ $labels.agent }}."
-          runbook: docs/runbook.md#buzzgatewayfallingbehind
+          runbook: docs/reference/runbook.md#buzzgatewayfallingbehind
 
       # The limit is probed now and then, and the gauge drops for that moment.
       - alert: BuzzGatewayUsageLimited
@@ -77,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} has been at its provider's limit for 6 hours, with messages waiting."
-          runbook: docs/runbook.md#buzzgatewayusagelimited
+          runbook: docs/reference/runbook.md#buzzgatewayusagelimited
 
       - alert: BuzzGatewayAnswersUnsent
         expr: time() - (buzz_gateway_oldest_unsent_timestamp_seconds > 0) > 10 * 60 and buzz_gateway_relay_connected == 1
@@ -85,7 +85,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The relay is not taking the posts of {{ $labels.agent }}."
-          runbook: docs/runbook.md#buzzgatewayanswersunsent
+          runbook: docs/reference/runbook.md#buzzgatewayanswersunsent
 
       # These reasons will meet every later message as well.
       - alert: BuzzGatewayAgentRejected
@@ -93,14 +93,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The provider rejects {{ $labels.agent }}: {{ $labels.reason }}."
-          runbook: docs/runbook.md#buzzgatewayagentrejected
+          runbook: docs/reference/runbook.md#buzzgatewayagentrejected
 
       - alert: BuzzGatewayDeadLetters
         expr: increase(buzz_gateway_dead_letters_total{reason!~"auth|model|setup"}[30m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} has given up on messages: {{ $labels.reason }}."
-          runbook: docs/runbook.md#buzzgatewaydeadletters
+          runbook: docs/reference/runbook.md#buzzgatewaydeadletters
 
       # This and the next fire from nine tenths of the limit on.
       - alert: BuzzGatewayInboxFull
@@ -108,11 +108,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.agent }} is near or at 100,000 unfinished messages, past which it refuses more."
-          runbook: docs/runbook.md#buzzgatewayinboxfull
+          runbook: docs/reference/runbook.md#buzzgatewayinboxfull
 
       - alert: BuzzGatewayDeadLettersFull
         expr: sum without (state) (buzz_gateway_inbox_events{state="dead"}) >= 90000
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} is near or at 100,000 dead letters, past which old ones are deleted."
-          runbook: docs/runbook.md#buzzgatewaydeadlettersfull
+          runbook: docs/reference/runbook.md#buzzgatewaydeadlettersfull

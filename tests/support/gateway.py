@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -39,6 +40,7 @@ class Gateways:
     def __init__(self, folder):
         self._folder = folder
         self._started = []
+        self._test_began = time.time()
 
     async def __aenter__(self):
         return self
@@ -53,7 +55,11 @@ class Gateways:
         folder = self._folder / home
         environ = self.environment(relay_url, folder, keys) | env
         environ = {name: str(value) for name, value in environ.items() if value is not None}
-        gateway = GatewayProcess(folder, environ, arguments) if process else InProcessGateway(folder, environ)
+        gateway = (
+            GatewayProcess(folder, environ, arguments)
+            if process
+            else InProcessGateway(folder, environ, self._test_began)
+        )
         self._started.append(gateway)
         await gateway.start()
         if ready:
@@ -171,9 +177,13 @@ class Gateway:
 
 
 class InProcessGateway(Gateway):
+    def __init__(self, folder, environ, started_at):
+        super().__init__(folder, environ)
+        self._started_at = started_at
+
     async def start(self):
         self._stack = contextlib.AsyncExitStack()
-        sources = Sources(environ=self.environ | {"BUZZ_GATEWAY_LISTEN": "off"})
+        sources = Sources(environ=self.environ | {"BUZZ_GATEWAY_LISTEN": "off"}, started_at=self._started_at)
         self.fleet = await self._stack.enter_async_context(open_fleet(sources, load(sources)))
         self.task = asyncio.create_task(self.fleet.run())
 

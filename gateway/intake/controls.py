@@ -45,9 +45,12 @@ class Controls:
             return partial(self._decide_by_reaction, event)
         if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
             return None
-        me, names = self._gate.me, self._agent.names
+        me = self._gate.me
         # Refreshes a stale name in the background: the agent may have been renamed, or the last fetch failed.
         self._agent.profiles.unasked([me])
+        if "!" not in event.content:
+            return None
+        names = self._agent.names
         text, code = split_code(event.content)
         if (command := parse_command(text, names)) is None:
             return None

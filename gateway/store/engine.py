@@ -104,8 +104,12 @@ def _sqlite_engine(path: Path, create: bool) -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def make_commits_durable(connection: sqlite3.Connection, _record: Any) -> None:
+    def set_up(connection: sqlite3.Connection, _record: Any) -> None:
         connection.execute("PRAGMA synchronous = FULL")
+        # Event ids are random, so a burst touches their whole index. This keeps it in memory, and has a page that
+        # is written again and again copied from the log less often.
+        connection.execute("PRAGMA cache_size = -8192")
+        connection.execute("PRAGMA wal_autocheckpoint = 3000")
         connection.execute("PRAGMA journal_size_limit = 16777216")
 
     @event.listens_for(engine, "begin")

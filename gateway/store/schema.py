@@ -3,6 +3,7 @@
 Times are Unix seconds. Events are stored as bytes, because signed text may hold a NUL, which PostgreSQL refuses.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -44,8 +45,13 @@ def _key(name: str, type_: Any) -> Column[Any]:
     return Column(name, type_, primary_key=True, autoincrement=False)
 
 
+def _is_any(column: str, values: Iterable[str]) -> str:
+    # For an IN list, SQLite would build a temporary table at every write.
+    return " OR ".join(f"{column} = '{value}'" for value in values)
+
+
 def _one_of(column: str, values: type[StrEnum], name: str) -> CheckConstraint:
-    return CheckConstraint(f"{column} IN ({', '.join(repr(str(value)) for value in values)})", name=name)
+    return CheckConstraint(_is_any(column, values), name=name)
 
 
 def _partial_index(name: str, *columns: str, where: str) -> Index:
@@ -142,7 +148,9 @@ inbox = Table(
     _needed("story", Text),
     _one_of("state", State, "inbox_state"),
     CheckConstraint("(state = 'dead') = (letter IS NOT NULL)", name="inbox_letter"),
-    CheckConstraint("event IS NOT NULL OR state IN ('done', 'cancelled', 'refused')", name="inbox_event"),
+    CheckConstraint(
+        f"event IS NOT NULL OR {_is_any('state', ('done', 'cancelled', 'refused'))}", name="inbox_event"
+    ),
     Index("inbox_by_event", "event_id", "agent", unique=True),
     # With the trust, so that the unfinished rows that are not the owner's are counted from the index alone.
     Index("inbox_by_state", "agent", "state", "state_at", "seq", "trust"),

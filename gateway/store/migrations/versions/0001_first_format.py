@@ -79,10 +79,11 @@ def upgrade() -> None:
         sa.Column("story", sa.Text(), nullable=False),
         sa.CheckConstraint("(state = 'dead') = (letter IS NOT NULL)", name="inbox_letter"),
         sa.CheckConstraint(
-            "event IS NOT NULL OR state IN ('done', 'cancelled', 'refused')", name="inbox_event"
+            "event IS NOT NULL OR state = 'done' OR state = 'cancelled' OR state = 'refused'",
+            name="inbox_event",
         ),
         sa.CheckConstraint(
-            "state IN ('held', 'queued', 'running', 'done', 'cancelled', 'dead', 'refused')",
+            "state = 'held' OR state = 'queued' OR state = 'running' OR state = 'done' OR state = 'cancelled' OR state = 'dead' OR state = 'refused'",
             name="inbox_state",
         ),
         sa.PrimaryKeyConstraint("seq"),
@@ -142,7 +143,7 @@ def upgrade() -> None:
         sa.Column("added_at", sa.Double(), nullable=False),
         sa.Column("attempts", sa.Integer(), server_default=sa.text("0"), nullable=False),
         sa.Column("error", sa.Text(), nullable=True),
-        sa.CheckConstraint("state IN ('pending', 'sent', 'refused')", name="outbox_state"),
+        sa.CheckConstraint("state = 'pending' OR state = 'sent' OR state = 'refused'", name="outbox_state"),
         sa.PrimaryKeyConstraint("seq"),
     )
     op.create_index("outbox_by_post", "outbox", ["post"], unique=False)

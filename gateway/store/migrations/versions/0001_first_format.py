@@ -83,7 +83,8 @@ def upgrade() -> None:
             name="inbox_event",
         ),
         sa.CheckConstraint(
-            "state = 'held' OR state = 'queued' OR state = 'running' OR state = 'done' OR state = 'cancelled' OR state = 'dead' OR state = 'refused'",
+            "state = 'held' OR state = 'queued' OR state = 'running' OR state = 'done'"
+            " OR state = 'cancelled' OR state = 'dead' OR state = 'refused'",
             name="inbox_state",
         ),
         sa.PrimaryKeyConstraint("seq"),

@@ -43,9 +43,9 @@ class Bench:
         return await self.workers[-1].open_session(SessionSpec(self.workspace, **choices), resume)
 
     def last_request(self):
-        return [request["body"] for request in self.model.requests if '"tools": [{' in json.dumps(request)][
-            -1
-        ]
+        """Of a turn. Codex also asks for a title, with tools but with an effort of its own."""
+        with_tools = [each["body"] for each in self.model.requests if '"tools": [{' in json.dumps(each)]
+        return [body for body in with_tools if "format" not in body.get("text", {})][-1]
 
 
 @pytest.fixture

@@ -6,6 +6,9 @@ BIN := .venv/bin
 RUNTIME := .venv/.runtime
 DEV := .venv/.dev
 
+# Many container images set this. The tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo install test lint format real chaos chaos-postgres bench soak check-deploy lock clean
 
 demo: $(RUNTIME)

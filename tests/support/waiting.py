@@ -5,7 +5,7 @@ import inspect
 import time
 
 
-async def until(condition, timeout=10, interval=0.01):
+async def until(condition, timeout=10, interval=0.02):
     """Return the first true result of `condition`, which may be a coroutine function."""
     deadline = time.monotonic() + timeout
     while True:

@@ -93,6 +93,8 @@ async def test_channels_come_and_go_while_it_runs(chat, relay):
 
     relay.add_member(left, AGENT)
     relay.edit_channel(archived, archived="false")
+    # Joining reads a little way back. Unless that is over, the next message could share its batch.
+    await chat.answer(unheard)
     for channel in (left, archived):
         await chat.answer(chat.say(channel=channel))
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.helper.servers import AppServer, UnixServer
+from tests.tools.helper.servers import AppServer, UnixServer
 
 BASELINE = "import json, socket"
 _LIST_TOOLS = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}\n'

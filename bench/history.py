@@ -10,8 +10,9 @@ from sqlalchemy import insert
 
 from bench.plan import Plan
 from bench.traffic import channel_ids
-from gateway.message import Purpose
-from gateway.states import Done, State, Trust
+from gateway.model.message import Purpose
+from gateway.model.reasons import Done
+from gateway.model.states import State, Trust
 from gateway.store import roster
 from gateway.store.engine import SQLITE_FILE, open_engine
 from gateway.store.schema import Delivery, inbox, outbox

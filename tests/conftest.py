@@ -40,5 +40,5 @@ async def chat(relay, gateways):
 @pytest.fixture
 def team(chat, tmp_path, monkeypatch):
     """An empty agents folder for that channel, and fleets that tick quickly."""
-    monkeypatch.setattr("gateway.fleet.fleet._TICK_SECONDS", 0.1)
+    monkeypatch.setattr("gateway.service.fleet._TICK_SECONDS", 0.1)
     return Team(chat, tmp_path / "agents")

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from gateway.acp.agents import AgentProfile
-from gateway.jsonrpc import Json, dig
+from gateway.acp.jsonrpc import Json, dig
 
 ANSWER_LIMIT = 2_000_000
 MESSAGE_LIMIT = 1000

@@ -4,9 +4,9 @@ import re
 
 from gateway.acp.agents import AgentProfile
 from gateway.acp.answer import Answer
-from gateway.acp.outcome import Completed, Failure, FailureKind, Outcome, StopReason
+from gateway.acp.jsonrpc import RpcError, dig
 from gateway.acp.reset_time import read_reset_time
-from gateway.jsonrpc import RpcError, dig
+from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, StopReason
 
 _READ_LIMIT = 4000
 _RESOURCE_NOT_FOUND = -32002

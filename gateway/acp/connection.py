@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from gateway.acp.classify import classify_error
-from gateway.acp.outcome import Failure, FailureKind, WorkerError
+from gateway.acp.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap
 from gateway.acp.permissions import WITHDRAWN
 from gateway.acp.process import Process
-from gateway.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap
+from gateway.model.outcome import Failure, FailureKind, WorkerError
 
 _T = TypeVar("_T")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gateway.acp.agents import AgentProfile, profile_for
-from gateway.jsonrpc import Json, dig, objects
-from gateway.text import one_line
+from gateway.acp.jsonrpc import Json, dig, objects
+from gateway.model.text import one_line
 
 
 @dataclass(frozen=True, kw_only=True)

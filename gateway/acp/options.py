@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gateway.jsonrpc import Json, dig, objects
+from gateway.acp.jsonrpc import Json, dig, objects
 
 # For a category: its part of the session, the list, an entry's key, the current one, and how to set it.
 _OLDER_FORMS = {

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from gateway.jsonrpc import Json, dig, objects
-from gateway.text import one_line
+from gateway.acp.jsonrpc import Json, dig, objects
+from gateway.model.text import encodable, one_line
 
 OPEN_CALL_LIMIT = 256
 TITLE_LIMIT = 200
@@ -53,7 +53,7 @@ class ToolCalls:
         # A title that had to be cut may be all that there is to say what will run.
         shown = call.get("rawInput") or call.get("content") or call.get("locations") or call.get("title", "")
         detail = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
-        return PermissionRequest(title or "a tool", detail.encode(errors="replace").decode())
+        return PermissionRequest(title or "a tool", encodable(detail))
 
 
 def _described(call: object) -> Json:

@@ -17,7 +17,7 @@ from typing import Protocol
 import structlog
 
 from gateway.acp.launch import Launch
-from gateway.acp.outcome import Failure, FailureKind, WorkerError
+from gateway.model.outcome import Failure, FailureKind, WorkerError
 
 STDERR_TAIL = 300
 LAST_WORDS_WAIT = 1.0

@@ -15,10 +15,10 @@ from gateway.acp.answer import Answer
 from gateway.acp.classify import judge_error, judge_result, spoils_session
 from gateway.acp.connection import Connection
 from gateway.acp.info import WorkerInfo
-from gateway.acp.outcome import Cancelled, Failure, FailureKind, Outcome, TurnResult
+from gateway.acp.jsonrpc import Json, RpcError, dig
 from gateway.acp.permissions import SETTLED_BY_MODE, WITHDRAWN, Ask, ToolCalls, permission_reply
 from gateway.acp.usage import UsageMeter
-from gateway.jsonrpc import Json, RpcError, dig
+from gateway.model.outcome import Cancelled, Failure, FailureKind, Outcome, TurnResult
 
 CANCEL_DRAIN = 5.0
 TOOL_PATIENCE = 3

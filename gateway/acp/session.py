@@ -6,13 +6,13 @@ from pathlib import Path
 
 from gateway.acp.connection import Connection
 from gateway.acp.info import WorkerInfo
+from gateway.acp.jsonrpc import Json, RpcError
 from gateway.acp.options import current_value, offered, selectors
-from gateway.acp.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
 from gateway.acp.permissions import Ask
 from gateway.acp.prompt import Prompt, PromptSetting
 from gateway.acp.usage import UsageMeter
-from gateway.jsonrpc import Json, RpcError
-from gateway.text import one_line
+from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
+from gateway.model.text import one_line
 
 OPTION_TIMEOUT = 30.0
 WARNING_LIMIT = 400

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gateway.acp.agents import AgentProfile
-from gateway.acp.outcome import Usage
-from gateway.jsonrpc import Json, dig
+from gateway.acp.jsonrpc import Json, dig
+from gateway.model.outcome import Usage
 
 _Counts = dict[str, float]
 

@@ -10,12 +10,12 @@ from cachetools import LRUCache
 from gateway import __version__
 from gateway.acp.connection import Connection
 from gateway.acp.info import WorkerInfo, read_info
+from gateway.acp.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, Tap
 from gateway.acp.launch import Launch
-from gateway.acp.outcome import Failure, FailureKind, WorkerError
 from gateway.acp.process import KeptProcess, Process
 from gateway.acp.session import Session, SessionSpec
 from gateway.acp.usage import UsageMeter
-from gateway.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, Tap
+from gateway.model.outcome import Failure, FailureKind, WorkerError
 
 __all__ = ["Session", "SessionSpec", "Worker", "WorkerError", "WorkerInfo"]
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic_ai.messages import BinaryContent, ModelRequest, UserPromptPart
 
+from gateway.acp.jsonrpc import Json, dig
 from gateway.assistant.errors import BadParams, PromptTooLong
-from gateway.jsonrpc import Json, dig
+from gateway.model.text import encodable
 
 MAX_PROMPT_BYTES = 1 << 20
 MAX_SYSTEM_PROMPT_BYTES = 512 << 10
@@ -37,7 +38,7 @@ def read_prompt(params: Json) -> ModelRequest:
 def _read_block(block: object) -> str | BinaryContent:
     match block:
         case {"type": "text", "text": str(text)} | {"type": "resource_link", "uri": str(text)}:
-            return text.encode(errors="replace").decode() if text.strip() else ""
+            return encodable(text) if text.strip() else ""
         case {"type": "image", "data": str(data), "mimeType": media_type} if media_type in IMAGE_TYPES:
             with suppress(ValueError):
                 return BinaryContent(base64.b64decode(data, validate=True), media_type=media_type)

@@ -1,6 +1,6 @@
 """Failures as an ACP client sees them: buzz-agent's codes, with Claude's `errorKind` beside them."""
 
-from gateway.jsonrpc import INVALID_PARAMS, RpcError
+from gateway.acp.jsonrpc import INVALID_PARAMS, RpcError
 
 _CODES = {"authentication_failed": -32001, "model_not_found": -32002}
 

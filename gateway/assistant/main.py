@@ -11,9 +11,9 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from gateway import __version__
+from gateway.acp.jsonrpc import METHOD_NOT_FOUND, Json, Peer, RpcError
 from gateway.assistant.errors import BadParams, Failure
 from gateway.assistant.settings import Settings
-from gateway.jsonrpc import METHOD_NOT_FOUND, Json, Peer, RpcError
 
 if TYPE_CHECKING:
     from gateway.assistant.methods import Methods

@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import msgspec
 
+from gateway.acp.jsonrpc import Json, Peer
 from gateway.assistant.content import read_hints, read_prompt, read_system_prompt
 from gateway.assistant.errors import BadParams, Failure
 from gateway.assistant.provider import Provider
@@ -14,7 +15,6 @@ from gateway.assistant.session import Session
 from gateway.assistant.settings import Settings
 from gateway.assistant.toolbox import ServerSpec, Toolbox
 from gateway.assistant.turn import Turn
-from gateway.jsonrpc import Json, Peer
 
 MODES = ("default", "bypassPermissions", "dontAsk", "plan")
 

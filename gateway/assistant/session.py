@@ -8,9 +8,9 @@ from uuid import uuid4
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart
 from pydantic_ai.usage import RunUsage
 
+from gateway.acp.jsonrpc import ConnectionClosed, Json, Peer, RpcError, dig
 from gateway.assistant.settings import Limits
 from gateway.assistant.toolbox import Toolbox, ToolResult
-from gateway.jsonrpc import ConnectionClosed, Json, Peer, RpcError, dig
 
 MAX_REFLECTIONS = 8
 REFLECT = "\n\n[Reflect] Work out why this call failed before you try again, and change your approach."

@@ -14,10 +14,10 @@ from mcp import MCPError, types
 from pydantic_ai.messages import BinaryContent
 from pydantic_ai.tools import ToolDefinition
 
+from gateway.acp.jsonrpc import Json
 from gateway.assistant.content import clip
 from gateway.assistant.errors import Failure
 from gateway.assistant.settings import Settings
-from gateway.jsonrpc import Json
 
 MAX_HOOK_BYTES = 16 << 10
 

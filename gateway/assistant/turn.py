@@ -8,13 +8,13 @@ from pydantic_ai.messages import InstructionPart, ModelMessagesTypeAdapter, Mode
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.usage import RunUsage
 
+from gateway.acp.jsonrpc import Json
 from gateway.assistant.content import clip
 from gateway.assistant.errors import Failure, PromptTooLong
 from gateway.assistant.history import BYTES_PER_TOKEN, drop_tool_images, estimate_tokens, transcript
 from gateway.assistant.provider import Provider
 from gateway.assistant.reply import Reply
 from gateway.assistant.session import Session, ToolCalls
-from gateway.jsonrpc import Json
 
 CANCEL_GRACE = 5
 OBJECTION = (

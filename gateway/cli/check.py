@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from gateway.cli.options import AsJson, with_settings
 from gateway.cli.output import WRONG_USAGE, print_error, print_json, print_table, print_text, warn
 from gateway.config.sources import Sources
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 
 @with_settings()

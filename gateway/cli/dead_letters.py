@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli.explanations import explain
 from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_json, print_text, warn
-from gateway.cli.stored import OfAgent, Store, agent_ids, id_prefix, moment, opened, print_columns
+from gateway.cli.stored import OfAgent, Store, agent_ids, id_prefix, opened, print_columns
 from gateway.config.sources import Sources
-from gateway.states import Dead, State
-from gateway.text import one_line
+from gateway.model.reasons import Dead, explain
+from gateway.model.states import State
+from gateway.model.text import moment, one_line
 
 if TYPE_CHECKING:
     from gateway.store.dead_letters import DeadLetter
@@ -70,7 +70,7 @@ def show(
         return
     print_columns(
         [
-            *(("Id", letter.id), ("At", moment(letter.at)), ("Agent", letter.agent)),
+            *(("Id", letter.id), ("At", moment(letter.at, seconds=True)), ("Agent", letter.agent)),
             *(("Channel", letter.channel), ("Reason", f"{letter.reason}: {meaning}")),
             *(("Attempts", letter.attempts), ("Error", letter.error or "-"), ("Next", advice)),
         ]
@@ -182,11 +182,20 @@ def _summary(letter: "DeadLetter") -> dict[str, Any]:
 
 def _row(letter: "DeadLetter") -> tuple[object, ...]:
     counts = (len(letter.event_ids), letter.attempts)
-    return letter.id, moment(letter.at), letter.agent, letter.reason, *counts, one_line(letter.error, 80)
+    return (
+        letter.id,
+        moment(letter.at, seconds=True),
+        letter.agent,
+        letter.reason,
+        *counts,
+        one_line(letter.error, 80),
+    )
 
 
 def _print_message(message: dict[str, Any]) -> None:
-    print_text(f"\nMessage {message['id']}\nfrom {message['author']} at {moment(message['at'])}")
+    print_text(
+        f"\nMessage {message['id']}\nfrom {message['author']} at {moment(message['at'], seconds=True)}"
+    )
     # Every line is marked, so that no text can pass for this command's own output.
     for line in message["text"].splitlines():
         print_text(f"  | {line}")

@@ -6,8 +6,8 @@ from gateway.cli.findings import Checklist
 from gateway.cli.options import with_settings
 from gateway.cli.output import fail, print_text
 from gateway.cli.running import run_to_end
+from gateway.cli.setup.findings import failed, warning
 from gateway.config.sources import Sources
-from gateway.setup.findings import failed, warning
 
 if TYPE_CHECKING:
     from gateway.config.load import Configuration
@@ -20,7 +20,7 @@ def doctor(sources: Sources) -> None:
     It sends each agent's model one short prompt, since most reveal a bad login no other way.
     """
     from gateway.config.load import load
-    from gateway.isolation import vetted
+    from gateway.workers.isolation import vetted
 
     checklist = Checklist()
     run_to_end(_examine(vetted(load(sources)), checklist))
@@ -30,10 +30,10 @@ def doctor(sources: Sources) -> None:
 
 
 async def _examine(configuration: "Configuration", checklist: Checklist) -> None:
+    from gateway.cli.setup.checkup import check_relay, check_store, check_workspace
+    from gateway.cli.setup.trial import check_worker
     from gateway.nostr.keys import npub
     from gateway.relay.bridge import open_http_session
-    from gateway.setup.checkup import check_relay, check_store, check_workspace
-    from gateway.setup.trial import check_worker
 
     report = checklist.report
     print_text("Service")

@@ -13,15 +13,15 @@ from gateway.cli.findings import Checklist
 from gateway.cli.options import with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_text, warn
 from gateway.cli.running import run_to_end
+from gateway.cli.setup.findings import Trouble
 from gateway.config.catalogue import SETTINGS
 from gateway.config.report import redact
 from gateway.config.sources import Sources, secret_in
-from gateway.setup.findings import Trouble
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 if TYPE_CHECKING:
+    from gateway.cli.setup.agent_file import AgentFile
     from gateway.nostr.keys import Keys
-    from gateway.setup.agent_file import AgentFile
 
 _LONGEST_NAME = 64
 
@@ -46,9 +46,9 @@ def enroll(
 
     Your key is used to sign, and is not stored. Settings given as flags are written to the agent's file.
     """
+    from gateway.cli.setup import enrolment
+    from gateway.cli.setup.agent_file import plan_agent_file
     from gateway.config.load import load_service
-    from gateway.setup import enrolment
-    from gateway.setup.agent_file import plan_agent_file
 
     name = name.removeprefix("@")
     # A name is published, so a key that was pasted in its place must not get through.
@@ -88,7 +88,7 @@ def _owner_keys(path: Path | None) -> "Keys":
 
 
 def _print_next_steps(file: "AgentFile", sources: Sources, folder: Path | None) -> None:
-    from gateway.setup.agent_file import ASSISTANT
+    from gateway.cli.setup.agent_file import ASSISTANT
 
     settings = file.settings
     shared = [word for each in sources.env_files if each != file.path for word in ("--env-file", str(each))]

@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 from gateway.cli.output import print_text
-from gateway.setup.findings import Finding, Level
+from gateway.cli.setup.findings import Finding, Level
 
 _WIDTH = 110
 _MARGIN = " " * 23

@@ -31,11 +31,11 @@ def _early_signals() -> Iterator[None]:
 
 
 def _serve(sources: Sources) -> None:
-    from gateway import app
+    from gateway.service import process
     from gateway.store.errors import StoreError
     from gateway.telemetry.server import ListenError
 
     try:
-        app.run(sources)
+        process.run(sources)
     except (StoreError, ListenError) as error:
         fail(str(error), 1)

@@ -13,8 +13,8 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
     """The service's log is silenced. A signal unwinds the work, so that no worker or folder is left behind."""
     import asyncio
 
-    from gateway.privacy import hide_memory
     from gateway.telemetry.logs import configure_logs
+    from gateway.workers.privacy import hide_memory
 
     async def cancellable() -> T:
         task = asyncio.ensure_future(work)

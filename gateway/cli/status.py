@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from gateway.cli.explanations import WAITS
 from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import print_json, print_text
-from gateway.cli.stored import moment, opened, print_columns, span
+from gateway.cli.stored import opened, print_columns
 from gateway.config.sources import Sources
-from gateway.states import State, Wait
-from gateway.text import one_line
+from gateway.model.reasons import Wait
+from gateway.model.states import State
+from gateway.model.text import duration, moment, one_line
 
 if TYPE_CHECKING:
     from gateway.store.overview import Overview
@@ -90,7 +90,7 @@ def _row(agent: dict[str, Any]) -> tuple[object, ...]:
     waited = agent["oldest_wait_seconds"]
     return (
         *(agent["name"], agent["pubkey"][:12], agent["status"], *agent["states"].values()),
-        *("-" if waited is None else span(waited), agent["unsent"]),
+        *("-" if waited is None else duration(waited), agent["unsent"]),
     )
 
 
@@ -108,10 +108,10 @@ def _notes(agent: dict[str, Any]) -> Iterator[str]:
         yield f"stopped ({agent['stopped']}) until it is reloaded"
     if wait := agent["wait"]:
         until = agent["wait_until"]
-        yield WAITS.get(wait, wait) + (f", until {moment(until)}" if until else "")
+        yield Wait(wait).meaning + (f", until {moment(until, seconds=True)}" if until else "")
     if agent["unsent"]:
         error = f"; last error: {agent['unsent_error']}" if agent["unsent_error"] else ""
-        yield f"{agent['unsent']} unsent, the oldest since {moment(agent['unsent_since'])}{error}"
+        yield f"{agent['unsent']} unsent, the oldest since {moment(agent['unsent_since'], seconds=True)}{error}"
     if agent["states"][State.DEAD]:
         yield "has dead letters: see `buzz-gateway dead-letters list`"
     if any(agent["today"].values()) or any(agent["budgets"].values()):

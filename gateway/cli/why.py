@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from gateway.cli.explanations import NEVER_SEEN, RERUNS, WAITS, Words, explain
 from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_json, print_text
-from gateway.cli.stored import OfAgent, Store, agent_ids, id_prefix, moment, opened, print_columns
+from gateway.cli.stored import OfAgent, Store, agent_ids, id_prefix, opened, print_columns
 from gateway.config.sources import Sources
-from gateway.states import State
+from gateway.model.reasons import Rerun, Wait, explain
+from gateway.model.states import State
+from gateway.model.text import moment
 
 if TYPE_CHECKING:
     from gateway.store.stories import Record
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 Account = dict[str, Any]
 
 _NOT_RUNNING = "No process serves this agent. Start `buzz-gateway run`."
+_NEVER_SEEN = (
+    "It did not mention the agent, or was in a channel that the agent is not in or does not follow.",
+    "It was sent before the agent's first start, or the service has not caught up: see `buzz-gateway status`.",
+    "The relay never accepted it, or its signature is not valid.",
+    "Its record is older than the store keeps.",
+    "The service uses another store: check BUZZ_GATEWAY_DATA_DIR and BUZZ_GATEWAY_DATABASE_URL.",
+)
 _DELIVERIES = {
     "pending": "has not reached the relay yet, and is being resent",
     "sent": "is on the relay",
@@ -57,8 +65,8 @@ def why(
 
 def _never_seen(prefix: str, as_json: bool) -> NoReturn:
     if as_json:
-        print_json({"event_id": prefix, "state": "unknown", "reason": "never_seen", "causes": NEVER_SEEN})
-    fail("\n  - ".join([f"The store has no record of {prefix}. That can mean:", *NEVER_SEEN]))
+        print_json({"event_id": prefix, "state": "unknown", "reason": "never_seen", "causes": _NEVER_SEEN})
+    fail("\n  - ".join([f"The store has no record of {prefix}. That can mean:", *_NEVER_SEEN]))
 
 
 def _accounts(store: Store, event_id: str, agents: list[int]) -> list[Account]:
@@ -106,16 +114,16 @@ def _message_account(store: Store, message: "Record", is_served: bool) -> Accoun
     }
 
 
-def _words(message: "Record", delivery: str | None, is_served: bool) -> Words:
+def _words(message: "Record", delivery: str | None, is_served: bool) -> tuple[str, str | None]:
     meaning, advice = explain(message.state, message.reason, message.letter)
     if message.state == State.QUEUED:
         if message.rerun:
-            meaning += f" {RERUNS[message.rerun]}"
+            meaning += f" {Rerun(message.rerun).meaning}"
         if message.state_at > time.time():
-            meaning += f" It may run from {moment(message.state_at)}."
+            meaning += f" It may run from {moment(message.state_at, seconds=True)}."
         if message.wait:
-            until = f", until {moment(message.wait_until)}" if message.wait_until else ""
-            meaning += f" The agent is {WAITS.get(message.wait, message.wait)}{until}."
+            until = f", until {moment(message.wait_until, seconds=True)}" if message.wait_until else ""
+            meaning += f" The agent is {Wait(message.wait).meaning}{until}."
     if delivery and message.state == State.DONE:
         meaning += f" The reply {_DELIVERIES[delivery]}."
     if message.state in (State.HELD, State.QUEUED, State.RUNNING) or delivery == "pending":
@@ -166,4 +174,6 @@ def _print(account: Account) -> None:
     }
     print_columns([fact for fact in facts.items() if fact[1]])
     print_text()
-    print_columns([(moment(step["at"]), step["step"], step["detail"]) for step in account["story"]])
+    print_columns(
+        [(moment(step["at"], seconds=True), step["step"], step["detail"]) for step in account["story"]]
+    )

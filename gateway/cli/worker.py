@@ -10,7 +10,7 @@ from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import fail, print_json, print_text
 from gateway.cli.running import run_to_end
 from gateway.config.sources import Sources
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 if TYPE_CHECKING:
     from gateway.acp.worker import Session, Worker, WorkerInfo
@@ -21,9 +21,9 @@ T = TypeVar("T")
 @with_settings(Scope.WORKER)
 def models(sources: Sources, as_json: AsJson = False) -> None:
     """List the models that the agent's program offers."""
+    from gateway.acp.jsonrpc import dig, objects
     from gateway.acp.options import offered
     from gateway.acp.session import SessionSpec
-    from gateway.jsonrpc import dig, objects
 
     async def open_session(worker: "Worker", folder: Path) -> tuple["WorkerInfo", "Session"]:
         return worker.info, await worker.open_session(SessionSpec(cwd=folder))
@@ -76,9 +76,9 @@ def authenticate(
 
 
 def _with_worker(sources: Sources, use: Callable[["Worker", Path], Awaitable[T]]) -> T:
-    from gateway.acp.outcome import WorkerError
+    from gateway.cli.setup.trial import started
     from gateway.config.load import load_worker
-    from gateway.setup.trial import started
+    from gateway.model.outcome import WorkerError
 
     settings = load_worker(sources)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 MASK = "***"
 NSEC = re.compile(r"nsec1[a-z0-9]{20,}", re.IGNORECASE)

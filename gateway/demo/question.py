@@ -2,9 +2,10 @@
 
 from gateway.acp.agents import profile_for
 from gateway.demo.stage import Stage, StepFailed, until
-from gateway.message import Purpose
+from gateway.model.message import Purpose
+from gateway.model.reasons import Dead, Done
+from gateway.model.states import State
 from gateway.nostr.event import Event
-from gateway.states import Dead, Done, State
 from gateway.store import stories
 
 _ANSWER_SECONDS = 180.0

@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.acp.agents import profile_for
-from gateway.app import open_fleet
 from gateway.config.catalogue import BY_VARIABLE
 from gateway.config.load import load
 from gateway.config.names import is_meant_as_setting
 from gateway.config.sources import Sources
 from gateway.demo import stand_in
 from gateway.demo.embedded import embedded_relay
-from gateway.fleet.fleet import Fleet
+from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attest
 from gateway.nostr.event import Event
@@ -33,7 +32,8 @@ from gateway.relay.bridge import open_http_session
 from gateway.relay.client import Relay
 from gateway.relay.connection import Connection
 from gateway.relay.errors import RelayError
-from gateway.states import State
+from gateway.service.fleet import Fleet
+from gateway.service.process import open_fleet
 from gateway.store import stories
 
 T = TypeVar("T")

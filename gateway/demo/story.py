@@ -5,8 +5,9 @@ from typing import Protocol
 
 from gateway.demo import stand_in
 from gateway.demo.stage import Actor, Stage, StepFailed, until
+from gateway.model.reasons import Dead, Refusal
+from gateway.model.states import State, Trust
 from gateway.nostr.event import Event
-from gateway.states import Dead, Refusal, State, Trust
 from gateway.store import dead_letters, stories
 
 

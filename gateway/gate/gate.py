@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import msgspec
 
-from gateway.channel import Channel
 from gateway.gate.modes import Audience
 from gateway.gate.rules import Rules
-from gateway.message import Entry
+from gateway.model.channel import Channel
+from gateway.model.message import Entry
+from gateway.model.reasons import Held, Refusal
+from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import Pubkey
 from gateway.nostr.markers import POST_TAG, is_notice, workflow_owner
 from gateway.nostr.threads import thread_of
-from gateway.states import Held, Refusal, State, Trust
 
 
 @dataclass(frozen=True, slots=True)

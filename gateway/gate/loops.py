@@ -5,7 +5,7 @@ It counts turns in a row, not turns in a period: real loops have cycled every ha
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gateway.message import Message
+from gateway.model.message import Message
 from gateway.nostr.ids import ChannelId
 
 

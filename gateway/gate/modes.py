@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gateway.channel import ChannelType
+from gateway.model.channel import ChannelType
+from gateway.model.reasons import Held, Refusal
+from gateway.model.states import Trust
 from gateway.nostr.ids import Pubkey
-from gateway.states import Held, Refusal, Trust
 
 
 class RespondTo(StrEnum):

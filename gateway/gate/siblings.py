@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from gateway.backoff import pause
 from gateway.gate.verdicts import Verdict, VerdictCache
+from gateway.model.backoff import pause
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attested_owner
 from gateway.nostr.event import Event, newest

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from cachetools import Cache
 
-from gateway.backoff import doubling
+from gateway.model.backoff import doubling
 from gateway.nostr.ids import Pubkey
 
 CAPACITY = 256

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gateway.agent import Agent
 from gateway.gate.gate import Gate
 from gateway.intake.recorder import amended_by
-from gateway.message import Entry
+from gateway.model.message import Entry
+from gateway.model.reasons import Done, Held, Refusal
+from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
+from gateway.outbox.agent import Agent
 from gateway.relay.budget import Lane
-from gateway.states import Done, Held, Refusal, State
 from gateway.store import amendments
 from gateway.store.transaction import Tx
 

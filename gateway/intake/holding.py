@@ -3,18 +3,19 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
-from gateway.agent import Agent
-from gateway.backoff import pause
 from gateway.gate.gate import Gate
 from gateway.gate.siblings import Findings, SiblingLookups
 from gateway.gate.verdicts import Verdict
 from gateway.intake import edits
 from gateway.intake.recorder import Changes, Recorder
-from gateway.message import Entry
+from gateway.model.backoff import pause
+from gateway.model.message import Entry
+from gateway.model.reasons import Held, Refusal
+from gateway.model.states import State
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.outbox.agent import Agent
 from gateway.relay.errors import RelayError
-from gateway.states import Held, Refusal, State
 from gateway.store import held
 from gateway.store.transaction import Tx
 

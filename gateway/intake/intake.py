@@ -3,18 +3,18 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from gateway.agent import Agent
-from gateway.channel import Channel
+from gateway.commands.controls import Controls
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopGuard
-from gateway.intake.controls import Controls
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
 from gateway.intake.recorder import Changes, Recorder
+from gateway.model.channel import Channel
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
+from gateway.outbox.agent import Agent
 from gateway.relay.client import authentic
 from gateway.store import admission, conversations
 from gateway.telemetry.metrics import EventOutcome

@@ -1,8 +1,8 @@
 """What to ask the relay for in one channel."""
 
 from gateway.acp.permissions import SETTLED_BY_MODE
-from gateway.channel import Channel
 from gateway.config.settings import AgentSettings
+from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Filter
 from gateway.nostr.ids import Pubkey

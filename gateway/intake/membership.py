@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import structlog
 
-from gateway.agent import Agent
-from gateway.channel import Channel
+from gateway.model.channel import Channel
 from gateway.nostr.ids import ChannelId
+from gateway.outbox.agent import Agent
 from gateway.store import amendments, channels, roster
 from gateway.store.transaction import Tx
-from gateway.turns.dispatcher import Dispatcher
+from gateway.turns.scheduler import Dispatcher
 
 log = structlog.get_logger()
 

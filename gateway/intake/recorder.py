@@ -7,21 +7,22 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from gateway.agent import Agent
 from gateway.config.settings import Dedup
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.refusals import RefusalLog
-from gateway.message import Entry, Purpose
+from gateway.model.message import Entry, Purpose
+from gateway.model.reasons import Dead, Held, Refusal
+from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, EventId, is_hex_id
-from gateway.posts import marks, notices
-from gateway.posts.compose import Destination, compose
-from gateway.states import Dead, Held, Refusal, State
+from gateway.outbox import marks
+from gateway.outbox.agent import Agent
+from gateway.outbox.compose import Destination, compose
 from gateway.store import admission, amendments, channels, outbox
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import EventOutcome
-from gateway.turns.dispatcher import Dispatcher
+from gateway.turns.scheduler import Dispatcher
 
 log = structlog.get_logger()
 
@@ -76,7 +77,7 @@ class Recorder:
         recorded = admission.record(tx, changes.entries) if changes.entries else admission.Recorded()
         for entry in _one_for_each_letter(recorded.stored):
             if marks.is_first_dead_letter(tx, Dead(str(entry.reason)), entry.conversation):
-                text = notices.OVERFLOW if entry.reason is Dead.OVERFLOW else notices.EXPIRED
+                text = Dead.OVERFLOW.notice if entry.reason is Dead.OVERFLOW else Dead.EXPIRED.notice
                 to = Destination.under(entry.channel, [entry.event])
                 tagging = [entry.author] if entry.is_admitted_person else []
                 outbox.add(tx, compose(self._agent.identity, Purpose.NOTICE, text, to, tagging=tagging))

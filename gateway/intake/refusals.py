@@ -5,7 +5,7 @@ from collections import Counter
 
 import structlog
 
-from gateway.agent import Agent
+from gateway.outbox.agent import Agent
 from gateway.telemetry.metrics import EventOutcome
 
 log = structlog.get_logger()

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from gateway.model.text import encodable
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
 from gateway.nostr.keys import Keys, is_signed_by
 
@@ -65,7 +66,7 @@ def is_authentic(event: Event) -> bool:
 
 def sign_event(keys: Keys, kind: int, content: str, tags: Sequence[Tag] = (), *, created_at: float) -> Event:
     # Agents' JSON can hold lone surrogates, which UTF-8 cannot carry.
-    content = content.encode(errors="replace").decode()
+    content = encodable(content)
     tag_lists = [list(tag) for tag in tags]
     second = int(created_at)
     digest = _digest(keys.pubkey, second, kind, tag_lists, content)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.model.text import encodable
 from gateway.nostr import kinds, nip44
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.identity import Identity
@@ -63,7 +64,7 @@ def _profile(key: bytes, content: str) -> str | None:
         return None
     profile = body.get("profile") if isinstance(body, dict) and body.get("slug") == _SLUG else None
     # JSON can spell a lone surrogate, which could not be sent on as UTF-8.
-    return profile.encode(errors="replace").decode() if isinstance(profile, str) else None
+    return encodable(profile) if isinstance(profile, str) else None
 
 
 def _without_duplicates(members: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import structlog
 
 from gateway.acp.info import WorkerInfo
-from gateway.agent import Agent
-from gateway.jsonrpc import Json
-from gateway.message import Message
+from gateway.acp.jsonrpc import Json
+from gateway.model.message import Message
 from gateway.nostr.event import Tag
 from gateway.nostr.ids import EventId
+from gateway.outbox.agent import Agent
 from gateway.prompts import escape, files
 from gateway.relay.errors import RelayError, TooLarge
 

@@ -9,7 +9,7 @@ import json
 import re
 from enum import StrEnum
 
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 INDENT = "    "
 

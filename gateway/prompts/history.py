@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gateway.channel import Channel
-from gateway.message import Message
+from gateway.model.channel import Channel
+from gateway.model.message import Message
+from gateway.model.seen import Told
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, is_authentic, newest
 from gateway.nostr.ids import EventId, Pubkey
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of, under
-from gateway.prompts.told import Told
 
 MESSAGE_CHARACTERS = 4000
 TOTAL_CHARACTERS = 40_000

@@ -11,16 +11,16 @@ import structlog
 from cachetools import TTLCache
 
 from gateway.acp.info import WorkerInfo
-from gateway.agent import Agent
-from gateway.channel import Channel, ChannelType
-from gateway.jsonrpc import Json
-from gateway.message import Message
+from gateway.acp.jsonrpc import Json
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.message import Message
+from gateway.model.seen import Draft, Told
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey
+from gateway.outbox.agent import Agent
 from gateway.prompts import files, render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
 from gateway.prompts.history import History, Search, search_for
-from gateway.prompts.told import Draft, Told
 from gateway.relay import documents
 from gateway.relay.budget import Lane
 from gateway.relay.errors import RelayError

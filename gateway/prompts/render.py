@@ -2,13 +2,15 @@
 
 import functools
 import re
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gateway.channel import Channel
 from gateway.gate.commands import after_mentions
-from gateway.message import Message
+from gateway.model.channel import Channel
+from gateway.model.message import Message
+from gateway.model.reasons import Rerun
+from gateway.model.states import Trust
+from gateway.model.text import timestamp
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey, is_hex_id
 from gateway.nostr.keys import npub
@@ -16,7 +18,6 @@ from gateway.nostr.threads import thread_of
 from gateway.prompts import escape
 from gateway.prompts.escape import Section, section
 from gateway.prompts.history import MESSAGE_CHARACTERS, History
-from gateway.states import Rerun, Trust
 
 BATCH_CHARACTERS = 300_000
 """Shared by a batch's messages. Escaped and in UTF-8, it leaves most of an ACP line to attachments."""
@@ -29,12 +30,6 @@ _AUTHORS = {
     Trust.LISTED: "listed: not your owner, but allowed to ask you things",
     Trust.GUEST: "a guest: not your owner, and nobody vouches for them",
     Trust.WORKFLOW: "a workflow: its text can come from anyone",
-}
-_RERUNS = {
-    Rerun.RESTART: "an earlier attempt was cut short by a restart",
-    Rerun.FAILURE: "an earlier attempt was cut short by a failure",
-    Rerun.WITHDRAWAL: "an earlier attempt was cut short because another message in it was withdrawn",
-    Rerun.SUPERSEDED: "an earlier attempt was cut short by a newer request",
 }
 _RERUN_NOTE = (
     "An earlier attempt at the events marked Rerun was cut short, and its reply was not posted. What its tools "
@@ -136,7 +131,7 @@ class Scene:
         if message.edit:
             lines.append(f"Edited: {timestamp(message.edit.created_at)}")
         if message.rerun:
-            lines.append(f"Rerun: {_RERUNS[message.rerun]}")
+            lines.append(f"Rerun: {message.rerun.notice}")
         lines.append(f"Content: {escape.quote(message.text, limit)}")
         lines.append(f"Tags: {escape.as_json(event.tags, _TAGS_CHARACTERS)}")
         if parsed := self._parsed(event):
@@ -176,10 +171,6 @@ def slash_command(batch: Sequence[Message], names: Iterable[str]) -> str | None:
 
 def mentioned(event: Event) -> list[Pubkey]:
     return [Pubkey(key) for key in dict.fromkeys(event.values("p")) if is_hex_id(key)][:_MAX_MENTIONS]
-
-
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def _rerun_note(batch: Sequence[Message]) -> list[str]:

@@ -5,11 +5,11 @@ from importlib import resources
 from string import Template
 
 from gateway.config.settings import AgentSettings, SessionPolicy
+from gateway.model.text import timestamp
 from gateway.nostr.event import Event
 from gateway.nostr.memory import Memory
 from gateway.prompts import escape
 from gateway.prompts.escape import Section, section
-from gateway.prompts.render import timestamp
 
 _DOCUMENT_CHARACTERS = 65_536
 _SESSIONS = {

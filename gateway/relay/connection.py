@@ -11,13 +11,13 @@ import structlog
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.identity import Identity
 from gateway.relay import frames
 from gateway.relay.address import RelayAddress
 from gateway.relay.errors import RateLimited, RelayError, rate_limit, refusal
-from gateway.text import one_line
 
 log = structlog.get_logger()
 

@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
 
-from gateway.channel import Channel, ChannelType
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError
-from gateway.text import one_line
 
 
 async def discover(

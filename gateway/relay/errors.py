@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.text import one_line
+from gateway.model.text import one_line
 
 _RETRY_IN = re.compile(r"retry in (\d{1,6})s")
 _TIMED_OUT_UNTIL = re.compile(r"timed out until (\d{1,12})")

@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
-from gateway.backoff import doubling, pause
-from gateway.channel import Channel, ChannelType
+from gateway.model.backoff import doubling, pause
+from gateway.model.channel import Channel, ChannelType
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, EventId, Pubkey

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from cachetools import LRUCache
 
+from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attested_owner
 from gateway.nostr.event import Event
@@ -17,7 +18,6 @@ from gateway.nostr.ids import Pubkey
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError
-from gateway.text import one_line
 
 _CAPACITY = 1000
 _FRESH_SECONDS = 600

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import structlog
 
+from gateway.model.text import one_line
 from gateway.nostr.event import Filter
 from gateway.relay.connection import Connection, Disconnected
 from gateway.relay.errors import RateLimited, RelayError
-from gateway.text import one_line
 
 log = structlog.get_logger()
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, select
 
-from gateway.message import Entry
+from gateway.model.message import Entry
+from gateway.model.reasons import Dead, Held, Refusal
+from gateway.model.states import State, Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.ids import EventId
-from gateway.states import Dead, Held, Refusal, State, Trust
 from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx, in_chunks

@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, or_, select, update
 
+from gateway.model.reasons import Cancelled
+from gateway.model.states import State
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.states import Cancelled, State
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx
 from gateway.store.transitions import move, step

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select, update
 
-from gateway.message import Message
+from gateway.model.message import Message
+from gateway.model.reasons import Dead
+from gateway.model.states import State
 from gateway.nostr.ids import Pubkey
-from gateway.states import Dead, State
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, inbox, is_in
 from gateway.store.transaction import AGENT, NOW, Tx

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, select, update
 
-from gateway.channel import Channel, ChannelType
+from gateway.model.channel import Channel, ChannelType
 from gateway.nostr.ids import ChannelId
 from gateway.store.prepared import Prepared
 from gateway.store.schema import channels

@@ -16,7 +16,7 @@ from cachetools import LRUCache
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from gateway.backoff import doubling
+from gateway.model.backoff import doubling
 from gateway.store import leases
 from gateway.store.engine import cause, explained, reading
 from gateway.store.errors import LeaseLost, StoreError, is_outage

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, select, update
 
-from gateway.message import Message, Purpose
-from gateway.states import Cancelled, Dead, Done, State
+from gateway.model.message import Message, Purpose
+from gateway.model.reasons import Cancelled, Dead, Done
+from gateway.model.states import State
 from gateway.store.schema import Delivery, agents, inbox, is_in, outbox
 from gateway.store.transaction import Tx
 from gateway.store.transitions import MESSAGE_COLUMNS, move, to_message

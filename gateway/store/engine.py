@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from gateway.model.text import one_line
 from gateway.store.errors import NoStore, StoreError
-from gateway.text import one_line
 
 REVISIONS = ("0001",)
 """Every format that this release can open, oldest first."""

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from sqlalchemy import select, update
 
+from gateway.model.reasons import Held
+from gateway.model.states import State
 from gateway.nostr.event import Event, decode_event
 from gateway.nostr.ids import EventId, Pubkey
-from gateway.states import Held, State
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx
 from gateway.store.transitions import move

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
 
-from gateway.message import Post, Purpose
+from gateway.model.message import Post, Purpose
+from gateway.model.reasons import Dead
+from gateway.model.states import State
+from gateway.model.text import one_line
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.threads import Thread
-from gateway.states import Dead, State
 from gateway.store.schema import Delivery, has_delivery, inbox, is_in, marks, outbox
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 from gateway.store.transitions import bury
-from gateway.text import one_line
 
 FOREVER = 2.0**62
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sqlalchemy import and_, delete, insert, select
 
+from gateway.model.states import State
 from gateway.nostr.ids import ChannelId, EventId
-from gateway.states import State
 from gateway.store.schema import inbox, is_in, reactions
 from gateway.store.transaction import AGENT, Tx
 

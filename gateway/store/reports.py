@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, func, select
 
-from gateway.states import State
+from gateway.model.states import State
 from gateway.store.schema import Delivery, agents, has_delivery, inbox, is_in, outbox
 
 _mine = inbox.c.agent == agents.c.id

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Table, delete, exists, func, or_, select, update
 
-from gateway.states import Cancelled, Dead, State
+from gateway.model.reasons import Cancelled, Dead
+from gateway.model.states import State
 from gateway.store.schema import (
     Delivery,
     agents,

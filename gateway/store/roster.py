@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
 
+from gateway.model.text import one_line
 from gateway.store.schema import agents, broken_agents, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
-from gateway.text import one_line
 
 _STOPPED = select(agents.c.id).where(agents.c.stopped.is_not(None))
 _NUDGED = select(agents.c.id).where(agents.c.nudged)

@@ -25,7 +25,7 @@ from sqlalchemy import (
     text,
 )
 
-from gateway.states import State
+from gateway.model.states import State
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")

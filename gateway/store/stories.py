@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
-from gateway.states import State
+from gateway.model.states import State
 from gateway.store.schema import agents, inbox, outbox
 
 Record = Row[*tuple[Any, ...]]

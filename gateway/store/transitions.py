@@ -7,14 +7,15 @@ from typing import Any
 
 from sqlalchemy import bindparam, or_, update
 
-from gateway.message import Message
+from gateway.model.message import Message
+from gateway.model.reasons import Dead, Rerun
+from gateway.model.states import State, Trust
+from gateway.model.text import one_line
 from gateway.nostr.event import decode_event
 from gateway.nostr.ids import ChannelId
-from gateway.states import Dead, Rerun, State, Trust
 from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox
 from gateway.store.transaction import Tx, in_chunks
-from gateway.text import one_line
 
 MESSAGE_COLUMNS = tuple(
     inbox.c[name]

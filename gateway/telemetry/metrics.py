@@ -17,9 +17,10 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from gateway import __version__
 from gateway.gate.verdicts import Verdict
-from gateway.message import Purpose
+from gateway.model.message import Purpose
+from gateway.model.reasons import Dead, Wait
+from gateway.model.states import State, TurnOutcome
 from gateway.relay.budget import Lane
-from gateway.states import Dead, State, Wait
 
 PREFIX = "buzz_gateway"
 _M = TypeVar("_M", bound=MetricWrapperBase)
@@ -33,17 +34,6 @@ class EventOutcome(StrEnum):
     DUPLICATE = "duplicate"
     IGNORED = "ignored"
     INVALID = "invalid"
-
-
-class TurnOutcome(StrEnum):
-    ANSWERED = "answered"
-    NO_REPLY = "no_reply"
-    INCOMPLETE = "incomplete"
-    RETRY = "retry"
-    USAGE_LIMIT = "usage_limit"
-    DEAD = "dead"
-    CANCELLED = "cancelled"
-    REQUEUED = "requeued"
 
 
 class Metrics:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from gateway.agent import Agent
-from gateway.channel import Channel
+from gateway.model.channel import Channel
+from gateway.model.scope import Scope
+from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, is_hex_id
 from gateway.nostr.nip19 import decode_event_id
-from gateway.publisher import Publisher
+from gateway.outbox.agent import Agent
+from gateway.outbox.sender import Publisher
 from gateway.relay.budget import Lane
-from gateway.text import one_line
 from gateway.tools.errors import ToolError
-from gateway.tools.scope import Scope
 from gateway.tools.workspace import Workspace
 
 PassesGate = Callable[[Event, Channel], bool]

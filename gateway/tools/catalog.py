@@ -6,11 +6,11 @@ import functools
 import msgspec
 import structlog
 
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
+from gateway.model.text import encodable, one_line
 from gateway.nostr.event import encode_json
 from gateway.relay.errors import RelayError
 from gateway.store.errors import LeaseLost
-from gateway.text import one_line
 from gateway.tools import documents, reading, uploading, writing
 from gateway.tools.call import LIMITED, Call
 from gateway.tools.errors import ToolError
@@ -87,7 +87,7 @@ def _parse(name: str, arguments: object) -> Tool:
 
 
 def _whole(value: object) -> object:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+    return encodable(value) if isinstance(value, str) else value
 
 
 def _describe(name: str, tool: type[Tool]) -> Json:

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
 from gateway.nostr.ids import Pubkey
 from gateway.relay.documents import memory_event, read_canvas, read_memory
 from gateway.tools.call import LIMITED, Call

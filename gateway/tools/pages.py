@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
+from gateway.model.text import timestamp
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.ids import ChannelId, EventId
@@ -70,7 +70,7 @@ def authorship(call: Call, event: Event) -> Json:
     fields: Json = {
         "author": call.agent.profiles.get(event.pubkey).name,
         "author_key": event.pubkey,
-        "time": f"{datetime.fromtimestamp(event.created_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "time": timestamp(event.created_at),
     }
     if event.pubkey == call.agent.identity.pubkey:
         fields["yours"] = True

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gateway.channel import Channel
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
+from gateway.model.channel import Channel
+from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.keys import npub
 from gateway.nostr.threads import under
-from gateway.text import one_line
 from gateway.tools.call import Call
 from gateway.tools.errors import ToolError
 from gateway.tools.pages import NAMES_SECONDS, PAGE_BYTES, newest_messages, offset_page, parse_offset, show

@@ -6,19 +6,19 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from gateway.channel import ChannelType
-from gateway.jsonrpc import Json
-from gateway.message import Post, Purpose
+from gateway.acp.jsonrpc import Json
+from gateway.model.channel import ChannelType
+from gateway.model.message import Post, Purpose
+from gateway.model.scope import Sent
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.ids import Pubkey
-from gateway.posts.compose import Destination, compose
-from gateway.posts.mentions import named_in, names_for
+from gateway.outbox.compose import Destination, compose
+from gateway.outbox.mentions import named_in, names_for
 from gateway.store import outbox
 from gateway.store.schema import Delivery
 from gateway.tools.call import Call
 from gateway.tools.errors import ToolError
-from gateway.tools.scope import Sent
 
 DELIVERY_SECONDS = 10.0
 _REPEAT_SECONDS = 60

@@ -13,9 +13,10 @@ from pathlib import Path
 import structlog
 
 from gateway import __version__
-from gateway.agent import Agent
-from gateway.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
-from gateway.publisher import Publisher
+from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
+from gateway.model.scope import Scope
+from gateway.outbox.agent import Agent
+from gateway.outbox.sender import Publisher
 from gateway.tools import catalog
 from gateway.tools.call import NO_TURN, Call, PassesGate
 from gateway.tools.folder import SocketFolder, is_abandoned
@@ -23,7 +24,6 @@ from gateway.tools.helper.advertisements import advertise, read_advertisements
 from gateway.tools.helper.connection import VARIABLE, unix_connection
 from gateway.tools.helper.errors import HelperError
 from gateway.tools.helper.peer import peer_uid
-from gateway.tools.scope import Scope
 from gateway.tools.workspace import Workspace
 
 log = structlog.get_logger()

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 import msgspec
 from msgspec import Meta
 
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
 from gateway.tools.call import Call
 
 ChannelName = Annotated[

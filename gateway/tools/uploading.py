@@ -9,10 +9,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from gateway.jsonrpc import Json
-from gateway.posts.split import MAX_PART_BYTES
+from gateway.acp.jsonrpc import Json
+from gateway.model.text import one_line
+from gateway.outbox.split import MAX_PART_BYTES
 from gateway.relay.errors import RelayError
-from gateway.text import one_line
 from gateway.tools.call import Call
 from gateway.tools.errors import ToolError
 from gateway.tools.sending import choose_place, send_text

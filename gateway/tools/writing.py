@@ -6,12 +6,12 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from gateway.channel import Channel
-from gateway.jsonrpc import Json
+from gateway.acp.jsonrpc import Json
+from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.markers import is_notice
-from gateway.posts.split import MAX_PART_BYTES
+from gateway.outbox.split import MAX_PART_BYTES
 from gateway.store import outbox
 from gateway.tools.call import Call
 from gateway.tools.errors import ToolError

@@ -4,17 +4,18 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gateway.agent import Agent
 from gateway.gate.loops import LoopGuard
-from gateway.message import Message
+from gateway.model.message import Message
+from gateway.model.reasons import Refusal
+from gateway.model.states import State, Trust
 from gateway.nostr.ids import Pubkey
-from gateway.posts import marks, notices
-from gateway.posts.compose import notice_to
-from gateway.states import Refusal, State, Trust
+from gateway.outbox import marks, notices
+from gateway.outbox.agent import Agent
+from gateway.outbox.compose import notice_to
 from gateway.store import backlog, channels, outbox, spending
 from gateway.store.transaction import Tx
 from gateway.store.transitions import move
-from gateway.turns.throttle import GUEST_SHARE, Throttle, next_day
+from gateway.turns.limits import GUEST_SHARE, Throttle, next_day
 
 # How long a conversation waits for the worker that holds its session, before it moves to a free one.
 PATIENCE_SECONDS = 10

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
-from gateway.acp.outcome import Completed, Failure, FailureKind, StopReason
-from gateway.backoff import doubling
-from gateway.message import Message
-from gateway.posts import notices
-from gateway.states import Dead, Done, Rerun
+from gateway.model.backoff import doubling
+from gateway.model.message import Message
+from gateway.model.outcome import Completed, Failure, FailureKind, StopReason
+from gateway.model.reasons import Dead, Done, Rerun
+from gateway.outbox import notices
 
 NO_REPLY = "NO_REPLY"
 PROBE_SECONDS = 900
@@ -73,9 +73,9 @@ def fate_of_answer(
     declines = text.strip("`*. ") == NO_REPLY
     answer = None if declines or is_repeat or not text else text
     if outcome.stop is StopReason.REFUSAL:
-        return Finish(Done.REFUSAL, answer, _for_people(batch, notices.REFUSAL))
+        return Finish(Done.REFUSAL, answer, _for_people(batch, Done.REFUSAL.notice))
     if outcome.stop is StopReason.TOKEN_LIMIT:
-        return Finish(Done.TOKEN_LIMIT, answer, _for_people(batch, notices.TOKEN_LIMIT))
+        return Finish(Done.TOKEN_LIMIT, answer, _for_people(batch, Done.TOKEN_LIMIT.notice))
     if answer:
         return Finish(Done.ANSWERED, answer)
     if has_posted:
@@ -84,7 +84,7 @@ def fate_of_answer(
 
 
 def unanswered(batch: Sequence[Message]) -> Finish:
-    return Finish(Done.EMPTY, None, _for_people(batch, notices.EMPTY))
+    return Finish(Done.EMPTY, None, _for_people(batch, Done.EMPTY.notice))
 
 
 def _for_people(batch: Sequence[Message], notice: str) -> str | None:
@@ -101,7 +101,7 @@ def fate_of_failure(
         case FailureKind.MODEL:
             return Bury(Dead.MODEL, failure.detail, notices.model(policy.model))
         case FailureKind.SETUP:
-            return Bury(Dead.SETUP, failure.detail, notices.BAD_SETUP)
+            return Bury(Dead.SETUP, failure.detail, Dead.SETUP.notice)
         case FailureKind.TURN_CAP:
             return Bury(Dead.TIMEOUT, failure.detail, notices.timeout(policy.turn_cap))
         case FailureKind.USAGE_LIMIT:
@@ -129,7 +129,7 @@ def _retry(failure: Failure, batch: Sequence[Message], policy: Policy, chance: f
     retried = [message for message in batch if message.attempts < policy.retry_limit]
     notice = None
     if len(retried) < len(batch):
-        notice = notices.EXHAUSTED
+        notice = Dead.EXHAUSTED.notice
     elif max(message.attempts for message in batch) == 1:
         notice = notices.RETRYING
     delays = {message.seq: policy.delay(message.attempts + 1, chance=chance) for message in retried}

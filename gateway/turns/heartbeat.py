@@ -5,7 +5,7 @@ import time
 
 import structlog
 
-from gateway.acp.outcome import Completed, Failure, Outcome
+from gateway.model.outcome import Completed, Failure, Outcome
 from gateway.turns.sitting import Sitting, Workshop
 
 log = structlog.get_logger()

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gateway.acp.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult
-from gateway.agent import Agent
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult
 from gateway.nostr.ids import Pubkey
-from gateway.posts import marks
+from gateway.outbox import marks
+from gateway.outbox.agent import Agent
 from gateway.store import spending
 from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
 from gateway.turns.fate import limit_ends
-from gateway.turns.throttle import Throttle
+from gateway.turns.limits import Throttle
 
 
 class Balance(NamedTuple):

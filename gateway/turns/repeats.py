@@ -5,13 +5,13 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from gateway.agent import Agent
-from gateway.message import Message
+from gateway.model.message import Message
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import POST_TAG
 from gateway.nostr.threads import thread_of, under
+from gateway.outbox.agent import Agent
 from gateway.relay.budget import Lane
 from gateway.relay.errors import RelayError
 

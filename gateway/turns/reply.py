@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gateway.acp.outcome import Completed
-from gateway.agent import Agent
-from gateway.message import Message, Post, Purpose
-from gateway.posts.compose import Destination, compose, people_who_asked
-from gateway.posts.mentions import names_for
-from gateway.tools.scope import Sent
+from gateway.model.message import Message, Post, Purpose
+from gateway.model.outcome import Completed
+from gateway.model.scope import Sent
+from gateway.outbox.agent import Agent
+from gateway.outbox.compose import Destination, compose, people_who_asked
+from gateway.outbox.mentions import names_for
 from gateway.turns import repeats
 from gateway.turns.fate import Finish, fate_of_answer
 

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
-from gateway.agent import Agent
-from gateway.message import Message, Purpose
-from gateway.posts import marks, notices
-from gateway.posts.compose import Destination, compose, notice_to
-from gateway.publisher import enqueue
-from gateway.states import Dead, Done, Rerun, State
+from gateway.model.message import Message, Purpose
+from gateway.model.reasons import Dead, Done, Rerun
+from gateway.model.states import State, TurnOutcome
+from gateway.model.text import moment
+from gateway.outbox import marks, notices
+from gateway.outbox.agent import Agent
+from gateway.outbox.compose import Destination, compose, notice_to
+from gateway.outbox.sender import enqueue
 from gateway.store import backlog, conversations, outbox
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
-from gateway.telemetry.metrics import TurnOutcome
 from gateway.turns.fate import AwaitReset, Bury, Finish, Requeue, Retry, unanswered
 from gateway.turns.reply import Reply
 
@@ -53,9 +54,7 @@ class Settlement:
                     self._notice(tx, self._batch, fate.notice)
                 return Settled(TurnOutcome.DEAD, [fate.reason])
             case AwaitReset():
-                self.requeue(
-                    tx, Rerun.FAILURE, f"usage limit, until {notices.moment(fate.until)}", error=fate.error
-                )
+                self.requeue(tx, Rerun.FAILURE, f"usage limit, until {moment(fate.until)}", error=fate.error)
                 return Settled(TurnOutcome.USAGE_LIMIT)
             case Requeue():
                 self.requeue(tx, fate.why)
@@ -129,7 +128,7 @@ def recover(tx: Tx, agent: Agent) -> int:
         seqs = [message.seq for message in exhausted]
         backlog.count_attempt(tx, [message.seq for message in batch])
         if bury(tx, seqs, source=State.RUNNING, reason=Dead.EXHAUSTED, error=error):
-            outbox.add(tx, notice_to(agent.identity, exhausted, notices.EXHAUSTED))
+            outbox.add(tx, notice_to(agent.identity, exhausted, Dead.EXHAUSTED.notice))
             letters += 1
         # They were taken from the head of the line, so they go back there.
         head = backlog.oldest_age_origin(tx)

@@ -9,22 +9,22 @@ from typing import TypeVar
 import structlog
 
 from gateway.acp.agents import command_identity
-from gateway.acp.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
+from gateway.acp.jsonrpc import Json
 from gateway.acp.permissions import Ask
 from gateway.acp.prompt import Prompt
-from gateway.activity.turn_info import TurnInfo
-from gateway.channel import Channel
-from gateway.jsonrpc import Json
+from gateway.model.channel import Channel
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
+from gateway.model.scope import Scope
 from gateway.nostr.ids import Pubkey
+from gateway.outbox.turn_info import TurnInfo
 from gateway.store import conversations
 from gateway.store.conversations import SavedSession
 from gateway.store.transaction import Tx
-from gateway.tools.scope import Scope
-from gateway.turns.launching import session_spec, setup_digest
 from gateway.turns.ledger import Balance, Ledger
-from gateway.turns.pool import Pool
-from gateway.turns.slot import Equipment, LiveSession
-from gateway.turns.throttle import Throttle
+from gateway.turns.limits import Throttle
+from gateway.workers.launching import session_spec, setup_digest
+from gateway.workers.pool import Pool
+from gateway.workers.slot import Equipment, LiveSession
 
 log = structlog.get_logger()
 T = TypeVar("T")

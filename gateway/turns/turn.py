@@ -8,23 +8,24 @@ from dataclasses import replace
 import structlog
 
 from gateway.acp.agents import profile_for
-from gateway.acp.outcome import Completed, Failure, Outcome
 from gateway.acp.permissions import PermissionRequest
 from gateway.acp.prompt import Prompt
-from gateway.backoff import pause
 from gateway.config.settings import Dedup, Handling
-from gateway.message import Entry, Message, Purpose
-from gateway.posts import notices
-from gateway.posts.compose import Destination, compose, people_who_asked
-from gateway.states import Rerun, Trust
+from gateway.model.backoff import pause
+from gateway.model.message import Entry, Message, Purpose
+from gateway.model.outcome import Completed, Failure, Outcome
+from gateway.model.reasons import Rerun
+from gateway.model.states import Trust
+from gateway.outbox import notices
+from gateway.outbox.compose import Destination, compose, people_who_asked
 from gateway.store import outbox
-from gateway.turns.approvals import Approvals
 from gateway.turns.claim import Claim, Claimer, guests_of
 from gateway.turns.fate import AwaitReset, Bury, Policy, Requeue, Retry, fate_of_failure
+from gateway.turns.questions import Approvals
 from gateway.turns.reply import Reply, reply_to
 from gateway.turns.settle import Settled, Settlement
 from gateway.turns.sitting import Sitting, Workshop
-from gateway.turns.slot import LiveSession
+from gateway.workers.slot import LiveSession
 
 log = structlog.get_logger()
 

@@ -5,13 +5,14 @@ import time
 
 import structlog
 
-from gateway.agent import Agent
-from gateway.posts import marks, notices
-from gateway.posts.compose import notice_to
-from gateway.states import Dead, Wait
+from gateway.model.reasons import Dead, Wait
+from gateway.model.text import moment
+from gateway.outbox import marks, notices
+from gateway.outbox.agent import Agent
+from gateway.outbox.compose import notice_to
 from gateway.store import backlog, outbox
 from gateway.store.transaction import Tx
-from gateway.turns.throttle import Throttle, Waiting
+from gateway.turns.limits import Throttle, Waiting
 
 log = structlog.get_logger()
 
@@ -38,7 +39,7 @@ class Waits:
                 log.warning(
                     "agent_waiting",
                     reason=waiting.reason,
-                    until=waiting.until and notices.moment(waiting.until),
+                    until=waiting.until and moment(waiting.until),
                 )
             self._recorded, self._next_notices = state, 0
         if waiting is None:
@@ -59,7 +60,7 @@ class Waits:
             marks.end_waits(tx)
 
     def _give_notice(self, tx: Tx, waiting: Waiting) -> None:
-        text = notices.PAUSED
+        text = Wait.PAUSED.notice
         if waiting.until:
             text = (notices.budget if waiting.reason is Wait.BUDGET else notices.usage_limit)(waiting.until)
         for message in backlog.newest_in_each_channel(tx):
@@ -73,7 +74,7 @@ class Waits:
             groups = backlog.expire(tx, max_age)
             for group in groups:
                 if marks.is_first_dead_letter(tx, Dead.EXPIRED, group[0].conversation):
-                    outbox.add(tx, notice_to(agent.identity, group, notices.EXPIRED))
+                    outbox.add(tx, notice_to(agent.identity, group, Dead.EXPIRED.notice))
             return len(groups)
 
         while letters := await agent.store.run(expire):

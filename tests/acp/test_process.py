@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from gateway.acp.launch import Launch
-from gateway.acp.outcome import Completed, FailureKind
 from gateway.acp.process import KeptProcess
 from gateway.acp.worker import Worker, WorkerError
+from gateway.model.outcome import Completed, FailureKind
 from tests.acp.driving import SCRIPTED_AGENT, open_session, outcome_of
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from gateway.acp.launch import make_launch
-from gateway.acp.outcome import Cancelled, Completed, FailureKind, StopReason
 from gateway.acp.worker import Worker, WorkerError
+from gateway.model.outcome import Cancelled, Completed, FailureKind, StopReason
 from tests.acp.driving import blocks, open_session, outcome_of, send
 from tests.support import replay_agent
 from tests.support.real_agents import NAMES

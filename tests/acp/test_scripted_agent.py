@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from gateway.acp.outcome import Completed, FailureKind, StopReason
+from gateway.model.outcome import Completed, FailureKind, StopReason
 from tests.acp.driving import open_session, outcome_of
 
 ECHO_SERVER = """

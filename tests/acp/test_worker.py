@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from acp import schema
 
-from gateway.acp.outcome import Completed, FailureKind
 from gateway.acp.worker import WorkerError
+from gateway.model.outcome import Completed, FailureKind
 from tests.acp.driving import canned, notification, open_session, outcome_of, send
 
 REFUSED = [{"error": {"code": -32602, "message": "Invalid params"}}]

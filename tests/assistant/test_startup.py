@@ -7,9 +7,9 @@ import pytest
 
 from gateway import __version__
 from gateway.acp.classify import classify_error
-from gateway.acp.outcome import FailureKind
 from gateway.assistant.errors import Failure
 from gateway.assistant.settings import Settings
+from gateway.model.outcome import FailureKind
 from tests.assistant.rig import COMMAND, ROOT, assistant
 
 LOCAL = {"OPENAI_COMPAT_BASE_URL": "http://127.0.0.1:1/v1", "OPENAI_COMPAT_MODEL": "small"}

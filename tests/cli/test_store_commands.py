@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from gateway.cli.explanations import FATES, RERUNS, WAITS
 from gateway.cli.main import main
-from gateway.message import Purpose
+from gateway.model.message import Purpose
+from gateway.model.reasons import Dead, Refusal, Wait
+from gateway.model.states import State
 from gateway.nostr import nip19
-from gateway.states import Cancelled, Dead, Done, Held, Refusal, Rerun, State, Wait
 from gateway.store import backlog, leases, moving, outbox, roster, spending
 from gateway.store.engine import SQLITE_FILE, open_engine
 from gateway.store.locks import AgentLock
@@ -50,19 +50,6 @@ def store(cli, tmp_path, database_url, monkeypatch):  # noqa: F811
     store.now = time.time() - 600
     yield store
     store.engine.dispose()
-
-
-def test_every_reason_has_its_own_words():
-    reasons = {
-        State.HELD: [*Held],
-        State.REFUSED: [*Refusal, *Held],
-        State.DONE: [*Done],
-        State.CANCELLED: [*Cancelled],
-        State.DEAD: [*Dead],
-    }
-
-    assert {state: set(FATES[state]) for state in FATES} == {s: {None, *reasons.get(s, ())} for s in State}
-    assert (set(WAITS), set(RERUNS)) == (set(Wait), set(Rerun))
 
 
 def test_status_shows_each_agent_and_believes_a_report_only_while_it_is_served(cli, store, tmp_path):

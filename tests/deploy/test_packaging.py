@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gateway.app import _STOP_SECONDS
 from gateway.config.catalogue import BY_VARIABLE
+from gateway.service.process import _STOP_SECONDS
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gateway.nostr import kinds
-from gateway.posts import notices
+from gateway.outbox import notices
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
 from tests.support.person import Person
 

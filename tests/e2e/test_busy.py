@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.acp.prompt import Prompt
-from gateway.posts import notices
+from gateway.outbox import notices
 from tests.support.people import AGENT, OWNER, STRANGER
 from tests.support.turns import Hold, busy, named
 from tests.support.waiting import until

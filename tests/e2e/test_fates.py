@@ -5,8 +5,9 @@ import time
 
 import pytest
 
+from gateway.model.reasons import Dead, Done
 from gateway.nostr.markers import is_notice
-from gateway.posts import notices
+from gateway.outbox import notices
 from tests.support import replay_agent
 from tests.support.people import OWNER
 from tests.support.person import Person
@@ -27,9 +28,9 @@ async def test_each_kind_of_completed_turn_is_done(chat):
     for text, reason, answers, told in [
         ("[[say Yes.]]", "answered", ["Yes."], []),
         ("[[say NO_REPLY]]", "no_reply", [], []),
-        ("[[empty]]", "empty", [], [notices.EMPTY]),
-        ("[[say No]] [[stop refusal]]", "refusal", ["No"], [notices.REFUSAL]),
-        ("[[say Half]] [[stop max_tokens]]", "token_limit", ["Half"], [notices.TOKEN_LIMIT]),
+        ("[[empty]]", "empty", [], [Done.EMPTY.notice]),
+        ("[[say No]] [[stop refusal]]", "refusal", ["No"], [Done.REFUSAL.notice]),
+        ("[[say Half]] [[stop max_tokens]]", "token_limit", ["Half"], [Done.TOKEN_LIMIT.notice]),
     ]:
         question = chat.say(text)
         assert fate(await gateway.reaches(question, "done")) == ("done", reason, 0)
@@ -79,7 +80,7 @@ async def test_an_error_is_retried_with_two_notices_that_do_not_quote_it(chat):
     await flushed(gateway)
     assert (fate(row), len(gateway.prompts())) == (("dead", "exhausted", 5), 5)
     assert "API Error: 500" in row["error"]
-    assert texts(chat.notices()) == [notices.RETRYING, notices.EXHAUSTED]
+    assert texts(chat.notices()) == [notices.RETRYING, Dead.EXHAUSTED.notice]
 
 
 async def test_a_message_waits_out_its_delay_without_holding_up_others(chat):
@@ -168,7 +169,7 @@ async def test_what_waited_too_long_expires_with_one_notice(chat):
 
     assert [(await gateway.reaches(each, "dead"))["reason"] for each in waiting] == ["expired"] * 2
     await flushed(gateway)
-    assert (texts(chat.notices()), len(gateway.prompts())) == ([notices.EXPIRED], 1)
+    assert (texts(chat.notices()), len(gateway.prompts())) == ([Dead.EXPIRED.notice], 1)
 
 
 async def test_silence_is_retried_and_the_turn_cap_holds_against_a_deaf_worker(chat, monkeypatch):

@@ -10,9 +10,9 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from gateway.fleet import health
 from gateway.nostr.event import encode_json
 from gateway.relay import bridge, budget, connection, feed, history
+from gateway.service import health
 from gateway.store.engine import SQLITE_FILE
 from tests.support.chat import Chat
 from tests.support.people import AGENT, OWNER, STRANGER, message, profile

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gateway.fleet import health
+from gateway.service import health
 from gateway.store.errors import StoreError
 from tests.support.fleet import AgentsFolder, running, serves, ticks
 from tests.support.people import OWNER, keys_for
@@ -197,7 +197,7 @@ async def test_agents_on_one_login_pause_together_probe_once_and_resume_staggere
     team, tmp_path, monkeypatch
 ):
     spans = []
-    monkeypatch.setattr("gateway.turns.throttle.random.uniform", lambda *span: spans.append(span) or span[0])
+    monkeypatch.setattr("gateway.turns.limits.random.uniform", lambda *span: spans.append(span) or span[0])
     chat, limited, probing = team.chat, tmp_path / "lifted", tmp_path / "probing"
     first, *others = (team.add(name) for name in ("ann", "bob", "cy"))
     apart = team.add("apart", ANTHROPIC_API_KEY="another login")
@@ -228,7 +228,7 @@ async def test_agents_on_one_login_pause_together_probe_once_and_resume_staggere
 
 
 async def test_an_internal_error_restarts_only_that_agent(team, monkeypatch):
-    monkeypatch.setattr("gateway.fleet.member.doubling", lambda *_, **__: 3600)
+    monkeypatch.setattr("gateway.service.member.doubling", lambda *_, **__: 3600)
     team.add("ann")
     bob = team.add("bob")
     gateway = await team.start()
@@ -248,7 +248,7 @@ async def test_an_internal_error_restarts_only_that_agent(team, monkeypatch):
 
 
 async def test_an_agent_that_another_process_runs_is_taken_up_when_that_ends(team, monkeypatch):
-    monkeypatch.setattr("gateway.fleet.member._LOCK_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr("gateway.service.member._LOCK_RETRY_SECONDS", 0.1)
     team.add("ann")
     bob = team.add("bob")
     single = await team.chat.start(keys=bob)

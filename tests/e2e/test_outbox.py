@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from gateway import publisher
 from gateway.nostr import kinds
 from gateway.nostr.event import sign_event
 from gateway.nostr.threads import Thread, thread_of
+from gateway.outbox import sender as publisher
 from gateway.relay import connection, errors
 from tests.support.people import OWNER, SIBLING, STRANGER, profile
 from tests.support.waiting import until

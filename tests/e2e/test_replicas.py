@@ -123,7 +123,7 @@ async def test_a_replica_that_wakes_changes_no_state(team, replicas, turn_ends):
 
 
 async def test_an_agent_that_failed_here_and_runs_elsewhere_is_no_longer_broken(team, replicas, monkeypatch):
-    monkeypatch.setattr("gateway.fleet.member.doubling", lambda *_, **__: 3600)
+    monkeypatch.setattr("gateway.service.member.doubling", lambda *_, **__: 3600)
     ann = team.add("ann")
     first = await replicas.start()
     monkeypatch.setattr(first.runner.turns, "arrived", lambda _: 1 / 0)
@@ -151,7 +151,7 @@ async def test_a_spare_replica_is_ready_despite_a_broken_file(team, replicas):
 async def test_after_an_outage_a_replica_waits_before_it_takes_agents_whose_lease_ran_out(
     team, replicas, monkeypatch
 ):
-    monkeypatch.setattr("gateway.fleet.fleet._SETTLE_SECONDS", 3600)
+    monkeypatch.setattr("gateway.service.fleet._SETTLE_SECONDS", 3600)
     team.add("ann")
     holder, quicker = await replicas.start(), await replicas.start()
     holder_thaw, thaw = await replicas.freeze(holder), await replicas.freeze(quicker)

@@ -53,7 +53,7 @@ async def test_with_the_store_down_it_is_not_ready_and_a_second_signal_ends_it_w
 
 
 async def test_one_signal_ends_it_by_the_deadline_though_the_store_stays_down(chat, monkeypatch):
-    impatient = "import runpy, sys, gateway.app as app; app._STOP_SECONDS = 0.2; del sys.argv[0]"
+    impatient = "import runpy, sys, gateway.service.process as app; app._STOP_SECONDS = 0.2; del sys.argv[0]"
     prefix = (sys.executable, "-c", f"{impatient}; runpy.run_module('gateway', run_name='__main__')")
     monkeypatch.setattr(GatewayProcess, "prefix", prefix)
     gateway = await chat.start(process=True, BUZZ_GATEWAY_STOP_GRACE=0)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from gateway.turns.slot import Slot
+from gateway.workers.slot import Slot
 from tests.support.people import AGENT, OWNER
 from tests.support.turns import Hold, busy, flushed, sessions_prompted
 from tests.support.waiting import until
@@ -125,7 +125,7 @@ async def test_a_rotation_sticks_when_it_is_committed_with_the_end_of_a_turn(cha
     run = store.run
 
     def stalling(work, *arguments, **options):
-        if work.__module__ == "gateway.intake.commands" and not writers:
+        if work.__module__ == "gateway.commands.table" and not writers:
             writers.append(run(lambda tx: stall.wait(10)))
             hold.release()
         queued = run(work, *arguments, **options)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gateway.config.load import ConfigError, Sources, load
-from gateway.isolation import vetted
+from gateway.workers.isolation import vetted
 from tests.support.gateway import SCRIPTED_AGENT, GatewayProcess, Gateways, agent_variables
 from tests.support.people import AGENT, SIBLING
 from tests.support.waiting import until

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from gateway.activity.owner import OwnerLine
+from gateway.model.reasons import Dead
 from gateway.nostr import kinds
 from gateway.nostr.identity import Identity
-from gateway.posts import notices
+from gateway.outbox.owner import OwnerLine
 from tests.support.gateway import SCRIPTED_AGENT
 from tests.support.people import AGENT, OWNER
 from tests.support.person import Person
@@ -27,7 +27,7 @@ async def test_a_missing_command_fails_readiness_and_messages_until_it_is_instal
     await chat.relay.subscribed(AGENT, chat.channel)
     question = chat.say()
 
-    assert (await chat.notice(question)).content == notices.EXHAUSTED
+    assert (await chat.notice(question)).content == Dead.EXHAUSTED.notice
     assert "Cannot find the command" in gateway.record(question)["error"]
     await until(lambda: "Cannot find the command" in gateway.runner.problem)
     assert not await gateway.is_ready()

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gateway.channel import Channel, ChannelType
 from gateway.gate.commands import is_for_others, parse_command
 from gateway.gate.gate import Gate
 from gateway.gate.modes import Audience, RespondTo
 from gateway.gate.rules import EVERYTHING, Rules
+from gateway.model.channel import Channel, ChannelType
 from gateway.nostr.keys import npub
 from gateway.nostr.markers import NOTICE_TAG
 from tests.support.people import AGENT, CHANNEL, OWNER, SIBLING, STRANGER, keys_for, message

@@ -7,13 +7,15 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from gateway.channel import Channel, ChannelType
 from gateway.gate import siblings
 from gateway.gate.gate import Gate
 from gateway.gate.modes import Audience, RespondTo
 from gateway.gate.rules import Rules
 from gateway.gate.siblings import LOOKUP_SECONDS, SiblingLookups
 from gateway.intake.profiles import RelayProfiles
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.reasons import Held
+from gateway.model.states import State
 from gateway.nostr.attestation import attest
 from gateway.nostr.event import sign_event
 from gateway.nostr.identity import Identity
@@ -22,7 +24,6 @@ from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import open_http_session
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
-from gateway.states import Held, State
 from tests.support.people import AGENT, CHANNEL, OWNER, SIBLING, STRANGER, keys_for, message, profile
 
 CROWD = [keys_for(f"crowd {number}") for number in range(258)]

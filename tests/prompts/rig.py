@@ -5,10 +5,10 @@ import zlib
 from dataclasses import dataclass
 
 from gateway.acp.info import read_info
-from gateway.agent import Agent
-from gateway.message import Message
+from gateway.model.message import Message
+from gateway.model.states import Trust
+from gateway.outbox.agent import Agent
 from gateway.prompts.prompter import Prompter, Told
-from gateway.states import Trust
 from tests.support.person import Person
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.jsonrpc import LINE_LIMIT
+from gateway.acp.jsonrpc import LINE_LIMIT
 from gateway.prompts import files
 from tests.prompts.rig import PIXEL, TAKES_ALL, admitted, text_of
 from tests.support.people import message

@@ -5,13 +5,14 @@ import unicodedata
 
 import pytest
 
-from gateway.channel import Channel, ChannelType
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.reasons import Rerun
+from gateway.model.seen import Draft, Told
+from gateway.model.states import Trust
 from gateway.nostr.memory import Memory
 from gateway.prompts import escape, render, standing
 from gateway.prompts.escape import Section
 from gateway.prompts.history import Earlier, History
-from gateway.prompts.told import Draft, Told
-from gateway.states import Rerun, Trust
 from tests.prompts.rig import admitted
 from tests.support.people import CHANNEL, OWNER, STRANGER, message
 

@@ -2,11 +2,11 @@ import asyncio
 import re
 import time
 
+from gateway.model.states import Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.keys import npub
 from gateway.prompts.prompter import Told
 from gateway.relay.profiles import Profiles
-from gateway.states import Trust
 from tests.prompts.rig import TEXT_ONLY, admitted, text_of
 from tests.support.people import message
 

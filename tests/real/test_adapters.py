@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from gateway.acp.launch import make_launch
-from gateway.acp.outcome import Cancelled, Completed, FailureKind
 from gateway.acp.worker import SessionSpec, Worker
+from gateway.model.outcome import Cancelled, Completed, FailureKind
 from tests.acp.driving import Wire, blocks, outcome_of, send
 from tests.support.model_server import running_model_server
 from tests.support.real_agents import NAMES, chosen_agents, real_agent

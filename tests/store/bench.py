@@ -5,9 +5,10 @@ import itertools
 
 from sqlalchemy import select
 
-from gateway.message import Entry, Post, Purpose
+from gateway.model.message import Entry, Post, Purpose
+from gateway.model.reasons import Dead, Done, Held
+from gateway.model.states import State, Trust
 from gateway.nostr.event import Event
-from gateway.states import Dead, Done, Held, State, Trust
 from gateway.store import admission, backlog, outbox, roster, schema, transitions
 from gateway.store.transaction import Tx
 from tests.support.people import CHANNEL

@@ -9,8 +9,9 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from gateway.channel import Channel, ChannelType
-from gateway.states import Refusal, State
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.reasons import Refusal
+from gateway.model.states import State
 from gateway.store import amendments, channels, conversations, leases, outbox, roster, schema, spending
 from gateway.store.engine import REVISIONS, SQLITE_FILE, open_engine
 from tests.store.bench import START, Bench, entry, event, held

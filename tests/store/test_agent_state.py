@@ -1,7 +1,7 @@
 """What is kept about an agent as a whole, its channels and its conversations."""
 
-from gateway.channel import Channel, ChannelType
-from gateway.states import State
+from gateway.model.channel import Channel, ChannelType
+from gateway.model.states import State
 from gateway.store import channels, conversations, reports, roster, spending
 from gateway.store.conversations import SavedSession
 from gateway.store.spending import Spent

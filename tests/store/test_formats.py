@@ -13,7 +13,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import CheckConstraint, inspect, text
 
-from gateway.states import State
+from gateway.model.states import State
 from gateway.store import backlog, channels, conversations, dead_letters, moving, reports, schema
 from gateway.store.engine import REVISIONS, SQLITE_FILE, open_engine
 from gateway.store.errors import NoStore, StoreError

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from gateway.states import Dead, Held, Refusal, Rerun, State, Trust
+from gateway.model.reasons import Dead, Held, Refusal, Rerun
+from gateway.model.states import State, Trust
 from gateway.store import admission, amendments, backlog, dead_letters, transitions
 from gateway.store import held as holding
 from tests.store.bench import START, Bench, entry, event, held, hex_of

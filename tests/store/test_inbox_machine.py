@@ -14,7 +14,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from gateway.states import Dead, State
+from gateway.model.reasons import Dead
+from gateway.model.states import State
 from gateway.store import admission, amendments, backlog, dead_letters, reports, schema, transitions
 from gateway.store import held as holding
 from tests.store.bench import START, entry, held, hex_of

@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from gateway.states import Dead, Held, State, Trust
+from gateway.model.reasons import Dead, Held
+from gateway.model.states import State, Trust
 from gateway.store import admission, backlog, dead_letters, retention
 from tests.store.bench import entry, held
 

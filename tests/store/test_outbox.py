@@ -1,4 +1,4 @@
-from gateway.message import Purpose
+from gateway.model.message import Purpose
 from gateway.nostr.threads import Thread
 from gateway.store import dead_letters, outbox, reports, roster
 from gateway.store.schema import Delivery

@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 from sqlalchemy import event as hooks
 
-from gateway.states import Held, State
+from gateway.model.reasons import Held
+from gateway.model.states import State
 from gateway.store import (
     admission,
     amendments,

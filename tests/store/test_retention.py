@@ -1,7 +1,8 @@
 import pytest
 
-from gateway.channel import Channel
-from gateway.states import Refusal, State
+from gateway.model.channel import Channel
+from gateway.model.reasons import Refusal
+from gateway.model.states import State
 from gateway.store import channels, conversations, dead_letters, outbox, retention, roster, schema, spending
 from tests.store.bench import START, Bench, entry, held
 

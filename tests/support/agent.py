@@ -3,9 +3,9 @@
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from gateway.agent import Agent
 from gateway.config.load import Sources, load
 from gateway.nostr.identity import Identity
+from gateway.outbox.agent import Agent
 from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import open_http_session
 from gateway.relay.client import Relay

@@ -16,11 +16,11 @@ from unittest.mock import patch
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.app import open_fleet
 from gateway.config.load import load
 from gateway.config.sources import Sources
-from gateway.fleet import health
 from gateway.nostr.attestation import attest
+from gateway.service import health
+from gateway.service.process import open_fleet
 from gateway.store.engine import SQLITE_FILE, open_engine
 from tests.support.people import AGENT, OWNER
 from tests.support.waiting import until
@@ -47,7 +47,10 @@ class Gateways:
 
     async def __aexit__(self, *_):
         # The test is over, so nothing need wait for a relay that is down or has set a rate limit.
-        with patch("gateway.activity.activity.OFFLINE_SECONDS", 0), patch("gateway.runner._FLUSH_SECONDS", 0):
+        with (
+            patch("gateway.outbox.activity.OFFLINE_SECONDS", 0),
+            patch("gateway.service.agent._FLUSH_SECONDS", 0),
+        ):
             await asyncio.gather(*(gateway.end() for gateway in self._started))
 
     async def start(self, relay_url, *arguments, process=False, ready=True, home="home", keys=AGENT, **env):

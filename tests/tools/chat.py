@@ -4,13 +4,13 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 
-from gateway.jsonrpc import Peer
+from gateway.acp.jsonrpc import Peer
+from gateway.model.scope import Scope
 from gateway.nostr.keys import Keys
-from gateway.posts.compose import Destination
-from gateway.publisher import Publisher
+from gateway.outbox.compose import Destination
+from gateway.outbox.sender import Publisher
 from gateway.relay.directory import discover
 from gateway.tools.helper.connection import VARIABLE, Connection
-from gateway.tools.scope import Scope
 from gateway.tools.server import ToolServer
 from tests.support.agent import running_agent
 from tests.support.person import Person

@@ -3,8 +3,8 @@
 import pytest
 
 from gateway.acp.launch import make_launch
-from gateway.acp.outcome import Completed
 from gateway.acp.worker import SessionSpec, Worker
+from gateway.model.outcome import Completed
 from tests.acp.driving import outcome_of
 from tests.support.model_server import running_model_server
 from tests.support.real_agents import chosen_agents, real_agent

@@ -4,8 +4,8 @@ import time
 import msgspec
 import pytest
 
+from gateway.model.scope import Scope
 from gateway.tools.catalog import TOOLS
-from gateway.tools.scope import Scope
 from tests.tools.chat import texts
 
 

@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from structlog.testing import capture_logs
 
-from gateway.jsonrpc import ConnectionClosed, RpcError
+from gateway.acp.jsonrpc import ConnectionClosed, RpcError
 from gateway.tools.catalog import TOOLS
 from gateway.tools.folder import SocketFolder
 from gateway.tools.helper.advertisements import advertise

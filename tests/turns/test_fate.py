@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.acp.outcome import Completed, Failure, FailureKind, StopReason
-from gateway.message import Message
-from gateway.posts import notices
-from gateway.states import Dead, Done, Trust
+from gateway.model.message import Message
+from gateway.model.outcome import Completed, Failure, FailureKind, StopReason
+from gateway.model.reasons import Dead, Done
+from gateway.model.states import Trust
+from gateway.outbox import notices
 from gateway.turns.fate import AwaitReset, Finish, Policy, fate_of_answer, fate_of_failure
 from tests.support.people import CHANNEL, OWNER, message
 
@@ -34,13 +35,13 @@ def failing(kind, *attempts, reset_at=None, chance=0.5):
         (Completed("NO_REPLY"), False, False, Finish(Done.NO_REPLY)),
         (Completed("`NO_REPLY`."), False, False, Finish(Done.NO_REPLY)),
         (Completed("Say NO_REPLY"), False, False, Finish(Done.ANSWERED, "Say NO_REPLY")),
-        (Completed(" "), False, False, Finish(Done.EMPTY, None, notices.EMPTY)),
-        (Completed("No", StopReason.REFUSAL), False, False, Finish(Done.REFUSAL, "No", notices.REFUSAL)),
+        (Completed(" "), False, False, Finish(Done.EMPTY, None, Done.EMPTY.notice)),
+        (Completed("No", StopReason.REFUSAL), False, False, Finish(Done.REFUSAL, "No", Done.REFUSAL.notice)),
         (
             Completed("", StopReason.TOKEN_LIMIT),
             True,
             False,
-            Finish(Done.TOKEN_LIMIT, None, notices.TOKEN_LIMIT),
+            Finish(Done.TOKEN_LIMIT, None, Done.TOKEN_LIMIT.notice),
         ),
     ],
 )
@@ -82,7 +83,7 @@ def test_ten_retries_double_to_five_minutes_with_two_notices(kind):
     fates = [failing(kind, attempts) for attempts in range(11)]
 
     assert [fate.delays.get(0) for fate in fates] == [5, 10, 20, 40, 80, 160, 300, 300, 300, 300, None]
-    assert [fate.notice for fate in fates] == [None, notices.RETRYING, *[None] * 8, notices.EXHAUSTED]
+    assert [fate.notice for fate in fates] == [None, notices.RETRYING, *[None] * 8, Dead.EXHAUSTED.notice]
     assert fates[0].worker_exited == (kind == "worker_exit")
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from gateway.message import Message
+from gateway.model.message import Message
+from gateway.model.states import Trust
 from gateway.nostr.threads import under
-from gateway.states import Trust
 from gateway.turns.repeats import is_answered_by, may_answer
 from tests.support.people import AGENT, CHANNEL, OWNER, message
 

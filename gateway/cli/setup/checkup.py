@@ -1,0 +1,129 @@
+"""Trying what an agent depends on. It publishes nothing and records nothing, so the service may be running."""
+
+import os
+import tempfile
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import aiohttp
+
+from gateway.cli.setup import records
+from gateway.cli.setup.access import ignored_attestation, logged_in
+from gateway.cli.setup.findings import Finding, Trouble, failed, ok, warning
+from gateway.config.settings import AgentSettings, ServiceSettings
+from gateway.model.channel import Channel
+from gateway.model.text import one_line
+from gateway.nostr.attestation import attested_owner
+from gateway.nostr.event import Event
+from gateway.nostr.identity import Identity
+from gateway.nostr.keys import npub
+from gateway.relay.client import Relay
+from gateway.relay.directory import discover
+from gateway.relay.profiles import profile_fields
+from gateway.store.engine import describe, open_engine
+from gateway.store.errors import NoStore, StoreError
+from gateway.store.probe import try_writing
+
+_ENROLL = "As its owner, run `buzz-gateway enroll`"
+
+
+def check_store(service: ServiceSettings) -> Finding:
+    """A SQLite store is not made here: it would belong to whoever ran the check."""
+    if not service.database_url and (problem := _unwritable(service.data_dir)):
+        return failed("store", problem, "Set BUZZ_GATEWAY_DATA_DIR to a folder that this user can write.")
+    try:
+        engine = open_engine(service.data_dir, service.database_url, create=bool(service.database_url))
+        try:
+            try_writing(engine)
+        finally:
+            engine.dispose()
+    except NoStore:
+        return ok("store", f"The first run will make it in {service.data_dir}.")
+    except StoreError as error:
+        return failed("store", str(error))
+    return ok("store", f"{describe(engine)} is writable.")
+
+
+def check_workspace(settings: AgentSettings, report: Callable[[Finding], None]) -> None:
+    if not os.path.lexists(settings.workspace) and (problem := _unwritable(settings.workspace)):
+        report(failed("workspace", problem, "Create it, or set BUZZ_GATEWAY_WORKSPACE to another folder."))
+
+
+async def check_relay(
+    http: aiohttp.ClientSession, settings: AgentSettings, report: Callable[[Finding], None]
+) -> None:
+    try:
+        async with logged_in(http, settings, Identity(settings.keys, settings.auth_tag)) as relay:
+            channels = await discover(relay, {}, settings.channels or ())
+            report(ok("relay", f"Logged in to {settings.relay_url}."))
+            if ignored := await ignored_attestation(http, relay):
+                report(ignored)
+            report(_channels(channels.values(), settings))
+            # Only Buzz's apps read these.
+            if relay.is_buzz:
+                await _check_records(relay, settings, channels.values(), report)
+    except Trouble as trouble:
+        report(trouble.finding)
+
+
+async def _check_records(
+    relay: Relay, settings: AgentSettings, channels: Collection[Channel], report: Callable[[Finding], None]
+) -> None:
+    me = settings.keys.pubkey
+    groups = [channel for channel in channels if not channel.is_dm]
+    if others := [channel for channel in groups if channel.roles.get(me) != records.BOT_ROLE]:
+        text = f"The agent is not a bot in {_names(others)}, so the mention picker hides it there."
+        level = failed if len(others) == len(groups) else warning
+        report(level("bot role", text, f"{_ENROLL} with --channel for each."))
+    if settings.auth_tag is None:
+        report(failed("attestation", "No valid BUZZ_AUTH_TAG proves whose agent this is.", f"{_ENROLL}."))
+    report(_profile(await records.fetch_profile(relay, me), settings))
+    if settings.owner:
+        report(_listing(await records.fetch_listing(relay, settings.owner, me), settings))
+
+
+def _channels(channels: Collection[Channel], settings: AgentSettings) -> Finding:
+    if not channels:
+        return failed("channels", "The agent is in no channel.", f"{_ENROLL} with --channel.")
+    heard = [channel for channel in channels if settings.channels is None or channel.id in settings.channels]
+    if not heard:
+        text = f"BUZZ_ACP_CHANNELS names none of the agent's channels: {_names(channels)}."
+        return failed("channels", text, "Unset it, or give it their ids.")
+    return ok("channels", _names(heard))
+
+
+def _profile(profile: Event | None, settings: AgentSettings) -> Finding:
+    if profile is None:
+        return failed(
+            "profile", "The agent has no profile, so it has no name to be mentioned by.", f"{_ENROLL}."
+        )
+    owner = attested_owner(profile)
+    if owner is None or settings.owner not in (None, owner):
+        text = "Its profile lacks its owner's attestation, so apps and sibling agents do not know it."
+        return failed("attestation", text, f"{_ENROLL}.")
+    return ok("profile", f"Attested by {npub(owner)}.")
+
+
+def _listing(listing: Event | None, settings: AgentSettings) -> Finding:
+    fields = profile_fields(listing) if listing else {}
+    if listing is None or not fields.keys() >= {"name", "parallelism", "respond_to"}:
+        text = "Its owner has published no complete listing (kind 30177), so the mention picker may hide it."
+        return failed("listing", text, f"{_ENROLL}.")
+    if not records.is_in_step(listing, settings):
+        text = f"The mention picker offers it to other people than those it answers ({settings.respond_to})."
+        return warning("listing", text, f"{_ENROLL} again.")
+    return ok("listing", f"Can be mentioned as @{one_line(str(fields['name']), 64)}.")
+
+
+def _names(channels: Collection[Channel]) -> str:
+    names = sorted(f"#{channel.name or channel.id}" for channel in channels)
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _unwritable(folder: Path) -> str | None:
+    try:
+        existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        return f"{folder} cannot be written: {error.strerror}."
+    return None

@@ -1,0 +1,93 @@
+"""Events that steer the gateway and never reach a worker: commands, approvals and the live view's controls."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from gateway.commands.table import OwnerCommands
+from gateway.gate.commands import Command, is_for_others, parse_command, split_code
+from gateway.gate.gate import Gate
+from gateway.intake.interests import approvers
+from gateway.model.channel import Channel
+from gateway.nostr import kinds
+from gateway.nostr.event import Event
+from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
+from gateway.outbox.activity import Activity
+from gateway.outbox.agent import Agent
+from gateway.outbox.live_view.controls import CancelTurn
+from gateway.turns.scheduler import Dispatcher
+
+_REACTIONS = {"✅": True, "❌": False}
+_EMOJI_STYLE = "\ufe0f"
+
+
+class Controls:
+    def __init__(
+        self, agent: Agent, gate: Gate, turns: Dispatcher, activity: Activity, commands: OwnerCommands
+    ) -> None:
+        self._agent = agent
+        self._gate = gate
+        self._turns = turns
+        self._activity = activity
+        self._commands = commands
+        self._approvers = approvers(agent.settings)
+
+    def recognise(
+        self, event: Event, channel: Channel | None, *, in_followed_thread: bool
+    ) -> Callable[[], Awaitable[bool]] | None:
+        """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
+        is_owner = event.pubkey == self._agent.settings.owner
+        if not is_owner and event.pubkey not in self._approvers:
+            return None
+        if event.kind == kinds.OBSERVER_FRAME:
+            return partial(self._obey_live_view, event)
+        if event.kind == kinds.REACTION:
+            return partial(self._decide_by_reaction, event)
+        if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
+            return None
+        me = self._gate.me
+        # Refreshes a stale name in the background: the agent may have been renamed, or the last fetch failed.
+        self._agent.profiles.unasked([me])
+        if "!" not in event.content:
+            return None
+        names = self._agent.names
+        text, code = split_code(event.content)
+        if (command := parse_command(text, names)) is None:
+            return None
+        if command.is_decision:
+            return partial(self._decide_by_reply, event, channel, command, code)
+        is_addressed = self._gate.is_addressed(event, channel, in_followed_thread)
+        if is_owner and is_addressed and not is_for_others(event, me, names):
+            return partial(self._commands.obey, command, event, channel)
+        return None
+
+    async def _decide_by_reaction(self, event: Event) -> bool:
+        allow, targets = _REACTIONS.get(event.content.rstrip(_EMOJI_STYLE)), event.values("e")
+        if allow is not None and targets:
+            await self._turns.approvals.decide(targets[-1], allow=allow, by=event.pubkey)
+        return False
+
+    async def _decide_by_reply(
+        self, event: Event, channel: Channel, command: Command, code: str | None
+    ) -> bool:
+        approvals, thread, allow = self._turns.approvals, thread_of(event), command is Command.APPROVE
+        is_meant = self._gate.is_addressed(event, channel)
+        is_decided = False
+        if code:
+            is_decided = approvals.decide_by_code(code, allow=allow, by=event.pubkey)
+        elif thread:
+            is_decided = await approvals.decide(thread.parent, allow=allow, by=event.pubkey)
+            # Unless a message is picked, the app replies to the thread's first one, and tags nobody.
+            is_meant |= approvals.is_asking_in(thread.parent)
+        if is_decided:
+            return await self._commands.record_decision(event, channel)
+        return is_meant and await self._commands.obey(command, event, channel)
+
+    async def _obey_live_view(self, event: Event) -> bool:
+        control = self._activity.read_control(event)
+        if isinstance(control, CancelTurn):
+            was_running = await self._turns.cancel_in_channel(control.channel)
+            self._activity.control_result(control, "sent" if was_running else "no_active_turn")
+        elif control is not None:
+            self._activity.control_result(control, self._turns.switch_model(control.channel, control.model))
+        return False

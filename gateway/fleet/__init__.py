@@ -1,1 +1,0 @@
-"""Running any number of agents in one process, and sharing them among replicas."""

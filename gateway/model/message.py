@@ -1,0 +1,83 @@
+"""A message on its way through the inbox, and an event on its way out."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gateway.model.reasons import Rerun
+from gateway.model.states import State, Trust
+from gateway.nostr.event import Event
+from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.threads import Thread
+
+
+@dataclass(slots=True)
+class Entry:
+    """An event with the gate's verdict, ready to be stored."""
+
+    event: Event
+    channel: ChannelId
+    conversation: str
+    place: str
+    """Messages with the same place are answered together: a thread's root, or "" for the top level."""
+    state: State
+    reason: str | None = None
+    trust: Trust | None = None
+    from_agent: bool = False
+    prompt_tag: str = ""
+    edit: Event | None = None
+    speaks_for: Pubkey | None = None
+    """A workflow's owner, who is judged in place of the relay that signed."""
+
+    @property
+    def author(self) -> Pubkey:
+        return self.speaks_for or self.event.pubkey
+
+    @property
+    def is_admitted_person(self) -> bool:
+        return self.trust not in (None, Trust.WORKFLOW) and not self.from_agent
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """An admitted event, as a turn sees it."""
+
+    seq: int
+    event: Event
+    channel: ChannelId
+    conversation: str
+    place: str
+    trust: Trust
+    from_agent: bool = False
+    prompt_tag: str = "@mention"
+    edit: Event | None = None
+    """The author's newest edit, if it came while the message was waiting."""
+    attempts: int = 0
+    """Turns that it has failed in."""
+    worker_exits: int = 0
+    rerun: Rerun | None = None
+    due_at: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return (self.edit or self.event).content
+
+    @property
+    def from_person(self) -> bool:
+        return not self.from_agent and self.trust is not Trust.WORKFLOW
+
+
+class Purpose(StrEnum):
+    REPLY = "reply"
+    NOTICE = "notice"
+    TOOL = "tool"
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    """Signed events that go out in order: one message, or the parts of a long one."""
+
+    id: str
+    purpose: Purpose
+    parts: tuple[Event, ...]
+    fallbacks: tuple[Thread, ...] = ()
+    """Where else it may go if its parent is gone, best first. The top level comes after these."""

@@ -1,0 +1,88 @@
+"""How a turn ends, and what it used."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from gateway.model.text import one_line
+
+DETAIL_LIMIT = 500
+
+
+class StopReason(StrEnum):
+    END_TURN = "end_turn"
+    REFUSAL = "refusal"
+    TOKEN_LIMIT = "token_limit"
+
+
+class FailureKind(StrEnum):
+    AUTH = "auth"
+    MODEL = "model"
+    SETUP = "setup"
+    USAGE_LIMIT = "usage_limit"
+    CONTEXT = "context"
+    SESSION_LOST = "session_lost"
+    IDLE_TIMEOUT = "idle_timeout"
+    TURN_CAP = "turn_cap"
+    WORKER_EXIT = "worker_exit"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Completed:
+    answer: str
+    stop: StopReason = StopReason.END_TURN
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    """The turn ended because the gateway asked for that."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    detail: str
+    """One bounded line for the operator. It quotes the agent, so it is never posted."""
+    reset_at: float | None = None
+    """When a usage limit ends, if the agent said so."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "detail", one_line(self.detail, DETAIL_LIMIT))
+
+
+Outcome: TypeAlias = Completed | Cancelled | Failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What one turn used, and its session so far. None is unknown. Input includes both cache counts."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_usd: float | None = None
+    cumulative_input_tokens: int | None = None
+    cumulative_output_tokens: int | None = None
+    cumulative_total_tokens: int | None = None
+    cumulative_cache_read_tokens: int | None = None
+    cumulative_cache_write_tokens: int | None = None
+    cumulative_cost_usd: float | None = None
+    reliable: bool = True
+    """False when the turn's figures may be too low."""
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    outcome: Outcome
+    usage: Usage | None = None
+
+
+class WorkerError(Exception):
+    """A worker could not start, log in or open a session."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.detail)
+        self.failure = failure

@@ -1,0 +1,44 @@
+"""What a prompt holds, and what a session has been given."""
+
+from dataclasses import dataclass
+
+from cachetools import FIFOCache
+
+from gateway.acp.jsonrpc import Json
+from gateway.nostr.event import Event
+from gateway.nostr.ids import EventId
+from gateway.nostr.threads import thread_of
+
+_CAPACITY = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    blocks: list[Json]
+    asked: tuple[EventId, ...] = ()
+    """The messages to be answered."""
+    shown: tuple[EventId, ...] = ()
+    """History, and edits."""
+    is_command: bool = False
+    """It starts with a slash command. The agent may then ignore the rest, standing instructions included."""
+
+
+class Told:
+    """The events that one session has been given. Forgetting one costs only a repeat."""
+
+    def __init__(self) -> None:
+        self._was_asked: FIFOCache[EventId, bool] = FIFOCache(_CAPACITY)
+
+    def add(self, draft: Draft) -> None:
+        for event_id in draft.shown:
+            self._was_asked.setdefault(event_id, False)
+        for event_id in draft.asked:
+            self._was_asked[event_id] = True
+
+    def __contains__(self, event_id: EventId) -> bool:
+        return event_id in self._was_asked
+
+    def was_asked_for(self, answer: Event) -> bool:
+        """Whether this replies to a message that the session was asked to answer."""
+        thread = thread_of(answer)
+        return thread is not None and self._was_asked.get(thread.parent, False)

@@ -1,0 +1,52 @@
+"""The words for where a message stands and who sent it. They appear in the store, in JSON output and in metrics."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+
+class State(StrEnum):
+    """
+    held ─► queued ─► running ─► done | cancelled | dead        dead ─(replay)─► queued
+      └─► refused       └─(retry, restart)─► queued
+    """
+
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+    DEAD = "dead"
+    REFUSED = "refused"
+
+
+class Trust(StrEnum):
+    """Why an author was admitted, from the most trusted to the least."""
+
+    OWNER = "owner"
+    SIBLING = "sibling"
+    LISTED = "listed"
+    WORKFLOW = "workflow"
+    """Admitted as the workflow's owner, but its text can come from anyone."""
+    GUEST = "guest"
+    """Admitted only because the agent answers anyone."""
+
+    @property
+    def is_full(self) -> bool:
+        return self in (Trust.OWNER, Trust.SIBLING)
+
+    @classmethod
+    def least(cls, trusts: Iterable["Trust"]) -> "Trust":
+        return max(trusts, key=list(cls).index, default=cls.OWNER)
+
+
+class TurnOutcome(StrEnum):
+    """How a turn ended, as `history` and the metrics name it."""
+
+    ANSWERED = "answered"
+    NO_REPLY = "no_reply"
+    INCOMPLETE = "incomplete"
+    RETRY = "retry"
+    USAGE_LIMIT = "usage_limit"
+    DEAD = "dead"
+    CANCELLED = "cancelled"
+    REQUEUED = "requeued"

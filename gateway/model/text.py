@@ -1,0 +1,39 @@
+"""Showing other people's text safely, and writing times."""
+
+import time
+import unicodedata
+
+
+def one_line(text: str, limit: int) -> str:
+    """Text without line breaks, control or invisible characters, cut to `limit` characters."""
+    if len(text) <= limit and text.isprintable() and "  " not in text:
+        return text.strip()
+    kept = (
+        character
+        for character in " ".join(text[: limit * 8].split())
+        if unicodedata.category(character) not in ("Cc", "Cf", "Cs")
+    )
+    line = "".join(kept).strip()
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def encodable(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which UTF-8 cannot. It becomes `?`."""
+    return text.encode(errors="replace").decode()
+
+
+def moment(at: float, *, seconds: bool = False) -> str:
+    """A time for people to read."""
+    return time.strftime(f"%Y-%m-%d %H:%M{':%S' * seconds} UTC", time.gmtime(min(at, 2**37)))
+
+
+def timestamp(at: float) -> str:
+    """A time for a model or a program to read."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{round(seconds, 1 if seconds < 10 else None):g} seconds"

@@ -1,0 +1,85 @@
+"""Turning text into signed events for the outbox."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gateway.model.message import Message, Post, Purpose
+from gateway.nostr import kinds
+from gateway.nostr.event import Event, Tag
+from gateway.nostr.identity import Identity
+from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.markers import NOTICE_TAG, POST_TAG
+from gateway.nostr.threads import Thread, under
+from gateway.outbox.mentions import named_in
+from gateway.outbox.split import split_text
+
+_MAX_MENTIONS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    channel: ChannelId
+    kind: int = kinds.MESSAGE
+    thread: Thread | None = None
+    fallbacks: tuple[Thread, ...] = ()
+
+    @classmethod
+    def under(cls, channel: ChannelId, events: Sequence[Event]) -> "Destination":
+        """Under the newest of these events, or failing that one of the others."""
+        newest_first = sorted(events, key=lambda event: event.created_at)[::-1]
+        kind = kinds.FORUM_COMMENT if newest_first[0].kind in kinds.FORUM else kinds.MESSAGE
+        first, *others = map(under, newest_first)
+        return cls(channel, kind, first, tuple(others))
+
+    @classmethod
+    def of(cls, batch: Sequence[Message]) -> "Destination":
+        return cls.under(batch[0].channel, [message.event for message in batch])
+
+
+def compose(
+    identity: Identity,
+    purpose: Purpose,
+    text: str,
+    to: Destination,
+    *,
+    tagging: Sequence[Pubkey] = (),
+    names: Mapping[Pubkey, str] | None = None,
+    extra_tags: Sequence[Tag] = (),
+) -> Post:
+    """`tagging` and `extra_tags` go on the first part. With `names`, a part also tags whom it is first to name."""
+    post, now = secrets.token_hex(8), time.time()
+    tagged = {identity.pubkey}
+    parts: list[Event] = []
+    # The relay's database cannot hold a NUL, and it reports that as a passing error, for ever.
+    for index, part in enumerate(split_text(text.replace("\0", "\ufffd"))):
+        wanted = [*(() if index else tagging), *(() if names is None else named_in(part, names))]
+        mentions = [key for key in dict.fromkeys(wanted) if key not in tagged][:_MAX_MENTIONS]
+        tagged.update(mentions)
+        tags: list[Tag] = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
+        tags += [["p", key] for key in mentions]
+        tags += [*(() if index else extra_tags), [POST_TAG, post], *identity.attestation]
+        if purpose is Purpose.NOTICE:
+            tags.append(NOTICE_TAG)
+        # Clients order by whole seconds, so each part is dated one later.
+        parts.append(identity.sign(to.kind, part, tags, at=now + index))
+    return Post(post, purpose, tuple(parts), to.fallbacks)
+
+
+def people_who_asked(batch: Sequence[Message]) -> list[Pubkey]:
+    return [message.event.pubkey for message in batch if message.from_person]
+
+
+def notice_to(identity: Identity, batch: Sequence[Message], text: str) -> Post:
+    """What the gateway says for itself. It tags no agent, and no gateway starts a turn for it."""
+    return compose(identity, Purpose.NOTICE, text, Destination.of(batch), tagging=people_who_asked(batch))
+
+
+def signed_again(identity: Identity, event: Event, thread: Thread | None, *, at: float) -> Event:
+    """The same message with another date, in another place if need be."""
+    tags = [tag for tag in event.tags if not (tag[0] == "e" and tag[3:4] in (["root"], ["reply"]))]
+    tags[1:1] = thread.tags() if thread else []
+    # A forum lists only posts, so a comment without a parent would never be seen.
+    kind = kinds.FORUM_POST if event.kind == kinds.FORUM_COMMENT and thread is None else event.kind
+    return identity.sign(kind, event.content, tags, at=at)

@@ -1,0 +1,1 @@
+"""The owner's live view of an agent at work (NIP-AO)."""

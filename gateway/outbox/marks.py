@@ -1,0 +1,40 @@
+"""Which notices are given once, and what makes them due again."""
+
+from gateway.model.reasons import Dead, Wait
+from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.store import outbox
+from gateway.store.transaction import Tx
+
+_QUIET_SECONDS = 900
+_UNTIL_FIXED = (Dead.AUTH, Dead.MODEL, Dead.SETUP)
+
+
+def is_first_dead_letter(tx: Tx, reason: Dead, where: str) -> bool:
+    """These causes kill every message in turn, and a notice for each would flood the channel."""
+    if reason not in (*_UNTIL_FIXED, Dead.EXPIRED, Dead.OVERFLOW):
+        return True
+    return outbox.first_time(tx, f"dead:{reason}:{where}", until=tx.now + _QUIET_SECONDS)
+
+
+def end_outage(tx: Tx) -> None:
+    outbox.clear_marks(tx, *(f"dead:{reason}:" for reason in _UNTIL_FIXED))
+
+
+def is_first_of_wait(tx: Tx, wait: Wait, channel: ChannelId) -> bool:
+    return outbox.first_time(tx, f"wait:{wait}:{channel}")
+
+
+def end_waits(tx: Tx) -> None:
+    outbox.clear_marks(tx, "wait:")
+
+
+def is_first_over_share(tx: Tx, author: Pubkey, *, until: float) -> bool:
+    return outbox.first_time(tx, f"share:{author}", until=until)
+
+
+def is_first_of_loop(tx: Tx, channel: ChannelId) -> bool:
+    return outbox.first_time(tx, f"loop:{channel}")
+
+
+def end_loop(tx: Tx, channel: ChannelId) -> None:
+    outbox.clear_marks(tx, f"loop:{channel}")

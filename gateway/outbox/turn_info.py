@@ -1,0 +1,23 @@
+"""A turn, as those who watch it know it."""
+
+from dataclasses import dataclass
+
+from gateway.nostr.ids import ChannelId
+from gateway.outbox.compose import Destination
+
+
+@dataclass(slots=True)
+class TurnInfo:
+    """`destination` and `event_ids` change when a message is steered in."""
+
+    id: str
+    worker: int
+    destination: Destination | None
+    """None for a heartbeat."""
+    event_ids: list[str]
+    started_at: float
+    """Unix seconds."""
+
+    @property
+    def channel(self) -> ChannelId | None:
+        return self.destination.channel if self.destination else None

@@ -1,0 +1,1 @@
+"""Wiring: one agent, a fleet of them, and the process."""

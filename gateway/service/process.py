@@ -1,0 +1,90 @@
+"""The service as a process: its start, its signals and its end."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+from collections.abc import AsyncIterator
+from functools import partial
+
+import structlog
+
+from gateway import __version__
+from gateway.config.load import Configuration, load
+from gateway.config.sources import Sources
+from gateway.relay.bridge import open_http_session
+from gateway.service import health
+from gateway.service.agent import Commons
+from gateway.service.fleet import Fleet
+from gateway.store.database import Database
+from gateway.store.engine import open_engine
+from gateway.telemetry.logs import configure_logs
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.server import serving
+from gateway.workers.capacity import WorkerCap
+from gateway.workers.isolation import vetted
+from gateway.workers.privacy import hide_memory
+
+log = structlog.get_logger()
+
+# Beyond the grace for running turns. Past it, only a store that is down can be holding up the stop.
+_STOP_SECONDS = 15
+_ALLOCATIONS_PER_COLLECTION = 2000
+
+
+def run(sources: Sources) -> None:
+    """Returns after a deliberate stop. Raises ConfigError, StoreError or ListenError if it cannot start."""
+    hide_memory()
+    configuration = vetted(load(sources))
+    _tune_collector()
+    configure_logs(configuration.service.log_level, configuration.service.log_format)
+    asyncio.run(_serve(sources, configuration))
+
+
+@contextlib.asynccontextmanager
+async def open_fleet(sources: Sources, configuration: Configuration) -> AsyncIterator[Fleet]:
+    service, metrics = configuration.service, Metrics()
+    database = Database(open_engine(service.data_dir, service.database_url))
+    # A single agent is bounded by its own pool, which a reload may resize.
+    limit = service.max_workers if service.agents_dir else sys.maxsize
+    try:
+        async with open_http_session() as http:
+            fleet = Fleet(sources, configuration, Commons(service, http, metrics, WorkerCap(limit)), database)
+            async with serving(
+                service.listen,
+                is_chosen=service.listen_chosen,
+                scrape=partial(health.scrape, fleet),
+                readiness=partial(health.readiness, fleet),
+            ):
+                yield fleet
+    finally:
+        await database.close()
+
+
+async def _serve(sources: Sources, configuration: Configuration) -> None:
+    log.info("starting", version=__version__, agents=len(configuration.agents))
+    loop = asyncio.get_running_loop()
+    async with open_fleet(sources, configuration) as fleet:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as deadline:
+
+                def stop() -> None:
+                    # A second signal does not wait. What it cuts short is in the store.
+                    seconds = 0 if fleet.is_stopping else configuration.service.stop_grace + _STOP_SECONDS
+                    log.info("stopping", within=seconds)
+                    fleet.stop()
+                    with contextlib.suppress(RuntimeError):  # The deadline has passed already.
+                        deadline.reschedule(loop.time() + seconds)
+
+                loop.add_signal_handler(signal.SIGTERM, stop)
+                loop.add_signal_handler(signal.SIGINT, stop)
+                loop.add_signal_handler(signal.SIGHUP, fleet.reload)
+                await fleet.run()
+    log.info("stopped")
+
+
+def _tune_collector() -> None:
+    """The collector counts objects, not bytes. At a short command's threshold, dead prompts would pile up."""
+    gc.freeze()  # What was imported stays for good, and need not be walked again.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

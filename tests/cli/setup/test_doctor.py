@@ -1,0 +1,124 @@
+"""`buzz-gateway doctor` tells each fault from the others."""
+
+import json
+import re
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from gateway.cli.setup import trial
+from gateway.nostr import identity, kinds
+from gateway.store.engine import SQLITE_FILE
+from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
+from tests.support.people import AGENT, OWNER, STRANGER, profile
+
+
+@pytest.fixture
+def doctor(command):
+    async def run(*arguments):
+        """The topics that failed, and the whole output."""
+        code, out, _ = await command("doctor", "--env-file", "scout.env", *arguments)
+        failures = re.findall(r"^  FAILED   (.{12})", out, re.MULTILINE)
+        assert code == (1 if failures else 0)
+        return [topic.strip() for topic in failures], out
+
+    return run
+
+
+@pytest.fixture
+async def enrolled(enroll, general):
+    assert (await enroll("--channel", "general", "--private-key", AGENT.nsec))[0] == 0
+
+
+@pytest.mark.usefixtures("enrolled")
+class TestAnEnrolledAgent:
+    async def test_passes_and_nothing_is_published_or_recorded(self, doctor, relay, gateways, tmp_path):
+        gateways.environment(relay.url, tmp_path, None)
+        offered = list(relay.offered)
+        failures, out = await doctor("--data-dir", tmp_path / "data")
+        assert (failures, "one short test prompt" in out, "warning" in out) == ([], True, False)
+        assert relay.offered == offered
+        assert Gateway(tmp_path, {}).rows("SELECT * FROM agents") == []
+
+    @pytest.mark.parametrize(
+        ("arguments", "topic", "words"),
+        [
+            ("--relay-url ws://buzz.test --relay-dial ws://{at}", "host name", "no community"),
+            ("--relay-url wss://{at}", "scheme", "Write ws://"),
+            ("--relay-url wss://{at} --relay-dial ws://{at}", "scheme", "Set BUZZ_RELAY_URL=ws://{at}"),
+            ("--auth-tag []", "membership", "no attestation"),
+            ("--channels 0b6f3c1e-8a52-4c0e-9d57-3f1f6a7e2b10", "channels", "BUZZ_ACP_CHANNELS"),
+            ("--agent-command no-such-agent", "program", "Install it"),
+            ("--model huge", "model", "one of: small, large"),
+            ("--workspace scout.env/work", "workspace", "BUZZ_GATEWAY_WORKSPACE"),
+            ("--data-dir scout.env/data", "store", "BUZZ_GATEWAY_DATA_DIR"),
+        ],
+    )
+    async def test_with_a_wrong_setting(self, doctor, relay, arguments, topic, words):
+        at = f"127.0.0.1:{relay.port}"
+        failures, out = await doctor(*arguments.format(at=at).split())
+        assert (failures, words.format(at=at) in out) == ([topic], True), out
+
+    @pytest.mark.parametrize(("error", "topic"), [("auth", "login"), ("model", "model"), ("quota", "usage")])
+    async def test_whose_provider_refuses(self, doctor, monkeypatch, error, topic):
+        monkeypatch.setenv("SCRIPTED_FAIL", error)
+        assert (await doctor("--pass-env", "SCRIPTED_*"))[0] == [topic]
+
+    async def test_whose_provider_never_answers(self, doctor, monkeypatch):
+        monkeypatch.setattr(trial, "_PROMPT", "[[deaf]]")
+        monkeypatch.setattr(trial, "PROMPT_SECONDS", 0.05)
+        assert (await doctor())[0] == ["prompt"]
+
+    async def test_whose_relay_is_down(self, doctor, relay):
+        await relay.stop()
+        failures, out = await doctor()
+        assert (failures, "unreachable" in out, "ok       login" in out) == (["relay"], True, True)
+
+    async def test_whose_clock_is_wrong(self, doctor, monkeypatch):
+        monkeypatch.setattr(identity, "time", SimpleNamespace(time=lambda: time.time() + 300))
+        assert (await doctor())[0] == ["clock"]
+
+    async def test_whose_owner_is_no_member(self, doctor):
+        failures, out = await doctor("--auth-tag", agent_variables(owner=STRANGER)["BUZZ_AUTH_TAG"])
+        assert (failures, "BUZZ_ALLOW_NIP_OA_AUTH" in out) == (["membership"], True)
+
+    async def test_that_is_in_no_channel_or_is_no_bot(self, doctor, relay, general):
+        relay.remove_member(general, AGENT)
+        assert (await doctor())[0] == ["channels"]
+        relay.add_member(general, AGENT)
+        assert (await doctor())[0] == ["bot role"]
+
+    async def test_whose_profile_lost_its_attestation(self, doctor, relay):
+        relay.inject(profile(AGENT, at=time.time() + 5))
+        assert (await doctor())[0] == ["attestation"]
+
+    async def test_whose_listing_is_out_of_step(self, doctor, relay):
+        assert json.loads(relay.events(kinds.MANAGED_AGENT)[0].content)["respond_to"] == "owner-only"
+        failures, out = await doctor("--respond-to", "anyone")
+        assert (failures, "warning  listing" in out) == ([], True)
+
+    async def test_whose_store_is_damaged(self, doctor, tmp_path):
+        (tmp_path / SQLITE_FILE).write_text("not a database" * 100)
+        assert (await doctor("--data-dir", tmp_path))[0] == ["store"]
+
+
+async def test_an_agent_that_was_never_enrolled_lacks_every_record(doctor, relay):
+    relay.admit(AGENT)
+    relay.create_channel(AGENT)
+    Path("scout.env").write_text(f"BUZZ_PRIVATE_KEY={AGENT.nsec}\nBUZZ_ACP_AGENT_OWNER={OWNER.pubkey}")
+    failures, _ = await doctor("--relay-url", relay.url, "--agent-command", SCRIPTED_AGENT)
+    assert failures == ["bot role", "attestation", "profile", "listing"]
+
+
+async def test_every_agent_of_a_folder_is_examined(enroll, command, general, tmp_path):
+    for name in ("Scout", "Code Reviewer"):
+        code, out, _ = await enroll("--channel", "general", "--agents-dir", "agents", name=name)
+        assert (code, "buzz-gateway run --agents-dir" in out) == (0, True)
+    Path("agents/broken.env").write_text("BUZZ_PRIVATE_KEY=short")
+
+    code, out, _ = await command("doctor", "--agents-dir", "agents")
+    assert re.findall(r"^Agent ([\w-]+)", out, re.MULTILINE) == ["broken", "code-reviewer", "scout"]
+    assert (code, out.count("FAILED"), out.count("ok       login"), "warning" in out) == (1, 1, 2, False), out
+    assert not (tmp_path / ".local").exists()

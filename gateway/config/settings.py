@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+
+from gateway.model.program import Program
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from pathlib import Path
 
     from gateway.gate.modes import RespondTo
     from gateway.gate.rules import Rules
@@ -131,6 +133,7 @@ class AgentSettings(WorkerSettings):
 
     model: str | None
     effort_level: str | None
+    fallbacks: tuple[Program, ...] = ()
     session_title: str | None
     max_turns_per_session: int
     max_sessions: int
@@ -154,3 +157,16 @@ class AgentSettings(WorkerSettings):
     relay_observer: bool
     turn_liveness_secs: float
     start_nonce: str | None
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        """What the agent's workers may run, in order of preference: its own program, then the fallbacks."""
+        own = Program(
+            name=Path(self.agent_command).name,
+            command=self.agent_command,
+            args=self.agent_args,
+            model=self.model,
+            effort=self.effort_level,
+            env=self.worker_env,
+        )
+        return (own, *self.fallbacks)

@@ -1,0 +1,18 @@
+"""What a worker runs, and with which login."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """The agent's own command, model and login, or those of one of its fallbacks."""
+
+    name: str
+    """For people: a fallback's file name without its extension, or the name of the agent's own command."""
+    command: str
+    args: tuple[str, ...] = field(repr=False)
+    model: str | None
+    effort: str | None
+    env: Mapping[str, str] = field(repr=False, hash=False)
+    """A worker's whole environment. It holds the login, and never a signing key."""

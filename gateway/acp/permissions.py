@@ -32,13 +32,13 @@ class ToolCalls:
 
     def __init__(self) -> None:
         self.open: dict[str, Json] = {}
-        self.any_made = False
+        self.count = 0
 
     def add(self, update: Json) -> None:
         kind, call_id = update.get("sessionUpdate"), update.get("toolCallId")
         if not isinstance(call_id, str) or kind not in ("tool_call", "tool_call_update"):
             return
-        self.any_made = True
+        self.count += kind == "tool_call" and call_id not in self.open
         if update.get("status") in ("completed", "failed", "cancelled"):
             self.open.pop(call_id, None)
         elif call_id in self.open or (kind == "tool_call" and len(self.open) < OPEN_CALL_LIMIT):

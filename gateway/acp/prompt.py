@@ -259,7 +259,7 @@ class Prompt:
         error = self._reply.exception() if drained else None
         result = self._reply.result() if drained and error is None else None
         usage = self._setting.meter.end_turn(
-            [*self._earlier_results, result], used_tools=self._tools.any_made
+            [*self._earlier_results, result], used_tools=self._tools.count > 0
         )
         outcome = self._interrupted_as or await self._judge(result, error)
         capped = isinstance(outcome, Failure) and outcome.kind is FailureKind.TURN_CAP
@@ -269,7 +269,7 @@ class Prompt:
         if stuck or spoils_session(outcome):
             self._setting.spoil()
         self._setting.on_end(outcome)
-        return TurnResult(outcome, usage)
+        return TurnResult(outcome, usage, self._tools.count)
 
     async def _judge(self, result: object, error: BaseException | None) -> Outcome:
         if error is None:

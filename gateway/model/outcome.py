@@ -1,8 +1,8 @@
 """How a turn ends, and what it used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gateway.model.text import one_line
 
@@ -73,11 +73,22 @@ class Usage:
     reliable: bool = True
     """False when the turn's figures may be too low."""
 
+    def __add__(self, later: "Usage") -> "Usage":
+        """The usage of two prompts in a row. A sum is unknown only if both of its parts are."""
+        figures: dict[str, Any] = {}
+        for name in (field.name for field in fields(self) if field.name != "reliable"):
+            known = [value for value in (getattr(self, name), getattr(later, name)) if value is not None]
+            figures[name] = (
+                getattr(later, name) if name.startswith("cumulative_") or not known else sum(known)
+            )
+        return Usage(**figures, reliable=self.reliable and later.reliable)
+
 
 @dataclass(frozen=True)
 class TurnResult:
     outcome: Outcome
     usage: Usage | None = None
+    tool_calls: int = 0
 
 
 class WorkerError(Exception):

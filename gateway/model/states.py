@@ -39,6 +39,16 @@ class Trust(StrEnum):
         return max(trusts, key=list(cls).index, default=cls.OWNER)
 
 
+class Cause(StrEnum):
+    """What started a turn."""
+
+    MESSAGE = "message"
+    HEARTBEAT = "heartbeat"
+    SCHEDULE = "schedule"
+    LATE = "late"
+    """The agent spoke with no prompt running."""
+
+
 class TurnOutcome(StrEnum):
     """How a turn ended, as `history` and the metrics name it."""
 
@@ -50,3 +60,5 @@ class TurnOutcome(StrEnum):
     DEAD = "dead"
     CANCELLED = "cancelled"
     REQUEUED = "requeued"
+    INTERRUPTED = "interrupted"
+    """Its process ended first. The next start writes this in the record, and no metric counts it."""

@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from gateway.model.text import one_line
 from gateway.store.errors import NoStore, StoreError
 
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 """Every format that this release can open, oldest first."""
 
 SQLITE_FILE = "gateway.db"

@@ -83,6 +83,8 @@ agents = Table(
     Column("replica", Text),
     # Rises with each change of replica. A write that carries an older one is refused.
     _needed("epoch", BigInteger, "0"),
+    # When the standing !pause or !resume was given, so that an older one found later does not undo it.
+    Column("switched_at", Double),
 )
 
 replicas = Table(
@@ -248,6 +250,40 @@ reactions = Table(
     _key("emoji", Text),
     _needed("channel", Text),
     _needed("reaction_id", Text),
+)
+
+# One row for each attempt, with no message text. What is not known is null.
+turns = Table(
+    "turns",
+    metadata,
+    _key("id", Text),
+    _needed("agent", Integer),
+    _needed("cause", Text),
+    Column("channel", Text),
+    # Hex keys and hex ids, separated by spaces, so that both databases can search them with LIKE.
+    _needed("askers", Text),
+    _needed("event_ids", Text),
+    Column("trust", Text),
+    Column("model", Text),
+    _needed("started_at", Double),
+    Column("ended_at", Double),
+    Column("outcome", Text),
+    Column("tool_calls", Integer),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("usd", Double),
+    Index("turns_by_start", "started_at"),
+    _partial_index("turns_open", "agent", where="outcome IS NULL"),
+)
+
+# The names that people go by. Each agent has its own rows, so that replicas never wait for each other's.
+people = Table(
+    "people",
+    metadata,
+    _key("agent", Integer),
+    _key("pubkey", Text),
+    _needed("name", Text),
+    _needed("seen_at", Double),
 )
 
 

@@ -50,7 +50,8 @@ class Metrics:
             "events", "Events received, by what intake did with them.", outcome=EventOutcome
         )
         self.lookups = counter("sibling_lookups", "Authors looked up, by verdict.", verdict=Verdict)
-        self.turns = counter("turns", "Turns ended, by the fate of their batch.", outcome=TurnOutcome)
+        settled = [outcome for outcome in TurnOutcome if outcome is not TurnOutcome.INTERRUPTED]
+        self.turns = counter("turns", "Turns ended, by the fate of their batch.", outcome=settled)
         self.dead_letters = counter("dead_letters", "Dead letters made, by reason.", reason=Dead)
         self.posts = counter("posts", "Events from the outbox that the relay has taken.", purpose=Purpose)
         self.requests = counter("relay_requests", "Queries and events sent to the relay.", lane=Lane)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Refusal
-from gateway.model.states import State
-from gateway.store import amendments, channels, conversations, leases, outbox, roster, schema, spending
+from gateway.model.states import Cause, State, Trust, TurnOutcome
+from gateway.store import amendments, channels, conversations, leases, outbox, roster, schema, spending, turns
 from gateway.store.engine import REVISIONS, SQLITE_FILE, open_engine
-from tests.store.bench import START, Bench, entry, event, held
+from tests.store.bench import START, Bench, entry, event, held, hex_of
 from tests.support.people import CHANNEL
 
 DUMPS = Path(__file__).parents[1] / "fixtures" / "store"
@@ -44,6 +44,13 @@ def populate(engine):
     store(spending.limit_login, "login", until=START + 60)
     reaction = dict.fromkeys(schema.reactions.c.keys(), "👀") | {"agent": store.agent}
     store(lambda tx: tx.connection.execute(schema.reactions.insert(), reaction))
+    for turn_id in ("0" * 16, "1" * 16):
+        turns_of = {"askers": [hex_of("owner")], "event_ids": [hex_of(turn_id)], "trust": Trust.OWNER}
+        store(turns.open_turn, turn_id, cause=Cause.MESSAGE, channel=CHANNEL, model=None, **turns_of)
+    used = {"tool_calls": 2, "input_tokens": 900, "output_tokens": 100, "usd": 0.25}
+    store(turns.close_turn, turn_id, outcome=TurnOutcome.ANSWERED, model="small", **turns_of, **used)
+    store(turns.remember_names, {hex_of("owner"): "owner é"})
+    store(roster.change, switched_at=START)
     store.direct(roster.set_broken, "replica", {"bob": "BUZZ_PRIVATE_KEY is missing"})
     store.direct(leases.count_commit, "replica", 1)
     return store

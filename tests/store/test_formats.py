@@ -44,7 +44,7 @@ def test_the_migrations_give_the_schema(engine):
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
         # Alembic compares neither checks nor the conditions of indexes.
         found, dialect = inspect(connection), engine.dialect.name
-        for table in (schema.inbox, schema.outbox):
+        for table in (schema.inbox, schema.outbox, schema.turns):
             checks = {
                 each.name: str(each.sqltext)
                 for each in table.constraints
@@ -124,7 +124,8 @@ def test_a_store_of_each_format_opens_whole(tmp_path, database_url, revision):
     engine = open_engine(tmp_path, database_url)
     store = Bench(engine)
 
-    assert [name for name, rows in everything(engine).items() if not rows] in ([], ["replicas"])
+    empty = {name for name, rows in everything(engine).items() if not rows} - {"replicas"}
+    assert empty == ({"turns", "people"} if revision == "0001" else set())
     assert store.direct(reports.backlogs)[store.agent].states == dict.fromkeys(State, 1) | {State.DONE: 2}
     assert [message.text for message in store(backlog.next_batch)] == ["queued \0 é"]
     assert [message.text for message in store(backlog.running)] == ["running"]

@@ -176,6 +176,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "Seconds that finished messages are kept.", _SERVICE),
         Setting("BUZZ_GATEWAY_KEEP_DEAD", _duration, "2592000", "Seconds that dead letters are kept.",
                 _SERVICE),
+        Setting("BUZZ_GATEWAY_KEEP_TURNS", _duration, "34560000",
+                "Seconds that turns are kept for `history` and `usage`.", _SERVICE),
     ),
     "Set by launchers": (
         Setting("BUZZ_MANAGED_AGENT_START_NONCE", str, None, "Echoed in the live view's lifecycle frames.",

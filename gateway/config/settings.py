@@ -56,6 +56,7 @@ class ServiceSettings:
     log_format: Literal["auto", "json", "text"]
     keep_finished: float
     keep_dead: float
+    keep_turns: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,12 +36,18 @@ def names(connection: Connection) -> dict[int, tuple[str, str]]:
     return {agent: (name, pubkey) for agent, name, pubkey in rows}
 
 
-def served(connection: Connection, data_dir: Path) -> set[int]:
-    """The agents that a living process serves."""
+def is_served(connection: Connection, agent: int) -> bool:
+    """Whether a living process serves the agent."""
+    key = select(agents.c.pubkey).where(agents.c.id == agent)
     if connection.dialect.name == "sqlite":
-        return {agent for agent, (_, key) in names(connection).items() if AgentLock(data_dir, key).is_held()}
+        data_dir = Path(connection.engine.url.database or "").parent
+        return AgentLock(data_dir, connection.execute(key).scalar_one()).is_held()
     living = select(replicas.c.id).where(leases.is_alive(connection))
-    return set(connection.scalars(select(agents.c.id).where(agents.c.replica.in_(living))))
+    return connection.execute(key.where(agents.c.replica.in_(living))).first() is not None
+
+
+def served(connection: Connection, data_dir: Path) -> set[int]:
+    return {agent for agent in names(connection) if is_served(connection, agent)}
 
 
 def overviews(connection: Connection, data_dir: Path, *, now: float) -> list[Overview]:

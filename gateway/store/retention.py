@@ -1,11 +1,16 @@
 """Removing old records, a little at a time."""
 
+import asyncio
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Table, delete, exists, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, or_, select, update
 
 from gateway.model.reasons import Cancelled, Dead
 from gateway.model.states import State
+from gateway.store import overview
+from gateway.store.database import Database
 from gateway.store.schema import (
     Delivery,
     agents,
@@ -15,8 +20,10 @@ from gateway.store.schema import (
     is_in,
     marks,
     outbox,
+    people,
     sessions,
     threads,
+    turns,
     usage,
 )
 from gateway.store.spending import day_of
@@ -26,6 +33,8 @@ from gateway.store.transitions import move
 MAX_REFUSALS = 10_000
 MAX_DEAD_LETTERS = 100_000
 _CHUNK = 1000
+_REST_SECONDS = 0.05
+_LONGEST_TURN_SECONDS = 8 * 86400
 _KEEP_CONVERSATION_SECONDS = 90 * 86400
 _mine = inbox.c.agent == AGENT
 _in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state + "" == Delivery.PENDING)
@@ -41,14 +50,53 @@ class Retention:
     dead: float
     overlap: float
     """How far catching up reaches behind a cursor. An id is kept until it cannot come again."""
+    turns: float = math.inf
 
 
-def prune(tx: Tx, keep: Retention) -> bool:
-    """Says whether there may be more to remove."""
+async def prune_all(database: Database, keep: Retention, *, configured: Collection[str], now: float) -> None:
+    """Prune the whole store, but for the agents that another process serves. Other writes go on meanwhile.
+
+    `configured` has the keys of the agents that this process has settings for. Any other agent that nobody
+    serves counts as removed.
+    """
+    for agent, (_, pubkey) in (await database.run(overview.names)).items():
+        while await database.run(_prune_agent, agent, database.replica, keep, pubkey in configured, now):
+            await asyncio.sleep(_REST_SECONDS)
+    while await database.run(_prune_turns, keep, now):
+        await asyncio.sleep(_REST_SECONDS)
+
+
+def _prune_agent(
+    connection: Connection, agent: int, replica: str, keep: Retention, is_configured: bool, now: float
+) -> bool:
+    is_served = overview.is_served(connection, agent)
+    row = select(agents.c.id).where(agents.c.id == agent)
+    if is_served:
+        row = row.where(agents.c.replica == replica)
+    # The lock keeps other replicas from taking the agent meanwhile. Waiting for it could mean waiting for a frozen one.
+    if connection.execute(row.with_for_update(skip_locked=True)).first() is None:
+        return False
+    return prune(Tx(connection, agent, now), keep, is_removed=not is_served and not is_configured)
+
+
+def _prune_turns(connection: Connection, keep: Retention, now: float) -> bool:
+    # A turn that is still running keeps its row, however short the retention.
+    is_over = or_(turns.c.outcome.is_not(None), turns.c.started_at < now - _LONGEST_TURN_SECONDS)
+    old = select(turns.c.id).where(turns.c.started_at < now - keep.turns, is_over).limit(_CHUNK)
+    ids = connection.scalars(old.with_for_update(skip_locked=True)).all()
+    connection.execute(delete(turns).where(turns.c.id.in_(ids)))
+    return len(ids) == _CHUNK
+
+
+def prune(tx: Tx, keep: Retention, *, is_removed: bool = False) -> bool:
+    """Prune one agent's rows. Says whether there may be more to remove."""
     cursor = tx.execute(select(func.min(channels.c.complete_until)).where(channels.c.agent == AGENT)).scalar()
     listed_at = tx.execute(select(agents.c.channels_at).where(agents.c.id == AGENT)).scalar_one()
     # No channel is read again from further back, nor is one that has yet to be discovered.
     horizon = int(min(tx.now, listed_at, listed_at if cursor is None else cursor) - keep.overlap)
+    if is_removed:
+        # Its cursors have stopped, so its last messages would never fall behind them.
+        horizon = max(horizon, min(_after_newest_expired(tx, keep), int(tx.now - keep.overlap)))
     # The floor follows, so an id that was forgotten is not taken again even if a relay sends it.
     tx.execute(update(agents).where(agents.c.id == AGENT, agents.c.floor < horizon).values(floor=horizon))
     is_past = inbox.c.created_at < horizon
@@ -66,6 +114,8 @@ def prune(tx: Tx, keep: Retention) -> bool:
         ),
         _drop_excess_dead(tx),
     ]
+    if is_removed:
+        removed.append(_remove(tx, inbox, is_in(State.REFUSED), *finished))
     for table, is_old in (
         (marks, marks.c.until < tx.now),
         (
@@ -74,9 +124,18 @@ def prune(tx: Tx, keep: Retention) -> bool:
         ),
         (sessions, sessions.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (threads, threads.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
+        (people, people.c.seen_at < tx.now - keep.turns),
     ):
         tx.execute(delete(table).where(table.c.agent == AGENT, is_old))
     return _CHUNK in removed
+
+
+def _after_newest_expired(tx: Tx, keep: Retention) -> int:
+    ages = dict.fromkeys((State.DONE, State.CANCELLED, State.REFUSED), keep.finished) | {
+        State.DEAD: keep.dead
+    }
+    is_expired = or_(*(is_in(state) & (inbox.c.state_at < tx.now - age) for state, age in ages.items()))
+    return int(tx.execute(select(func.max(inbox.c.created_at)).where(_mine, is_expired)).scalar() or 0) + 1
 
 
 def _count(tx: Tx, state: State) -> int:

@@ -1,14 +1,28 @@
+from pathlib import Path
+
 import pytest
 
 from gateway.model.channel import Channel
 from gateway.model.reasons import Refusal
-from gateway.model.states import State
-from gateway.store import channels, conversations, dead_letters, outbox, retention, roster, schema, spending
+from gateway.model.states import Cause, State
+from gateway.store import (
+    channels,
+    conversations,
+    dead_letters,
+    leases,
+    outbox,
+    retention,
+    roster,
+    schema,
+    spending,
+    turns,
+)
+from gateway.store.locks import AgentLock
 from tests.store.bench import START, Bench, entry, held
 
 DAY = 86400
 OVERLAP = 1020
-KEEP = retention.Retention(finished=7 * DAY, dead=30 * DAY, overlap=OVERLAP)
+KEEP = retention.Retention(finished=7 * DAY, dead=30 * DAY, overlap=OVERLAP, turns=400 * DAY)
 
 
 def prune_after(store, seconds, *, caught_up=True):
@@ -114,3 +128,71 @@ def test_marks_usage_sessions_and_threads_do_not_pile_up(store):
     for seconds, left in [(DAY, 1), (91 * DAY, 0)]:
         prune_after(store, seconds)
         assert [len(store.rows(table)) for table in tables] == [left] * 4
+
+
+def with_work_of_each_kind(store):
+    store(channels.save, [Channel("a")], {"a": START})
+    for turn in ("sent", "unsent"):
+        store.send_all()
+        store.add(entry())
+        store.answer(f"{turn} {store.agent}")
+    store.add(entry())
+    store.fail(f"failed {store.agent}")
+    store.add(entry(), held(), entry(state=State.REFUSED, reason=Refusal.NO_RULE))
+    return store
+
+
+async def test_a_removed_agent_loses_its_finished_rows_and_keeps_its_unfinished_work(store, database):
+    with_work_of_each_kind(store)
+
+    for days, left in [
+        (6, ["done", "done", "dead", "queued", "held", "refused"]),
+        (8, ["done", "dead", "queued", "held"]),
+        (31, ["done", "queued", "held"]),
+    ]:
+        await retention.prune_all(database, KEEP, configured=(), now=START + days * DAY)
+        assert [row.state for row in store.rows()] == left
+
+    assert [row.state for row in store.rows(schema.outbox)] == ["pending"]
+    # If it comes back, it skips what it has forgotten and reads all that came later.
+    assert store(roster.load).floor == START + 1
+
+
+async def test_an_agent_that_has_yet_to_start_keeps_all_that_catching_up_will_read(store, database):
+    with_work_of_each_kind(store)
+
+    await retention.prune_all(database, KEEP, configured=[store.pubkey], now=START + 31 * DAY)
+
+    assert (len(store.rows()), store(roster.load).floor) == (6, START)
+
+
+async def test_a_process_prunes_its_own_agents_and_leaves_those_of_another_alone(store, database):
+    mine, theirs, locks = store, Bench(store.engine, "bob"), []
+    for each, replica in ((mine, database.replica), (theirs, "another")):
+        with_work_of_each_kind(each)(channels.forget, ["a"])
+        each(roster.change, channels_at=START + 8 * DAY)
+        each.direct(leases.renew, replica, [each.agent])
+        each.direct(leases.acquire, replica, each.agent, by_force=False)
+        if not database.is_shared:
+            locks.append(AgentLock(Path(store.engine.url.database).parent, each.pubkey))
+            assert locks[-1].acquire()
+
+    await retention.prune_all(database, KEEP, configured=[mine.pubkey], now=START + 8 * DAY)
+
+    for lock in locks:
+        lock.release()
+    assert (len(mine.rows()), len(theirs.rows())) == (5, 6)
+
+
+async def test_old_turns_and_names_go_but_a_running_turn_stays(store, database, monkeypatch):
+    monkeypatch.setattr(retention, "_CHUNK", 2)
+    nobody = {"channel": None, "askers": [], "event_ids": [], "trust": None, "model": None}
+    for turn in ("a", "b", "c", "running"):
+        store(turns.close_abandoned)
+        store(turns.open_turn, turn, cause=Cause.HEARTBEAT, **nobody)
+    store(turns.remember_names, {"aa": "name"})
+    keep = retention.Retention(finished=DAY, dead=DAY, overlap=OVERLAP, turns=60)
+
+    for seconds, left in [(60, (4, 1)), (61, (1, 0)), (9 * DAY, (0, 0))]:
+        await retention.prune_all(database, keep, configured=(), now=START + seconds)
+        assert (len(store.rows(schema.turns)), len(store.rows(schema.people))) == left

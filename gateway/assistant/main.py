@@ -46,7 +46,7 @@ class Agent:
     def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
         if method == "initialize":
             about = {"agentInfo": {"name": NAME, "version": __version__}, "agentCapabilities": CAPABILITIES}
-            return _ready({"protocolVersion": 1, **about, "_meta": {"steering": {"supported": True}}})
+            return _completed({"protocolVersion": 1, **about, "_meta": {"steering": {"supported": True}}})
         if method == "session/new":
             return self._new_session(params)
         if method not in SESSION_METHODS:
@@ -54,7 +54,7 @@ class Agent:
         if self.methods is None:
             raise BadParams("Unknown session. Open one with session/new.")
         result = self.methods.call(method, params)
-        return _ready(result) if isinstance(result, dict) else result
+        return _completed(result) if isinstance(result, dict) else result
 
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "session/cancel" and self.methods:
@@ -65,8 +65,8 @@ class Agent:
         return await self.methods.new_session(params)
 
     def _load(self, settings: Settings) -> "Methods":
-        """Blocks for seconds, while there is no session yet to be kept waiting."""
-        gc.disable()  # What the imports make lives for good, and sweeping it would slow both start and exit.
+        """Imports the model library. That blocks for seconds, but no session is open yet to be delayed."""
+        gc.disable()  # The imports' objects are never garbage, and scanning them slows both start and exit.
         try:
             from gateway.assistant.methods import Methods
 
@@ -78,7 +78,7 @@ class Agent:
             gc.enable()
 
 
-def _ready(result: Json) -> Awaitable[Json]:
+def _completed(result: Json) -> Awaitable[Json]:
     reply: asyncio.Future[Json] = asyncio.Future()
     reply.set_result(result)
     return reply

@@ -11,9 +11,9 @@ from gateway.acp.jsonrpc import Json, Peer
 from gateway.assistant.content import read_hints, read_prompt, read_system_prompt
 from gateway.assistant.errors import BadParams, Failure
 from gateway.assistant.provider import Provider
+from gateway.assistant.servers import McpServers, ServerSpec
 from gateway.assistant.session import Session
 from gateway.assistant.settings import Settings
-from gateway.assistant.toolbox import ServerSpec, Toolbox
 from gateway.assistant.turn import Turn
 
 MODES = ("default", "bypassPermissions", "dontAsk", "plan")
@@ -28,19 +28,19 @@ class Methods:
     async def new_session(self, params: Json) -> Json:
         settings, cwd = self._settings, Path(str(params.get("cwd")))
         try:
-            servers = msgspec.convert(params.get("mcpServers", []), list[ServerSpec])
+            specs = msgspec.convert(params.get("mcpServers", []), list[ServerSpec])
         except msgspec.ValidationError as error:
             raise BadParams(f"`mcpServers` must list stdio servers: {error}") from None
         if not (cwd.is_absolute() and cwd.is_dir()):
             raise BadParams("`cwd` must be the absolute path of a folder that exists.")
         if 0 < settings.limits.max_sessions <= len(self._sessions):
             raise BadParams("Too many sessions. Close one, or raise BUZZ_AGENT_MAX_SESSIONS.")
-        toolbox, prompt, model = Toolbox(settings), read_system_prompt(params), settings.model
-        session = Session(uuid4().hex, self._peer, toolbox, settings.limits, prompt, read_hints(cwd), model)
+        servers, prompt, model = McpServers(settings), read_system_prompt(params), settings.model
+        session = Session(uuid4().hex, self._peer, servers, settings.limits, prompt, read_hints(cwd), model)
         self._sessions[session.id] = session
         try:
-            for server in servers:
-                await toolbox.start(server, str(cwd))
+            for spec in specs:
+                await servers.start(spec, str(cwd))
         except Failure:
             await self._close_session(session)
             raise
@@ -51,7 +51,7 @@ class Methods:
         return {"sessionId": session.id, "models": models, "modes": modes, **_options(session)}
 
     def call(self, method: str, params: Json) -> Json | Awaitable[Json]:
-        """Takes effect at once, and so in the order that the client sent."""
+        """Acts before it returns, so that requests take effect in the order that the client sent them."""
         session = self._sessions.get(str(params.get("sessionId")))
         if session is None:
             raise BadParams("Unknown session. Open one with session/new.")
@@ -89,7 +89,7 @@ class Methods:
             turn.cancel()
 
     async def close(self) -> None:
-        await asyncio.gather(*(session.toolbox.close() for session in self._sessions.values()))
+        await asyncio.gather(*(session.servers.close() for session in self._sessions.values()))
 
     async def _await_turn(self, session_id: str) -> Json:
         try:
@@ -101,8 +101,8 @@ class Methods:
         self._sessions.pop(session.id, None)
         if turn := self._turns.get(session.id):
             turn.cancel()
-            await turn.unwound()
-        await session.toolbox.close()
+            await turn.wait_until_ended()
+        await session.servers.close()
         return {}
 
 

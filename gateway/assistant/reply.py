@@ -1,7 +1,7 @@
 """Which of the model's words the client gets, and when.
 
 Clients take the text after a turn's last tool call for its answer, and ACP cannot withdraw text. So text
-streams only while nothing can veto it; otherwise it is held until its fate is known.
+streams only while nothing can veto it; otherwise it is held until it is accepted.
 """
 
 from collections.abc import Callable
@@ -19,8 +19,8 @@ class Reply:
             self._sent_since_tool_call += text
             self._send(text)
 
-    def narrate(self) -> None:
-        """The draft leads up to tool calls, which are announced next. It is never glued to an answer."""
+    def send_as_narration(self) -> None:
+        """Sends a draft that comes before tool calls, unless the client would join it to an earlier answer."""
         if self.draft and not self._streams and not self._accepted:
             self._send(self.draft)
         self.draft = self._sent_since_tool_call = ""

@@ -1,4 +1,4 @@
-"""One conversation's state, its line to the client, and its tool calls from announcement to end."""
+"""One conversation's state, the updates that it sends the client, and its tool calls."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolR
 from pydantic_ai.usage import RunUsage
 
 from gateway.acp.jsonrpc import ConnectionClosed, Json, Peer, RpcError, dig
+from gateway.assistant.servers import McpServers, ToolResult
 from gateway.assistant.settings import Limits
-from gateway.assistant.toolbox import Toolbox, ToolResult
 
 MAX_REFLECTIONS = 8
 REFLECT = "\n\n[Reflect] Work out why this call failed before you try again, and change your approach."
@@ -22,7 +22,7 @@ _CHOICES = {"allow_once": "Allow", "allow_always": "Always allow this tool", "re
 class Session:
     id: str
     peer: Peer
-    toolbox: Toolbox
+    servers: McpServers
     limits: Limits
     system_prompt: str
     hints: str
@@ -33,7 +33,7 @@ class Session:
     always_allowed: set[str] = field(default_factory=set)
 
     def update(self, kind: str, /, **fields: Any) -> None:
-        # ACP's own usage_update has another shape.
+        # These totals are in goose's format. ACP's own usage_update has other fields.
         method = "_goose/unstable/session/update" if kind == "usage_update" else "session/update"
         self.peer.notify(method, {"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}})
 
@@ -45,7 +45,7 @@ class Session:
         self.update("usage_update", model=model, **totals)
 
     async def permits(self, tool: str, tool_call: Json) -> bool:
-        """Anything but a clear yes is a no, a client that cannot be asked included."""
+        """Whether the mode or the client allows the call. If the client cannot be asked, it is refused."""
         is_allowed = self.mode == "bypassPermissions" or tool in self.always_allowed
         if is_allowed or self.mode != "default":
             return is_allowed and self.mode != "plan"
@@ -82,7 +82,7 @@ class ToolCalls:
     def close_round(self) -> None:
         """End what is still open: clients wait for every call, and providers refuse one with no result."""
         for call_id in list(self._open):
-            self._settle(call_id, ToolResult("The call was cancelled."), reflect=False)
+            self._finish(call_id, ToolResult("The call was cancelled."), reflect=False)
         if self._results:
             self._session.history.append(ModelRequest(self._results))
             self._results = []
@@ -92,16 +92,16 @@ class ToolCalls:
         try:
             arguments = call.args_as_dict(raise_if_invalid=True)
         except (ValueError, AssertionError):
-            return self._settle(call_id, ToolResult("The arguments are not a JSON object."))
-        if call.tool_name not in session.toolbox.routes:
-            return self._settle(call_id, ToolResult("There is no tool of that name."))
+            return self._finish(call_id, ToolResult("The arguments are not a JSON object."))
+        if call.tool_name not in session.servers.routes:
+            return self._finish(call_id, ToolResult("There is no tool of that name."))
         async with self._slots:
             if not await session.permits(call.tool_name, shown):
-                return self._settle(call_id, ToolResult(REFUSED), reflect=False)
+                return self._finish(call_id, ToolResult(REFUSED), reflect=False)
             session.update("tool_call_update", toolCallId=call_id, status="in_progress")
-            return self._settle(call_id, await session.toolbox.call(call.tool_name, arguments))
+            return self._finish(call_id, await session.servers.call(call.tool_name, arguments))
 
-    def _settle(self, call_id: str, result: ToolResult, *, reflect: bool = True) -> None:
+    def _finish(self, call_id: str, result: ToolResult, *, reflect: bool = True) -> None:
         if (call := self._open.pop(call_id, None)) is None:
             return
         text, status = result.text or "(no text)", "failed" if result.failed else "completed"

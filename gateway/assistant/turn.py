@@ -1,4 +1,4 @@
-"""One turn: rounds of the model and its tools, until an answer stands."""
+"""One turn: rounds of the model and its tools, until there is a final answer."""
 
 import asyncio
 from contextlib import suppress
@@ -38,7 +38,7 @@ class Turn:
         self._session, self._limits = session, session.limits
         self._provider, self._model = provider, provider.model(session.model)
         self._asked, self._unread = list[ModelRequest](), [prompt]
-        may_be_vetoed = "_Stop" in session.toolbox.hooks and session.limits.stop_max_rejections
+        may_be_vetoed = "_Stop" in session.servers.hooks and session.limits.stop_max_rejections
         self._reply = Reply(self._say, streams=not may_be_vetoed)
         self._calls, self._usage = ToolCalls(session), RunUsage()
         self._vetoes = self._compactions = 0
@@ -59,15 +59,15 @@ class Turn:
         self._cancelled = self._cancelled or self._work.cancel()
         self._ended.set()
 
-    async def unwound(self) -> None:
+    async def wait_until_ended(self) -> None:
         await self._ended.wait()
         await asyncio.wait([self._work], timeout=CANCEL_GRACE)
 
     async def result(self) -> Json:
         try:
-            await self.unwound()
+            await self.wait_until_ended()
             stop_reason = "cancelled" if self._cancelled else self._work.result()
-            self._catch_up()
+            self._add_unread_to_history()
         except Failure:
             # The client will send the prompt again, and one that is refused must not spoil the session.
             self._session.history = self._history_if_failed
@@ -91,12 +91,12 @@ class Turn:
             if 0 < self._limits.max_rounds < (rounds := rounds + 1):
                 stop_reason = "max_turn_requests"
                 break
-            self._catch_up()
+            self._add_unread_to_history()
             stop_reason = await self._run_round()
         self._reply.finish()
         return stop_reason
 
-    def _catch_up(self) -> None:
+    def _add_unread_to_history(self) -> None:
         self._calls.close_round()
         self._session.history += self._unread
         self._asked, self._unread = self._asked + self._unread, []
@@ -110,13 +110,13 @@ class Turn:
         if response.tool_calls or self._reply.draft.strip():
             session.history.append(response)
         if response.tool_calls:
-            self._reply.narrate()
+            self._reply.send_as_narration()
             await self._calls.run(response.tool_calls)
             self._calls.close_round()
-            self._history_if_failed = session.history.copy()  # What tools have done stays done.
+            self._history_if_failed = session.history.copy()  # A retry must know what tools already did.
             return None
         may_veto = stop_reason == "end_turn" and self._vetoes < self._limits.stop_max_rejections
-        if may_veto and (objection := await session.toolbox.ask_hooks("_Stop")):
+        if may_veto and (objection := await session.servers.ask_hooks("_Stop")):
             self._vetoes, self._reply.draft = self._vetoes + 1, ""
             session.history.append(ModelRequest.user_text_prompt(OBJECTION + objection))
             return None
@@ -150,7 +150,7 @@ class Turn:
                 summary = (await self._generate(to_summarise=clip(text, limit // share))).text
                 break
         context = SUMMARY + (summary or clip(text, limit // 16))
-        if state := await self._session.toolbox.ask_hooks("_PostCompact"):
+        if state := await self._session.servers.ask_hooks("_PostCompact"):
             context += HOOK_STATE + state
         self._session.history = [ModelRequest.user_text_prompt(context), *self._asked]
 
@@ -160,7 +160,7 @@ class Turn:
         if to_summarise:
             history, on_text = [ModelRequest.user_text_prompt(to_summarise)], lambda text: None
         else:
-            request.function_tools = session.toolbox.definitions
+            request.function_tools = session.servers.definitions
         instructions = SUMMARISE if to_summarise else f"{session.system_prompt}\n\n{session.hints}".strip()
         request.instruction_parts = [InstructionPart(instructions)]
         keepalive = asyncio.create_task(self._keep_alive())

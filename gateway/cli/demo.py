@@ -35,7 +35,7 @@ def demo(
 
     from gateway.cli.running import run_to_end
     from gateway.config.report import ConfigError
-    from gateway.demo.stage import STAND_IN, StepFailed
+    from gateway.demo.harness import STAND_IN, StepFailed
     from gateway.store.errors import StoreError
 
     worker = {"BUZZ_ACP_AGENT_COMMAND": agent_command} if agent_command else STAND_IN
@@ -45,7 +45,7 @@ def demo(
         if message or agent_command:
             run_to_end(_ask(worker, message or _GREETING, agent_command or "the stand-in"))
         else:
-            run_to_end(_tell(worker))
+            run_to_end(_walk_through(worker))
     except ConfigError as error:
         fail("\n".join(error.problems), WRONG_USAGE)
     except (StepFailed, StoreError, OSError) as error:
@@ -53,31 +53,31 @@ def demo(
 
 
 async def _ask(worker: dict[str, str], message: str, command: str) -> None:
+    from gateway.demo.harness import open_harness
     from gateway.demo.question import ask
-    from gateway.demo.stage import open_stage
 
-    async with open_stage(worker, os.environ) as stage:
-        print_text(await ask(stage, message, command))
+    async with open_harness(worker, os.environ) as harness:
+        print_text(await ask(harness, message, command))
 
 
-async def _tell(worker: dict[str, str]) -> None:
-    from gateway.demo.stage import open_stage
-    from gateway.demo.story import Story
+async def _walk_through(worker: dict[str, str]) -> None:
+    from gateway.demo.harness import open_harness
+    from gateway.demo.walkthrough import Walkthrough
 
-    async with open_stage(worker, os.environ) as stage:
+    async with open_harness(worker, os.environ) as harness:
         typer.echo("The real gateway, on an embedded Nostr relay. The agent is a stand-in with no model.")
-        closing = await Story(stage, _Transcript()).tell()
+        closing = await Walkthrough(harness, _Transcript()).run()
     typer.echo("\n" + _styled(closing, bold=True))
     typer.echo("Next, try your own agent: buzz-gateway demo --agent-command claude-agent-acp")
 
 
 class _Transcript:
     def __init__(self) -> None:
-        self._scenes = 0
+        self._steps = 0
 
-    def scene(self, title: str) -> None:
-        self._scenes += 1
-        typer.echo("\n" + _styled(f"{self._scenes}. {title}", bold=True))
+    def heading(self, title: str) -> None:
+        self._steps += 1
+        typer.echo("\n" + _styled(f"{self._steps}. {title}", bold=True))
 
     def message(self, author: str, text: str) -> None:
         typer.echo(_styled(f"   {author}".ljust(_INDENT), fg=_COLOURS[author]) + _wrapped(text))

@@ -10,9 +10,8 @@ import typer
 
 from gateway.cli.output import WRONG_USAGE, fail, print_error, warn
 from gateway.config import parsers
-from gateway.config.catalogue import SECTIONS, forms
+from gateway.config.catalogue import SECTIONS, Scope, Setting, forms
 from gateway.config.report import ConfigError
-from gateway.config.setting import Scope, Setting
 from gateway.config.sources import Sources
 
 __all__ = ["AsJson", "Scope", "with_settings"]

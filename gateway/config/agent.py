@@ -26,7 +26,7 @@ MAX_REPLAY = 900
 def resolve_agent(
     values: Values, *, name: str, workspace: Path, env: Mapping[str, str], in_fleet: bool, started_at: float
 ) -> AgentSettings:
-    """The result is only of use if no problem was reported."""
+    """Reports problems to `values.report`. If there are any, the result must not be used."""
     if values["setup_payload"]:
         values.problem(
             "setup_payload", "setup mode is not offered. Finish the agent's setup, and unset this."
@@ -164,13 +164,13 @@ def _prompts(values: Values) -> dict[str, Any]:
                 "no_base_prompt", f"{values.origin('base_prompt_file')} is set too. Keep one of them."
             )
         omitted = values.rank("no_base_prompt") < values.rank("base_prompt_file")
-    forgets = values["no_memory"] and values.rank("no_memory") <= values.rank("memory")
+    is_memory_off = values["no_memory"] and values.rank("no_memory") <= values.rank("memory")
     return {
         "no_base_prompt": omitted or base == "",
         "base_prompt": None if omitted else base or None,
         "system_prompt": values["system_prompt"] or None,
         "heartbeat_prompt": values["heartbeat_prompt"] or None,
-        "memory": values["memory"] and not forgets,
+        "memory": values["memory"] and not is_memory_off,
     }
 
 

@@ -1,10 +1,62 @@
 """Every setting, declared once. Flags, variables, `--help` and the reference page all come from here."""
 
+from dataclasses import dataclass
+from enum import Flag, auto
+
 from gateway.config import parsers
 from gateway.config.parsers import Choice, ListOf, boolean, forgiving, path, prose, seconds, whole
-from gateway.config.setting import Scope, Setting
 from gateway.config.settings import Dedup, Handling, SessionPolicy
 from gateway.gate.modes import RespondTo
+
+
+class Scope(Flag):
+    """Which commands a setting matters to."""
+
+    SERVICE = auto()
+    WORKER = auto()
+    AGENT = auto()
+    ALL = SERVICE | WORKER | AGENT
+
+
+@dataclass(frozen=True)
+class Setting:
+    variable: str
+    parse: parsers.Parser
+    default: str | None
+    help: str
+    scope: Scope = Scope.AGENT
+    default_means: str = ""
+    """Words for a default that depends on other things, such as "the current folder"."""
+    aliases: tuple[str, ...] = ()
+    secret: bool = False
+    has_file: bool = False
+    """Whether `VARIABLE_FILE` can name a file that holds the value."""
+    has_flag: bool = True
+    hidden: bool = False
+    keeps_empty: bool = False
+    """Whether an empty value counts as set. For other settings it means unset."""
+
+    @property
+    def key(self) -> str:
+        """The variable without its prefix, in lower case: how the code names the setting."""
+        name = self.variable.removeprefix("BUZZ_")
+        return name.removeprefix("ACP_").removeprefix("GATEWAY_").lower()
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def description(self) -> str:
+        if isinstance(self.parse, parsers.Choice):
+            return f"{self.help} One of {', '.join(f'`{word}`' for word in self.parse.words)}."
+        return self.help
+
+    @property
+    def file_form(self) -> "Setting":
+        help = f"A file that holds `{self.variable}`."
+        return Setting(f"{self.variable}_FILE", parsers.path, None, help, self.scope)
+
 
 _DAY = 86_400
 _SERVICE, _WORKER = Scope.SERVICE, Scope.WORKER
@@ -194,7 +246,7 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
 
 
 def forms(setting: Setting) -> tuple[Setting, ...]:
-    """The setting, and its `_FILE` twin if it has one."""
+    """The setting, and its `_FILE` form if it has one."""
     return (setting, setting.file_form) if setting.has_file else (setting,)
 
 

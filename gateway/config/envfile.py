@@ -100,7 +100,7 @@ def format_exports(variables: Mapping[str, str]) -> str:
     format_env_file(variables)
     lines = []
     for name, value in variables.items():
-        # The shell's way to join quoted pieces is one that `read_env_file` does not know.
+        # A shell would need several quoted pieces for this value, which `read_env_file` cannot read back.
         if "'" in value and not set('"`').isdisjoint(value):
             raise ValueError(f"{name} cannot go in a shell's env file: remove the ' from it.")
         quote = '"' if "'" in value else "'"

@@ -20,9 +20,9 @@ _SYSTEM_BASICS = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
 )
-# Nobody misses these, so they are withheld without a word.
+# A shell sets these for itself, so `check` does not list them as withheld.
 _SHELL_STATE = {"_", "OLDPWD", "PWD", "SHLVL"}
-# A hex key looks like any other token, so one that is not ours can only be known by its name.
+# A hex key looks like any other token, so one that no setting holds can only be known by its variable's name.
 _names_a_key = re.compile(
     r"(.*_)?(NOSTR|BUZZ)_(.*_)?(PRIVATE_?KEY|PRIVKEY|SECRET_KEY)|(.*_)?(NSEC|NOSTR_KEY)", re.IGNORECASE
 ).fullmatch

@@ -1,7 +1,5 @@
 """From sources to settings. Each load reads its files afresh, and raises ConfigError with all problems."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -9,11 +7,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from gateway.config import parsers
-from gateway.config.catalogue import BY_VARIABLE, SETTINGS
+from gateway.config.catalogue import BY_VARIABLE, SETTINGS, Scope
 from gateway.config.environment import secrets_in, worker_environment
 from gateway.config.names import warn_of_unknown
 from gateway.config.report import ConfigError, Report
-from gateway.config.setting import Scope
 from gateway.config.settings import AgentSettings, ServiceSettings, WorkerSettings
 from gateway.config.sources import Layer, Sources, Values, read_layers
 from gateway.nostr.ids import Pubkey
@@ -133,7 +130,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_
 
     files = _agent_files(shared, folder)
     _check_shared_defaults(shared)
-    members = {file.stem: _member_values(shared, file) for file in files}
+    members = {file.stem: _agent_values(shared, file) for file in files}
     secrets = secrets_in(shared).union(*map(secrets_in, members.values()))
 
     agents: dict[Pubkey, AgentSettings] = {}
@@ -143,7 +140,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_
         agent = resolve_agent(
             values,
             name=name,
-            workspace=_member_workspace(values, name, service),
+            workspace=_agent_workspace(values, name, service),
             env=environment.passed,
             in_fleet=True,
             started_at=started_at,
@@ -189,7 +186,7 @@ def _check_shared_defaults(shared: Values) -> None:
     shared.report.raise_problems()
 
 
-def _member_values(shared: Values, file: Path) -> Values:
+def _agent_values(shared: Values, file: Path) -> Values:
     report = Report()
     if not parsers.is_agent_name(file.stem):
         report.problem(f"{file}: rename it, using up to 64 letters, digits, '.', '_' and '-'.")
@@ -202,7 +199,7 @@ def _member_values(shared: Values, file: Path) -> Values:
     return Values([*shared.layers[:_OWN_FILE_RANK], own, *shared.layers[_OWN_FILE_RANK:]], report)
 
 
-def _member_workspace(values: Values, name: str, service: ServiceSettings) -> Path:
+def _agent_workspace(values: Values, name: str, service: ServiceSettings) -> Path:
     given: Path | None = values["workspace"]
     if given and values.rank("workspace") == _OWN_FILE_RANK:
         return given

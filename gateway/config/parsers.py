@@ -87,7 +87,7 @@ def seconds(
 
 
 def forgiving(parse: Parser) -> Parser:
-    """For settings whose bad values buzz-acp passes over."""
+    """A bad value is ignored with a warning, for settings where buzz-acp ignores it too."""
 
     def parse_or_ignore(text: str) -> Any:
         try:

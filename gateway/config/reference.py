@@ -3,8 +3,7 @@
 import sys
 from pathlib import Path
 
-from gateway.config.catalogue import SECTIONS, forms
-from gateway.config.setting import Setting
+from gateway.config.catalogue import SECTIONS, Setting, forms
 
 MARKER = "<!-- Generated from here on by: python -m gateway.config.reference docs/configuration.md -->"
 

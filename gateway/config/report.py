@@ -1,4 +1,4 @@
-"""What a load has to say about the settings."""
+"""The problems and warnings that loading the settings finds, with secrets masked."""
 
 import re
 from collections.abc import Iterable

@@ -1,6 +1,6 @@
 """The settings as the rest of the gateway sees them: checked, resolved, and with every file already read.
 
-Two loads of unchanged sources compare equal, which is how a reload knows whom to restart.
+Two loads of unchanged sources compare equal, which is how a reload knows which agents to restart.
 Durations are in seconds.
 """
 

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config import parsers
-from gateway.config.catalogue import BY_VARIABLE, SETTINGS, forms
+from gateway.config.catalogue import BY_VARIABLE, SETTINGS, Setting, forms
 from gateway.config.envfile import Entry, read_env_file, unquote
 from gateway.config.report import Report
-from gateway.config.setting import Setting
 from gateway.config.textfile import read_text
 
 _PROCESS_START = time.time()
@@ -82,7 +81,7 @@ class Values:
         return self.rank(key) < len(self.layers)
 
     def are_valid(self, *keys: str) -> bool:
-        """Whether these can be judged together. A stand-in default would give a misleading complaint."""
+        """Whether all of these parsed. A bad one reads as its default, so comparing it would mislead."""
         for key in keys:
             self[key]
         return self._bad.isdisjoint(keys)

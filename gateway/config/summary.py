@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from gateway.config.report import MASK, NSEC, without_passwords
 from gateway.config.settings import AgentSettings
 from gateway.gate.expression import Expression
 from gateway.gate.rules import Rules
-from gateway.nostr.keys import Keys, npub
+from gateway.nostr.keys import npub
 
 _uses_buzz_cli = re.compile(
     r"`buzz[` ]|\bbuzz[ -](?:CLI|cli)\b"
@@ -25,7 +25,7 @@ _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
 
 
 def summarise(configuration: Configuration) -> dict[str, Any]:
-    service = _plain(configuration.service)
+    service = dict(vars(configuration.service))
     if url := configuration.service.database_url:
         service["database_url"] = _masked_url(url)
     if listen := configuration.service.listen:
@@ -41,10 +41,9 @@ def summarise(configuration: Configuration) -> dict[str, Any]:
             *filter(None, map(_signing_warning, configuration.agents)),
         ],
     }
-    keys = re.compile(
-        "|".join([NSEC.pattern, *(agent.keys.secret.hex() for agent in configuration.agents)]), re.I
-    )
-    return {name: _without(keys, part) for name, part in summary.items()}
+    # A key may have been pasted anywhere: into a prompt, or as the owner.
+    keys = "|".join([NSEC.pattern, *(agent.keys.secret.hex() for agent in configuration.agents)])
+    return {name: _as_json(part, re.compile(keys, re.IGNORECASE)) for name, part in summary.items()}
 
 
 def buzz_cli_warning(agent: AgentSettings) -> str | None:
@@ -85,7 +84,7 @@ def _signing_warning(agent: AgentSettings) -> str | None:
 
 def _agent(agent: AgentSettings, withheld: tuple[str, ...]) -> dict[str, Any]:
     public = {"name": agent.name, "pubkey": agent.keys.pubkey, "npub": npub(agent.keys.pubkey)}
-    shown: dict[str, Any] = public | {"private_key": MASK} | _plain(agent)
+    shown: dict[str, Any] = public | {"private_key": MASK} | vars(agent)
     del shown["keys"], shown["secret_files"], shown["worker_env"]
     return shown | {
         "auth_tag": agent.auth_tag and MASK,
@@ -116,32 +115,19 @@ def _masked_url(text: str) -> str:
     return _URL_QUERY.sub(rf"\1{MASK}", without_passwords(text))
 
 
-def _plain(value: object) -> Any:
+def _as_json(value: object, secrets: re.Pattern[str]) -> Any:
     match value:
+        case str() | Path():
+            return secrets.sub(MASK, str(value))
         case Rules():
-            return _plain(value.rules)
+            return _as_json(value.rules, secrets)
         case Expression():
-            return value.source
-        case Path() | Keys():
-            return str(value)
+            return _as_json(value.source, secrets)
         case frozenset():
-            return sorted(value)
-        case tuple():
-            return [_plain(item) for item in value]
-        case _ if is_dataclass(value):
-            return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-        case _:
-            return value
-
-
-def _without(keys: re.Pattern[str], value: object) -> Any:
-    """A key may have been pasted anywhere: into a prompt, or as the owner."""
-    match value:
-        case str():
-            return keys.sub(MASK, value)
-        case list():
-            return [_without(keys, item) for item in value]
+            return _as_json(sorted(value), secrets)
+        case tuple() | list():
+            return [_as_json(item, secrets) for item in value]
         case dict():
-            return {name: _without(keys, item) for name, item in value.items()}
+            return {name: _as_json(item, secrets) for name, item in value.items()}
         case _:
-            return value
+            return _as_json(vars(value), secrets) if is_dataclass(value) else value

@@ -1,18 +1,10 @@
 """Text files, however an editor or a shell saved them."""
 
-import codecs
+import json
 from functools import cache
 from pathlib import Path
 
 MAX_BYTES = 1_048_576
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path) -> str:
@@ -23,11 +15,10 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is larger than {MAX_BYTES:,} bytes. Shorten it.")
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise ValueError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     # Joining files leaves byte-order marks in the middle, and no environment can hold a NUL.
     text = text.replace("\ufeff", "").replace("\0", "").removesuffix("\x1a")
@@ -41,12 +32,3 @@ def _read(path: Path) -> bytes:
 
 # A pipe, as in `--env-file <(decrypt …)`, gives its text once, and a reload needs it again.
 _read_pipe = cache(_read)
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data.count(0) * 4 > len(data):
-        return "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
-    return "utf-8"

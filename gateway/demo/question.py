@@ -1,7 +1,7 @@
 """One question from the owner, through the whole gateway."""
 
 from gateway.acp.agents import profile_for
-from gateway.demo.stage import Stage, StepFailed, until
+from gateway.demo.harness import Harness, StepFailed, until
 from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Done
 from gateway.model.states import State
@@ -11,12 +11,12 @@ from gateway.store import stories
 _ANSWER_SECONDS = 180.0
 
 
-async def ask(stage: Stage, text: str, command: str) -> str:
+async def ask(harness: Harness, text: str, command: str) -> str:
     """The answer as the relay delivered it. Raises StepFailed with the agent's own error."""
-    event = await stage.say(stage.owner, text)
+    event = await harness.say(harness.owner, text)
 
     async def ended() -> stories.Record | None:
-        record = await stage.record(event)
+        record = await harness.record(event)
         # A usage limit leaves the message queued for hours, and shows only as its error.
         is_over = record and (record.error or record.state not in (State.HELD, State.QUEUED, State.RUNNING))
         return record if is_over else None
@@ -29,12 +29,12 @@ async def ask(stage: Stage, text: str, command: str) -> str:
             f"{command} did not answer: {record.error or record.reason}\n{_fix(record, command)}"
         )
     if record.reason == Done.COMMAND:
-        return (await stage.reply(event, notice=True)).content
-    posts = await stage.fleet.database.read(stories.posts_of, record.turn)
+        return (await harness.reply(event, notice=True)).content
+    posts = await harness.fleet.database.read(stories.posts_of, record.turn)
     expected = [post.event_id for post in posts if post.purpose != Purpose.NOTICE]
 
     async def delivered() -> list[Event] | None:
-        heard = {post.id: post for post in stage.posts}
+        heard = {post.id: post for post in harness.posts}
         return [heard[each] for each in expected] if heard.keys() >= set(expected) else None
 
     if not expected:

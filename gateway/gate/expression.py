@@ -102,7 +102,7 @@ class Expression:
                 stack[-step.arity :] = [step.run(*stack[-step.arity :])]
             else:
                 stack.append(step.apply(variables))
-        return _verdict(stack[0])
+        return _as_boolean(stack[0])
 
 
 def compile_expression(source: str) -> Expression:
@@ -115,19 +115,19 @@ def compile_expression(source: str) -> Expression:
         node: Any = _parser().parse(source)
     except UnexpectedInput as error:
         at_end = getattr(getattr(error, "token", None), "type", "") == "$END"
-        raise ExpressionError(_syntax_fault(source, None if at_end else error.pos_in_stream)) from None
+        raise ExpressionError(_syntax_error_text(source, None if at_end else error.pos_in_stream)) from None
     if node.sample is not _UNKNOWN:
-        _verdict(node.sample)
+        _as_boolean(node.sample)
     return Expression(source, node.steps)
 
 
-def _verdict(value: Value) -> bool:
+def _as_boolean(value: Value) -> bool:
     if not isinstance(value, bool):
         raise WrongType(f"the result is of type {type_name(value)}, but must be true or false.")
     return value
 
 
-def _syntax_fault(source: str, position: int | None) -> str:
+def _syntax_error_text(source: str, position: int | None) -> str:
     if position is None:
         return "the text ends too soon. Look for a missing ) or value."
     hint = {

@@ -58,7 +58,7 @@ class Gate:
     def is_addressed(self, event: Event, channel: Channel, in_followed_thread: bool = False) -> bool:
         if event.has_tag("p", self.me) or (in_followed_thread and self._may_follow(event, channel)):
             return True
-        # Another gateway's answer is not a question, or two agents in one DM would never stop.
+        # A DM needs no mention. Another gateway's answer is left out, or two agents would reply for ever.
         return channel.is_dm and not (event.value(POST_TAG) and thread_of(event))
 
     def passes(self, event: Event, channel: Channel) -> bool:
@@ -73,7 +73,7 @@ class Gate:
         thread = thread_of(event)
         root = thread.root if thread else event.id
         own_session = self.session_per_thread and not channel.is_dm
-        # Top-level messages are answered together, except where each begins something of its own.
+        # Top-level messages share a batch, unless each starts its own session or forum thread.
         place = root if thread or own_session or event.kind == kinds.FORUM_POST else ""
         return Entry(
             event, channel.id, f"{channel.id}/{root}" if own_session else channel.id, place, state, reason
@@ -95,7 +95,7 @@ class Gate:
         else:
             is_workflow = event.pubkey == relay_key and (entry.speaks_for or verdict is not Trust.OWNER)
             entry.trust = Trust.WORKFLOW if is_workflow else verdict
-            # Claiming to be an agent gains nothing, so here the claim needs no proof.
+            # Being marked as an agent only subjects an author to the loop limit, so the mark is not verified.
             is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
             entry.from_agent = verdict is Trust.SIBLING or (verdict is not Trust.OWNER and is_marked)
         return entry

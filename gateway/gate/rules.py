@@ -57,7 +57,7 @@ class Rules:
                 if rule.filter is None or rule.filter.holds(_variables(event, channel_id)):
                     return rule.prompt_tag
             except ExpressionError as error:
-                # A later, wider rule must not admit what this one may have been meant to label or narrow.
+                # Later rules are not tried: a wider one could admit an event under the wrong prompt tag.
                 _log_failure(rule, event, error)
                 return None
         return None

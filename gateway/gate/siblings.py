@@ -1,4 +1,4 @@
-"""Finding out who is the owner's other agent, beside intake and a few authors at a time."""
+"""Looks up authors' profiles in the background, in groups, to learn which are the owner's other agents."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ from gateway.nostr.ids import Pubkey
 
 MAX_GROUP = 32
 LOOKUP_SECONDS = 2.0
-_MOST_OVERTAKINGS = 3
+_MAX_SKIPPED_RETRIES = 3
 
 
 class ProfileSource(Protocol):
@@ -37,12 +37,12 @@ class Findings:
 @dataclass(slots=True)
 class _Wanted:
     retry_at: float | None
-    """Kept here too, because a flood can push a waiting author's record out of the cache."""
+    """A copy of the cache's retry time, because a flood can evict a waiting author's record."""
     group_limit: int = MAX_GROUP
 
 
 class SiblingLookups:
-    """A wanted author is looked up at each of their deadlines, until a verdict or until no longer wanted."""
+    """Looks up each wanted author, and retries with backoff until there is a verdict or no more need."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class SiblingLookups:
         self._clock = clock
         self._wanted: dict[Pubkey, _Wanted] = {}
         self._in_flight: set[Pubkey] = set()
-        self._overtakings = 0
+        self._skipped_retries = 0
         self._changed = asyncio.Event()
 
     def is_sibling(self, author: Pubkey, event: Event) -> bool | None:
@@ -89,23 +89,25 @@ class SiblingLookups:
                 await self._source.wait_for_turn()
                 if group := self.take_due():
                     lookups.create_task(self.look_up(group), name="sibling lookup")
-                    await asyncio.sleep(0)  # Lets that request spend its share before the next is considered.
+                    # The lookup must use its rate budget before the next one checks that budget.
+                    await asyncio.sleep(0)
                 else:
                     await pause(self._changed, self._seconds_until_due())
 
     def take_due(self) -> list[Pubkey]:
-        """The authors for the next request: first lookups before repeats, but not for ever."""
+        """The authors for the next request: new ones first, but a due retry is skipped only a few times."""
         now = self._clock()
         due = sorted((item for item in self._idle() if item[1] <= now), key=lambda item: item[1])
         if not due:
             return []
-        repeats = [item for item in due if item[1] > -math.inf]
-        if repeats and self._overtakings >= _MOST_OVERTAKINGS:
-            due = repeats
-        # Authors from a group that failed share only with their like, so that they cannot fail others again.
+        retries = [item for item in due if item[1] > -math.inf]
+        if retries and self._skipped_retries >= _MAX_SKIPPED_RETRIES:
+            due = retries
+        # One author's profile can fail a whole request. So a failed group is retried in halves, and its
+        # authors are grouped only with those who have the same limit.
         limit = self._wanted[due[0][0]].group_limit
         group = [author for author, _ in due if self._wanted[author].group_limit == limit][:limit]
-        self._overtakings = self._overtakings + 1 if repeats and repeats[0][0] not in group else 0
+        self._skipped_retries = self._skipped_retries + 1 if retries and retries[0][0] not in group else 0
         self._in_flight.update(group)
         return group
 
@@ -120,16 +122,18 @@ class SiblingLookups:
                 limit = MAX_GROUP if events is not None else max(len(group) // 2, 1)
                 self._wanted[author] = _Wanted(self.cache.retry_at(author), limit)
         if events is not None:
-            self._regrow(len(group))
+            self._raise_group_limits(len(group))
         await self._on_findings(Findings(verdicts, answered=events is not None))
         self._in_flight.difference_update(group)
         self._changed.set()
 
-    def _regrow(self, size: int) -> None:
-        """A group of this size was answered. If more than one group was cut down to it, an outage did that."""
-        alike = [wanted for wanted in self._wanted.values() if wanted.group_limit == size]
-        if len(alike) > MAX_GROUP:
-            for wanted in alike:
+    def _raise_group_limits(self, size: int) -> None:
+        """Called when a group of this size succeeds. If many authors have so low a limit, the cause was an
+        outage and not a profile, so their groups may grow again.
+        """
+        limited = [wanted for wanted in self._wanted.values() if wanted.group_limit == size]
+        if len(limited) > MAX_GROUP:
+            for wanted in limited:
                 wanted.group_limit = min(size * 2, MAX_GROUP)
 
     def _judge(self, author: Pubkey, events: Sequence[Event]) -> Verdict:

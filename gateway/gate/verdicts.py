@@ -1,10 +1,10 @@
 """What is known about authors: a verdict, or when to ask again. A failed lookup is never a verdict."""
 
 import math
+from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-
-from cachetools import Cache
 
 from gateway.model.backoff import doubling
 from gateway.nostr.ids import Pubkey
@@ -27,50 +27,47 @@ class _Record:
     until: float
     """When a verdict lapses, or when an indeterminate author may be looked up again."""
     failures: int
-    last_use: int
+
+    def priority(self, now: float) -> tuple[int, float]:
+        if self.verdict is Verdict.INDETERMINATE and self.until <= now:
+            return 0, self.until
+        return (2 if self.verdict is Verdict.SIBLING else 1), 0
 
 
-class VerdictCache(Cache[Pubkey, _Record]):
+class VerdictCache:
+    """When it is full, overdue failures are evicted first and siblings last, each by least recent use."""
+
     def __init__(self, capacity: int = CAPACITY) -> None:
-        super().__init__(capacity)
-        self._uses = 0
-        self._now = -math.inf
+        self._capacity = capacity
+        self._records: OrderedDict[Pubkey, _Record] = OrderedDict()
+
+    def __iter__(self) -> Iterator[Pubkey]:
+        return iter(self._records)
 
     def is_sibling(self, author: Pubkey, *, now: float) -> bool | None:
-        """None unless one or the other is proven."""
-        record = self.get(author)
+        """None if there is no verdict on the author, or it has lapsed."""
+        record = self._records.get(author)
         if record is None:
             return None
-        record.last_use = self._use()
+        self._records.move_to_end(author)
         if record.verdict is Verdict.INDETERMINATE or now >= record.until:
             return None
         return record.verdict is Verdict.SIBLING
 
     def retry_at(self, author: Pubkey) -> float | None:
-        """The author's deadline, or None if their last lookup did not fail."""
-        record = self.get(author)
+        """When the author may be looked up again, or None if their last lookup did not fail."""
+        record = self._records.get(author)
         return record.until if record and record.verdict is Verdict.INDETERMINATE else None
 
     def remember(self, author: Pubkey, verdict: Verdict, *, now: float) -> None:
+        earlier = self._records.pop(author, None)
         failures, lasts = 0, math.inf
         if verdict is Verdict.INDETERMINATE:
-            failures = self[author].failures + 1 if author in self else 1
+            failures = earlier.failures + 1 if earlier else 1
             lasts = doubling(failures, first=FIRST_RETRY_SECONDS, limit=LONGEST_RETRY_SECONDS)
         elif verdict is Verdict.NOT_SIBLING:
             lasts = NOT_SIBLING_SECONDS
-        self._now = now
-        self[author] = _Record(verdict, now + lasts, failures, self._use())
-
-    def popitem(self) -> tuple[Pubkey, _Record]:
-        """The cache calls this once for a new author at capacity, and never for a known one."""
-        author, _ = min(self.items(), key=lambda item: self._worth(item[1]))
-        return author, self.pop(author)
-
-    def _worth(self, record: _Record) -> tuple[int, float]:
-        if record.verdict is Verdict.INDETERMINATE and record.until <= self._now:
-            return 0, record.until
-        return (2 if record.verdict is Verdict.SIBLING else 1), record.last_use
-
-    def _use(self) -> int:
-        self._uses += 1
-        return self._uses
+        if len(self._records) >= self._capacity:
+            # Of records with equal priority `min` takes the first, which is the least recently used.
+            del self._records[min(self._records, key=lambda other: self._records[other].priority(now))]
+        self._records[author] = _Record(verdict, now + lasts, failures)

@@ -15,7 +15,7 @@ Filter = dict[str, Any]
 
 
 class Event(msgspec.Struct, frozen=True, gc=False):
-    """An event as it came off the wire. Believe none of it until `is_authentic` says so."""
+    """An event as it came off the wire. Its id and signature are unchecked until `is_authentic` passes."""
 
     id: EventId
     pubkey: Pubkey

@@ -1,4 +1,4 @@
-"""An agent as it signs."""
+"""An agent's signing key, together with its owner's attestation."""
 
 import time
 from collections.abc import Sequence

@@ -38,5 +38,5 @@ def is_ephemeral(kind: int) -> bool:
 
 
 def can_start_turn(kind: int) -> bool:
-    """Agents send the others as they work, so two of them would wake each other for ever."""
+    """Not reactions, deletions or ephemeral events: agents send those, and would wake each other for ever."""
     return kind not in (REACTION, *DELETIONS) and not is_ephemeral(kind)

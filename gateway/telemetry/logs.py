@@ -38,6 +38,7 @@ def configure_logs(level: str, log_format: str) -> None:
 
 
 def _plain_strings(_logger: Any, _method: str, fields: EventDict) -> EventDict:
+    """A StrEnum member would otherwise be shown by its repr."""
     return {key: str(value) if isinstance(value, str) else value for key, value in fields.items()}
 
 

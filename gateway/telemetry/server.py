@@ -26,7 +26,7 @@ async def serving(
         return web.Response(body=await scrape(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def healthz(_request: web.Request) -> web.Response:
-        # An agent that fails is restarted, and any other failure ends the process. So to answer is to be alive.
+        # A failed agent is restarted and any other failure ends the process, so there is nothing to check.
         return web.Response(text="ok\n")
 
     async def readyz(_request: web.Request) -> web.Response:

@@ -1,6 +1,6 @@
 """Workers as another user: making that user's folders, and proving that it cannot reach the gateway's secrets.
 
-The kernel is asked, by a process that runs as that user, so groups, ACLs and mounts all count.
+Access is tested by a process that runs as that user, so groups, ACLs and mounts all count.
 Nothing here needs a capability beyond SETUID and SETGID.
 """
 
@@ -27,9 +27,9 @@ from gateway.store.engine import SQLITE_FILE
 _SETTING = "BUZZ_GATEWAY_WORKER_USER"
 _CAPABILITIES = {"KILL": 5, "SETGID": 6, "SETUID": 7}
 _PRIVATE_DATA = (*(SQLITE_FILE + end for end in ("", "-wal", "-shm")), "locks", "keys")
-_USE = os.R_OK | os.W_OK | os.X_OK
+_FULL_ACCESS = os.R_OK | os.W_OK | os.X_OK
 _ASK_ACCESS = "import json, os, sys; print(json.dumps([os.access(*each) for each in json.load(sys.stdin)]))"
-# The gateway's group is let in, and inherited, so that it can save attachments and read uploads.
+# The folder and its files get the gateway's group, so that the gateway can save attachments and read uploads.
 _MAKE_FOLDER = "import json, os, sys; p = json.load(sys.stdin); os.mkdir(p); os.chmod(p, 0o2770); print(0)"
 
 
@@ -79,7 +79,7 @@ class _User:
 
 
 def vetted(configuration: Configuration) -> Configuration:
-    """Counts an agent whose workers cannot be kept apart as broken. Raises ConfigError if it is the only one."""
+    """Marks as broken each agent whose worker user is not isolated. For a single agent, raises ConfigError."""
     service, problems = configuration.service, {}
     secrets = {file for agent in configuration.agents for file in agent.secret_files}
     if service.agents_dir:
@@ -105,10 +105,10 @@ def prepare_user(settings: AgentSettings, data_dir: Path, other_secrets: Iterabl
         _require_safe_temporary_folder()
         if holds_secret(" ".join(sys.orig_argv), [settings.keys.secret.hex()]):
             raise IsolationError("every user can read a key on the command line. Use BUZZ_PRIVATE_KEY_FILE.")
-        _provide(settings.workspace, user, data_dir)
+        _ensure_folder(settings.workspace, user, data_dir)
         # A home directly under / is a placeholder, such as /nonexistent.
         if user.home and len(user.home.parts) > 2:
-            _provide(user.home, user, data_dir)
+            _ensure_folder(user.home, user, data_dir)
         _verify(user, settings.workspace, data_dir, sorted({*settings.secret_files, *other_secrets}))
     except OSError as error:
         raise IsolationError(f"{_SETTING}: {error}") from None
@@ -127,7 +127,7 @@ def _look_up(name: str) -> _User:
 
 
 def _require_capabilities() -> None:
-    # It is a child process that changes user, and of an ordinary user's capabilities it gets the ambient ones.
+    # A child process does the change of user. Unless we are root, it inherits only our ambient capabilities.
     kind = "CapEff" if os.geteuid() == 0 else "CapAmb"
     found = re.search(rf"{kind}:\s*(\w+)", Path("/proc/self/status").read_text())
     held = int(found[1], 16) if found else 0
@@ -139,21 +139,21 @@ def _require_capabilities() -> None:
 
 
 def _require_safe_temporary_folder() -> None:
-    """The tool sockets are made and opened up there by name, so a worker must not be able to swap them."""
+    """Tool sockets are created and chmodded there by path, so a worker must not be able to replace them."""
     folder = Path(tempfile.gettempdir())
     if folder.stat().st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
         raise IsolationError(f"every user can replace the gateway's files in {folder}. Run chmod +t on it.")
 
 
-def _provide(folder: Path, user: _User, data_dir: Path) -> None:
-    """Makes the folder as the user's own, unless it exists. Inside DATA_DIR, opens the way to it."""
+def _ensure_folder(folder: Path, user: _User, data_dir: Path) -> None:
+    """Creates the folder, owned by the user, if it is missing. Its parents in DATA_DIR become traversable."""
     try:
         for parent in reversed(folder.parents):
             if not parent.exists():
                 parent.mkdir(exist_ok=True)
                 parent.chmod(0o711)
             elif parent.is_relative_to(data_dir):
-                _let_through(parent)
+                _allow_traversal(parent)
         if not os.path.lexists(folder):
             _make_as(user, folder)
     except IsolationError:
@@ -165,23 +165,23 @@ def _provide(folder: Path, user: _User, data_dir: Path) -> None:
             ) from None
 
 
-def _let_through(folder: Path) -> None:
+def _allow_traversal(folder: Path) -> None:
     status = folder.lstat()
     if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
         folder.chmod(stat.S_IMODE(status.st_mode) | stat.S_IXGRP | stat.S_IXOTH)
 
 
 def _make_as(user: _User, folder: Path) -> None:
-    """Without CHOWN a folder cannot be given away, so its user makes it beside its place, and we move it there."""
+    """We lack CHOWN, so the user creates the folder in a staging folder, and we move it into place."""
     if not user.granted([(folder.parent, os.X_OK)]):
         raise IsolationError(
             f"user {user.name} cannot reach {folder}. Run chmod go+x on the folders above it."
         )
-    porch = Path(tempfile.mkdtemp(prefix=".new-", dir=folder.parent))
-    draft = porch / "folder"
+    staging = Path(tempfile.mkdtemp(prefix=".new-", dir=folder.parent))
+    draft = staging / "folder"
     try:
-        # The maker runs in our group, which lets it in here and lets us move what it made.
-        descriptor = os.open(porch, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        # The user's process runs in our group, so it can write here and we can move its folder.
+        descriptor = os.open(staging, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             os.fchown(descriptor, -1, os.getegid())
             os.fchmod(descriptor, 0o770)
@@ -192,7 +192,7 @@ def _make_as(user: _User, folder: Path) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             draft.rmdir()
-        porch.rmdir()
+        staging.rmdir()
 
 
 def _verify(user: _User, workspace: Path, data_dir: Path, secrets: Sequence[Path]) -> None:
@@ -201,7 +201,7 @@ def _verify(user: _User, workspace: Path, data_dir: Path, secrets: Sequence[Path
     private = [*secrets, *(data_dir / name for name in _PRIVATE_DATA), *process]
     # Whoever can write the store's folder can replace the store.
     forbidden = [(data_dir, os.W_OK), *((path, mode) for path in private for mode in (os.R_OK, os.W_OK))]
-    granted = user.granted([*((folder, _USE) for folder in own), *forbidden])
+    granted = user.granted([*((folder, _FULL_ACCESS) for folder in own), *forbidden])
     if exposed := sorted({str(path) for path in granted} & {str(path) for path, _ in forbidden}):
         raise IsolationError(
             f"user {user.name} can read or change {', '.join(exposed)}. Make each the gateway's user's, "

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
+from gateway.demo.harness import STAND_IN, StepFailed, open_harness
 from gateway.demo.question import ask
-from gateway.demo.stage import STAND_IN, StepFailed, open_stage
-from gateway.demo.story import Story
+from gateway.demo.walkthrough import Walkthrough
 from tests.support.gateway import BIN, SCRIPTED_AGENT
 from tests.support.people import AGENT
 from tests.support.waiting import until
@@ -33,7 +33,7 @@ def demo(tmp_path):
     return start
 
 
-def test_the_story_is_told_whatever_the_users_settings_and_nothing_is_left(demo, tmp_path):
+def test_the_walkthrough_runs_whatever_the_users_settings_and_nothing_is_left(demo, tmp_path):
     settings = {
         "BUZZ_PRIVATE_KEY": AGENT.nsec,
         "BUZZ_ACP_RESPOND_TO": "anyone",
@@ -75,37 +75,37 @@ async def test_a_signal_ends_it_with_1_and_nothing_left(demo, tmp_path):
 
 
 async def test_a_failure_of_the_users_agent_is_explained_without_retries():
-    async with open_stage(SCRIPTED, os.environ) as stage:
+    async with open_harness(SCRIPTED, os.environ) as harness:
         for error, words in (
             ("server", "API Error: 500"),
             ("auth", "not logged in"),
             ("quota", "usage limit"),
         ):
             with pytest.raises(StepFailed, match=words):
-                await ask(stage, f"[[error {error}]]", "scripted")
+                await ask(harness, f"[[error {error}]]", "scripted")
 
 
 async def test_a_missing_program_is_named():
-    async with open_stage({"BUZZ_ACP_AGENT_COMMAND": "no-such-agent"}, os.environ) as stage:
+    async with open_harness({"BUZZ_ACP_AGENT_COMMAND": "no-such-agent"}, os.environ) as harness:
         with pytest.raises(StepFailed, match="Cannot find the command no-such-agent"):
-            await ask(stage, "hello", "no-such-agent")
+            await ask(harness, "hello", "no-such-agent")
 
 
 async def test_the_users_agent_gets_its_provider_variables_and_no_key(tmp_path):
     (claude := tmp_path / "claude-agent-acp").symlink_to(SCRIPTED_AGENT)
     worker = {"BUZZ_ACP_AGENT_COMMAND": str(claude)}
     provider = {"ANTHROPIC_API_KEY": "dummy", "BUZZ_AGENT_PROVIDER": "anthropic"}
-    async with open_stage(worker, {**os.environ, **provider, "BUZZ_PRIVATE_KEY": AGENT.nsec}) as stage:
-        dump = (stage.workspace / await ask(stage, "[[dump]]", "scripted")).read_text()
+    async with open_harness(worker, {**os.environ, **provider, "BUZZ_PRIVATE_KEY": AGENT.nsec}) as harness:
+        dump = (harness.workspace / await ask(harness, "[[dump]]", "scripted")).read_text()
     assert all(name in dump for name in (*provider, "CLAUDE_CODE_MAX_RETRIES"))
     assert "nsec1" not in dump
 
 
-async def test_the_story_fails_when_the_store_contradicts_it():
+async def test_the_walkthrough_fails_when_the_store_contradicts_it():
     class Silent:
-        scene = message = record = staticmethod(lambda *_: None)
+        heading = message = record = staticmethod(lambda *_: None)
 
-    async with open_stage(STAND_IN, os.environ) as stage:
-        stage.sibling = stage.owner
+    async with open_harness(STAND_IN, os.environ) as harness:
+        harness.sibling = harness.owner
         with pytest.raises(StepFailed, match="admitted as owner"):
-            await Story(stage, Silent()).tell()
+            await Walkthrough(harness, Silent()).run()

@@ -5,8 +5,7 @@ import json
 import nostr_sdk
 from websockets.asyncio.client import connect
 
-from gateway.demo.embedded import embedded_relay
-from gateway.demo.stage import Stage
+from gateway.demo.harness import Harness, embedded_relay
 from gateway.nostr.event import encode_json
 from gateway.nostr.threads import thread_of
 from tests.support.gateway import agent_variables
@@ -29,19 +28,19 @@ async def test_the_embedded_relay_is_on_loopback_and_serves_nobody_without_a_log
 
 
 async def test_mentions_are_answered_live_and_after_a_restart(gateways, tmp_path):
-    async with embedded_relay() as url, (stage := Stage(url, tmp_path)).joined():
-        keys = stage.agent.identity.keys
-        variables = agent_variables(keys, stage.owner.identity.keys)
+    async with embedded_relay() as url, (harness := Harness(url, tmp_path)).joined():
+        keys = harness.agent.identity.keys
+        variables = agent_variables(keys, harness.owner.identity.keys)
         gateway = await gateways.start(url, keys=keys, SCRIPTED_REPLY=ODD_TEXT, **variables)
         assert not gateway.runner.agent.relay.is_buzz
 
-        question = await stage.say(stage.owner, "live")
-        answer = await stage.reply(question)
+        question = await harness.say(harness.owner, "live")
+        answer = await harness.reply(question)
         assert (answer.content, thread_of(answer).root) == (ODD_TEXT, question.id)
         assert nostr_sdk.Event.from_json(encode_json(answer).decode()).verify()
         await gateway.stop()
 
-        missed = await stage.say(stage.sibling, "while it was away")
+        missed = await harness.say(harness.sibling, "while it was away")
         await gateways.start(url, keys=keys, **variables)
-        assert (await stage.reply(missed)).content == f"answered {missed.id}"
-        assert len(stage.posts) == 2
+        assert (await harness.reply(missed)).content == f"answered {missed.id}"
+        assert len(harness.posts) == 2

@@ -1,8 +1,6 @@
 """The private folder in which a user's servers tell that user's other agents where they are."""
 # ruff: noqa: PTH101, PTH111, PTH118, PTH208
 
-from __future__ import annotations
-
 import os
 import stat
 
@@ -17,7 +15,7 @@ _MAX_FILE_BYTES = 65536
 _GROUP_AND_OTHERS = 0o077
 
 
-def advertise(connection: str) -> Path:
+def advertise(connection: str) -> "Path":
     """Publish connection JSON; delete the returned file to withdraw it. Raises HelperError."""
     from pathlib import Path
 
@@ -94,7 +92,7 @@ def _read(path: str) -> tuple[int, str, Connection] | None:
             os.close(descriptor)
     except (OSError, ValueError):
         return None
-    # Only a parent process may vouch for another user.
+    # A file must not make us trust another user's server. Only an inherited connection may name a uid.
     connection.uid = None
     return None if connection.needs_session else (status.st_mtime_ns, path, connection)
 

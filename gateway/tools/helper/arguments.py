@@ -1,17 +1,11 @@
 """Turning command-line words into a tool's arguments, typed by its input schema. No I/O."""
 
-from __future__ import annotations
-
 import json
+from collections.abc import Iterator
 
+from gateway.tools.helper.connection import Json
 from gateway.tools.helper.errors import UsageError
 from gateway.tools.helper.output import suggest
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from gateway.tools.helper.connection import Json
 
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     "string": ("text", (str,)),

@@ -1,18 +1,12 @@
 """Which server offers which tool."""
 
-from __future__ import annotations
-
 import _thread
+from collections.abc import Iterator
 
+from gateway.tools.helper.connection import Json
 from gateway.tools.helper.errors import GoneError, HelperError, RpcError, UnreachableError, UsageError
 from gateway.tools.helper.output import report, suggest
 from gateway.tools.helper.server import Server
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from gateway.tools.helper.connection import Json
 
 
 def all_tools(inherited: Server | None) -> list[Json]:
@@ -42,15 +36,15 @@ def _advertised_catalogs() -> Iterator[tuple[Server, list[Json]]]:
     """Ask all advertised servers at once, and give their answers newest first."""
     from gateway.tools.helper.advertisements import read_advertisements
 
-    inquiries = [_Inquiry(Server(connection, path)) for connection, path in read_advertisements()]
+    listings = [_ToolListing(Server(connection, path)) for connection, path in read_advertisements()]
     failures: list[str] = []
     reached = False
-    for inquiry in inquiries:
-        match inquiry.wait():
+    for listing in listings:
+        match listing.wait():
             case list(tools):
                 reached = True
                 _report_all(failures)
-                yield inquiry.server, tools
+                yield listing.server, tools
             case GoneError():
                 pass
             case failure:
@@ -69,7 +63,7 @@ def _report_all(failures: list[str]) -> None:
         report(failures.pop(0))
 
 
-class _Inquiry:
+class _ToolListing:
     """`tools/list` on a thread that never holds up the exit. `_thread` loads faster than `threading`."""
 
     def __init__(self, server: Server) -> None:

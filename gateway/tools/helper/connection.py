@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Json = dict[str, Any]
+Json = dict[str, "Any"]
 
 VARIABLE = "BUZZ_AGENT_CONNECTION"
 SESSION_HEADER = "mcp-session-id"

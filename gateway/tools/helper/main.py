@@ -1,23 +1,15 @@
 """The command line of `buzz-agent-command`."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 
 from gateway.tools.helper.arguments import Signature, parse_object, split_flags
 from gateway.tools.helper.catalog import all_tools, find_tool
-from gateway.tools.helper.connection import VARIABLE, Connection
+from gateway.tools.helper.connection import VARIABLE, Connection, Json
 from gateway.tools.helper.errors import HelperError, UsageError
 from gateway.tools.helper.output import report, show, suggest
 from gateway.tools.helper.server import Server
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
-
-    from gateway.tools.helper.connection import Json
 
 USAGE = """\
 Usage: {program} tools
@@ -108,7 +100,7 @@ def _show_result(result: Json) -> int:
     return 1 if result.get("isError") else 0
 
 
-def _launch(server: Server, program: str, arguments: list[str]) -> NoReturn:
+def _launch(server: Server, program: str, arguments: list[str]) -> None:
     import signal
 
     server.initialize()
@@ -137,7 +129,7 @@ def _required(option: str) -> Server:
 
 def _in_session() -> Server | None:
     server = _inherited()
-    # Opening the app's only session here would use it up on a single call.
+    # The Buzz app allows one session for a connection. Opening it here would leave none for the next call.
     if server and server.connection.needs_session:
         raise UsageError(f"{VARIABLE} has no session yet. Start the agent with --launch PROGRAM.")
     return server

@@ -11,12 +11,12 @@ _DIRECTION_OVERRIDES = (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
 
 
 def show(text: str) -> None:
-    """Print a result: defused on a terminal, and exact for a program, which may store it again."""
-    _write_line(STDOUT, _defuse(text) if os.isatty(STDOUT) else text)
+    """Print a result: with controls escaped on a terminal, and exact for a program, which may store it."""
+    _write_line(STDOUT, _escape_controls(text) if os.isatty(STDOUT) else text)
 
 
 def report(message: str) -> None:
-    _write_line(STDERR, _defuse(message))
+    _write_line(STDERR, _escape_controls(message))
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -39,7 +39,7 @@ def _write_line(descriptor: int, text: str) -> None:
     write_all(descriptor, text.encode(errors="backslashreplace") + b"\n")
 
 
-def _defuse(text: str) -> str:
-    """Spell out what a terminal would obey, in JSON's way so that JSON stays valid."""
-    obeyed = (code for code in (*_CONTROLS, *_DIRECTION_OVERRIDES) if chr(code) not in "\n\t")
-    return text.replace("\r\n", "\n").translate({code: f"\\u{code:04x}" for code in obeyed})
+def _escape_controls(text: str) -> str:
+    """Escapes the characters that a terminal would act on. It uses JSON's escapes, so JSON stays valid."""
+    controls = (code for code in (*_CONTROLS, *_DIRECTION_OVERRIDES) if chr(code) not in "\n\t")
+    return text.replace("\r\n", "\n").translate({code: f"\\u{code:04x}" for code in controls})

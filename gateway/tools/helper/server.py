@@ -1,21 +1,14 @@
 """An MCP server as its client sees it. Each request has a connection, and so a peer check, of its own."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
+from collections.abc import Iterator
 
 from gateway import __version__
-from gateway.tools.helper.connection import SESSION_HEADER, Connection
+from gateway.tools.helper.connection import SESSION_HEADER, Connection, Json
 from gateway.tools.helper.errors import GoneError, HelperError, RpcError, UnreachableError
 from gateway.tools.helper.wire import Wire, describe, dial
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from gateway.tools.helper.connection import Json
 
 PROTOCOL = "2025-06-18"
 IDENTITY = {"name": "buzz-agent-command", "version": __version__}
@@ -73,7 +66,7 @@ class Server:
                 replies = self._send(Wire(connected, deadline), message)
                 return _find_reply(replies, message["id"]) if "id" in message else {}
         except GoneError:
-            self._prune()
+            self._remove_advertisement()
             raise
         except OSError as error:
             cause = describe(self.connection, error)
@@ -96,7 +89,7 @@ class Server:
             self.connection.headers |= session
         return replies
 
-    def _prune(self) -> None:
+    def _remove_advertisement(self) -> None:
         if self._advertisement:
             try:
                 os.unlink(self._advertisement)  # noqa: PTH108

@@ -1,26 +1,20 @@
 """`--mcp`: the tools as an MCP server on standard input and output."""
 
-from __future__ import annotations
-
 import json
 import os
 import select
 import socket
 import time
 from _thread import allocate_lock, start_new_thread
+from collections.abc import Callable
 
 from gateway.tools.helper.catalog import all_tools, find_tool
+from gateway.tools.helper.connection import Json
 from gateway.tools.helper.errors import GoneError, HelperError, RpcError, UsageError
 from gateway.tools.helper.output import STDIN, STDOUT, write_all
 from gateway.tools.helper.post import split_lines
 from gateway.tools.helper.server import ANSWER_SECONDS, IDENTITY, PROTOCOL, Server
 from gateway.tools.helper.wire import CHUNK_BYTES, dial
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gateway.tools.helper.connection import Json
 
 # After its input ends, a script that piped in its requests still gets the answers that come this soon.
 DRAIN_SECONDS = 5.0
@@ -38,15 +32,15 @@ def serve(inherited: Server | None) -> None:
     _Bridge(inherited).run()
 
 
-class _Ending:
-    """Ends the program when the first of its threads says so, without waiting for the others."""
+class _Threads:
+    """Threads that are never joined: `wait` returns as soon as one of them ends the program."""
 
     def __init__(self) -> None:
         self._signal, self._trigger = os.pipe()
         self._error: Exception | None = None
 
     def start(self, work: Callable[[], None], *, ends: bool) -> None:
-        """Run `work` on a thread. Its failure is the end, and with `ends` so is its return."""
+        """Run `work` on a thread. The program ends if it fails, and with `ends` also when it returns."""
 
         def run() -> None:
             try:
@@ -84,10 +78,10 @@ def _pipe(connected: socket.socket) -> None:
             write_all(STDOUT, data)
 
     connected.settimeout(None)
-    ending = _Ending()
-    ending.start(to_server, ends=True)
-    ending.start(to_client, ends=True)
-    ending.wait()
+    threads = _Threads()
+    threads.start(to_server, ends=True)
+    threads.start(to_client, ends=True)
+    threads.wait()
 
 
 class _Bridge:
@@ -95,13 +89,13 @@ class _Bridge:
 
     def __init__(self, inherited: Server | None) -> None:
         self._inherited = inherited
-        self._ending = _Ending()
+        self._threads = _Threads()
         self._writing = allocate_lock()
         self._unanswered: set[object] = set()
 
     def run(self) -> None:
-        self._ending.start(self._read_requests, ends=True)
-        self._ending.wait()
+        self._threads.start(self._read_requests, ends=True)
+        self._threads.wait()
 
     def _read_requests(self) -> None:
         for line in split_lines(iter(_read_input, b"")):
@@ -112,14 +106,14 @@ class _Bridge:
             time.sleep(0.005)
 
     def _start_answer(self, line: bytes) -> None:
-        ticket = object()
+        request = object()
 
         def answer() -> None:
             self._answer(line)
-            self._unanswered.remove(ticket)
+            self._unanswered.remove(request)
 
-        self._unanswered.add(ticket)
-        self._ending.start(answer, ends=False)
+        self._unanswered.add(request)
+        self._threads.start(answer, ends=False)
 
     def _answer(self, line: bytes) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The demo's set: a relay, a channel with people in it, and the real gateway serving one agent."""
+"""What the demo runs on: a relay, a channel with people in it, and the real gateway serving one agent."""
 
 import asyncio
 import contextlib
@@ -7,10 +7,12 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+
+from nostr_sdk import LocalRelayBuilder, LocalRelayBuilderNip42, LocalRelayBuilderNip42Mode
 
 from gateway.acp.agents import profile_for
 from gateway.config.catalogue import BY_VARIABLE
@@ -18,7 +20,6 @@ from gateway.config.load import load
 from gateway.config.names import is_meant_as_setting
 from gateway.config.sources import Sources
 from gateway.demo import stand_in
-from gateway.demo.embedded import embedded_relay
 from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attest
@@ -53,51 +54,46 @@ class StepFailed(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Actor:
+class Participant:
     name: str
     identity: Identity
 
     @classmethod
-    def make(cls, name: str, owner: "Actor | None" = None) -> "Actor":
+    def make(cls, name: str, owner: "Participant | None" = None) -> "Participant":
         keys = Keys.generate()
         return cls(name, Identity(keys, attest(owner.identity.keys, keys.pubkey) if owner else None))
 
 
-class Stage:
-    """Whatever it reports was read back from the relay or from the gateway's store."""
+class Harness:
+    """Posts as the demo's people, and reads what came of it back from the relay or the gateway's store."""
 
     def __init__(self, relay_url: str, folder: Path) -> None:
         self.relay_url = relay_url
         self.workspace = folder / "workspace"
-        self.owner = Actor.make("owner")
-        self.agent = Actor.make("agent", self.owner)
-        self.sibling = Actor.make("sibling", self.owner)
-        self.stranger = Actor.make("stranger")
+        self.owner = Participant.make("owner")
+        self.agent = Participant.make("agent", self.owner)
+        self.sibling = Participant.make("sibling", self.owner)
+        self.stranger = Participant.make("stranger")
         self.posts: list[Event] = []
-        """What the relay has delivered of the agent's."""
+        """The agent's posts, as the relay delivered them."""
         self._folder = folder
         self._channel = str(uuid.uuid4())
         self._connection: Connection
         self.fleet: Fleet
 
-    async def say(self, actor: Actor, text: str) -> Event:
+    async def say(self, participant: Participant, text: str) -> Event:
         """Mention the agent. The message carries no attestation, so a sibling is known only by its profile."""
         tags = [["h", self._channel], ["p", self.agent.identity.pubkey]]
-        event = actor.identity.sign(kinds.MESSAGE, text, tags)
+        event = participant.identity.sign(kinds.MESSAGE, text, tags)
         await self._connection.publish(event)
         return event
 
-    def posts_under(self, events: Sequence[Event], *, notices: bool = False) -> list[Event]:
-        ids = {event.id for event in events}
-        return [
-            post
-            for post in self.posts
-            if is_notice(post) == notices and (thread := thread_of(post)) and thread.parent in ids
-        ]
-
     async def reply(self, *events: Event, notice: bool = False) -> Event:
+        ids = {event.id for event in events}
+
         async def find() -> Event | None:
-            return next(iter(self.posts_under(events, notices=notice)), None)
+            replies = (post for post in self.posts if (thread := thread_of(post)) and thread.parent in ids)
+            return next((post for post in replies if is_notice(post) == notice), None)
 
         return await until(find, f"the agent posted no {'notice' if notice else 'answer'}")
 
@@ -116,20 +112,20 @@ class Stage:
     async def joined(self) -> AsyncIterator[None]:
         """Make the channel and everybody's profile, and listen for the agent."""
 
-        async def hear(event: Event, _may_be_old: bool) -> None:
+        async def on_post(event: Event, _may_be_old: bool) -> None:
             self.posts.append(event)
 
-        owner, actors = self.owner.identity, (self.owner, self.agent, self.sibling, self.stranger)
+        owner, participants = self.owner.identity, (self.owner, self.agent, self.sibling, self.stranger)
         name = ["d", self._channel]
-        members = [["p", actor.identity.pubkey] for actor in actors]
+        members = [["p", participant.identity.pubkey] for participant in participants]
         async with open_http_session() as http:
             relay = Relay(http, RelayAddress(self.relay_url), owner, kind="plain")
-            async with relay.connect(hear, lambda _subscription, _reason: None) as connection:
+            async with relay.connect(on_post, lambda _subscription, _reason: None) as connection:
                 self._connection = connection
                 await connection.publish(owner.sign(kinds.CHANNEL_METADATA, "", [name, ["name", "demo"]]))
                 await connection.publish(owner.sign(kinds.CHANNEL_MEMBERS, "", [name, *members]))
-                for actor in actors:
-                    profile, identity = json.dumps({"name": actor.name}), actor.identity
+                for participant in participants:
+                    profile, identity = json.dumps({"name": participant.name}), participant.identity
                     await connection.publish(identity.sign(kinds.PROFILE, profile, identity.attestation))
                 await connection.subscribe(
                     [{"kinds": [kinds.MESSAGE], "authors": [self.agent.identity.pubkey]}]
@@ -176,14 +172,26 @@ class Stage:
 
 
 @contextlib.asynccontextmanager
-async def open_stage(worker: Mapping[str, str], environ: Mapping[str, str]) -> AsyncIterator[Stage]:
-    """`worker` holds the settings that name the agent's program. Of `environ`, no setting is used."""
+async def embedded_relay() -> AsyncIterator[str]:
+    """Runs nostr-sdk's relay in memory on loopback, and yields its URL. Like Buzz, it requires a NIP-42 login."""
+    login = LocalRelayBuilderNip42(mode=LocalRelayBuilderNip42Mode.BOTH)
+    relay = LocalRelayBuilder().addr("127.0.0.1").nip42(login).build()
+    await relay.run()
+    try:
+        yield str(await relay.url()).rstrip("/")
+    finally:
+        relay.shutdown()
+
+
+@contextlib.asynccontextmanager
+async def open_harness(worker: Mapping[str, str], environ: Mapping[str, str]) -> AsyncIterator[Harness]:
+    """`worker` holds the settings that name the agent's program. Settings in `environ` are ignored."""
     with tempfile.TemporaryDirectory(prefix="buzz-demo-") as folder:
         try:
             async with embedded_relay() as url:
-                stage = Stage(url, Path(folder))
-                async with stage.joined(), stage.serving(worker, environ):
-                    yield stage
+                harness = Harness(url, Path(folder))
+                async with harness.joined(), harness.serving(worker, environ):
+                    yield harness
         except RelayError as error:
             raise StepFailed(f"the embedded relay failed: {error}") from None
 

@@ -35,7 +35,7 @@ class ToolResult(NamedTuple):
     images: tuple[BinaryContent, ...] = ()
 
 
-class Toolbox:
+class McpServers:
     def __init__(self, settings: Settings) -> None:
         self.definitions: list[ToolDefinition] = []
         self.routes: dict[str, tuple[Any, str]] = {}

@@ -116,7 +116,7 @@ TABLE = [
     ("BUZZ_GATEWAY_MAX_WORKERS", "max_workers", 16, "3", 3),
     ("BUZZ_GATEWAY_KEEP_FINISHED", "keep_finished", 7 * 86400, "60", 60),
     ("BUZZ_GATEWAY_KEEP_DEAD", "keep_dead", 30 * 86400, "60", 60),
-    ("BUZZ_GATEWAY_KEEP_TURNS", "keep_turns", 30 * 86400, "60", 60),
+    ("BUZZ_GATEWAY_KEEP_TURNS", "keep_turns", 400 * 86400, "60", 60),
     ("BUZZ_GATEWAY_AGENT_NAME", "name", "default", "desk", "desk"),
     ("BUZZ_GATEWAY_RELAY_DIAL", "relay_dial", None, "ws://relay:3000/", "ws://relay:3000"),
     ("BUZZ_GATEWAY_RELAY_KIND", "relay_kind", "auto", "buzz", "buzz"),

@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from gateway.cli.findings import Checklist
 from gateway.cli.options import with_settings
 from gateway.cli.output import fail, print_text
 from gateway.cli.running import run_to_end
-from gateway.cli.setup.findings import failed, warning
+from gateway.cli.setup.findings import Checklist, failed, warning
 from gateway.config.sources import Sources
 
 if TYPE_CHECKING:
@@ -30,8 +29,8 @@ def doctor(sources: Sources) -> None:
 
 
 async def _examine(configuration: "Configuration", checklist: Checklist) -> None:
-    from gateway.cli.setup.checkup import check_relay, check_store, check_workspace
-    from gateway.cli.setup.trial import check_worker
+    from gateway.cli.setup.checks import check_relay, check_store, check_workspace
+    from gateway.cli.setup.worker_check import check_worker
     from gateway.nostr.keys import npub
     from gateway.relay.bridge import open_http_session
 

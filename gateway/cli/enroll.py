@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.findings import Checklist
 from gateway.cli.options import with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_text, warn
 from gateway.cli.running import run_to_end
-from gateway.cli.setup.findings import Trouble
+from gateway.cli.setup.findings import CheckFailed, Checklist
 from gateway.config.catalogue import SETTINGS
 from gateway.config.report import redact
 from gateway.config.sources import Sources, secret_in
@@ -65,8 +64,8 @@ def enroll(
     checklist = Checklist()
     try:
         run_to_end(enrolment.enroll(file, owner, channel or (), checklist.report))
-    except Trouble as trouble:
-        checklist.report(trouble.finding)
+    except CheckFailed as error:
+        checklist.report(error.finding)
     if checklist.failures:
         fail("the agent is not fully enrolled. Once that is fixed, run the same command again.")
     _print_next_steps(file, sources, folder)

@@ -76,14 +76,14 @@ def authenticate(
 
 
 def _with_worker(sources: Sources, use: Callable[["Worker", Path], Awaitable[T]]) -> T:
-    from gateway.cli.setup.trial import started
+    from gateway.cli.setup.worker_check import running_worker
     from gateway.config.load import load_worker
     from gateway.model.outcome import WorkerError
 
     settings = load_worker(sources)
 
     async def work() -> T:
-        async with started(settings) as (worker, folder):
+        async with running_worker(settings) as (worker, folder):
             return await use(worker, folder)
 
     try:

@@ -21,7 +21,7 @@ from gateway.relay.frames import Page, parse_page
 MAX_BODY_BYTES = 16 * 2**20
 REQUEST_SECONDS = 10.0
 _MEDIA_SECONDS = 60.0
-# This can be asked between connecting and logging in, for which the relay allows 5 s.
+# NIP-11 may be requested between connecting and logging in, and the relay allows only 5 s for the login.
 _INFO_SECONDS = 3.0
 
 
@@ -156,7 +156,7 @@ def _status_error(status: int, data: bytes, retry_after: str) -> RelayError:
         return rate_limit(f"{reason or 'HTTP 429'}{hint}", status=status)
     if status == 413:
         return Refused("HTTP 413: the request is too large", status=status)
-    # Only the relay's own words are final. A bare status may be a proxy's, and pass.
+    # Only a refusal in the relay's own format is final. A bare status may come from a proxy, and be temporary.
     if reason and status in (400, 403, 415, 422):
         return refusal(reason, now=time.time(), status=status)
     return RelayError(f"HTTP {status}: {reason}" if reason else f"HTTP {status}", status=status)

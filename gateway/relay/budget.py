@@ -33,10 +33,10 @@ class Bucket:
         self._full_at = max(self._full_at, now) + self._interval
 
 
-# The relay allows a key 300 requests a minute. Replies are not held to a share, and get the rest.
+# The relay allows a key 300 requests a minute. Each share is (burst, per minute). Replies get the rest.
 _SHARES = {Lane.LOOKUP: (12, 60), Lane.CATCH_UP: (20, 60), Lane.CONTEXT: (30, 75), Lane.COSMETIC: (24, 60)}
-# When a rate limit ends, replies go first and decoration last.
-_HEAD_START = {Lane.REPLY: 0.0, Lane.COSMETIC: 10.0}
+# When a rate limit ends, replies go first and reactions last.
+_DELAY_AFTER_LIMIT = {Lane.REPLY: 0.0, Lane.COSMETIC: 10.0}
 _BUSY_MINUTE = 150
 
 
@@ -48,7 +48,7 @@ class HttpBudget:
 
     def wait(self, lane: Lane, *, now: float, requests: int = 1) -> float:
         """Seconds until this lane may send that many at once."""
-        waits = [0.0, self._limited_until + _HEAD_START.get(lane, 1.0) - now]
+        waits = [0.0, self._limited_until + _DELAY_AFTER_LIMIT.get(lane, 1.0) - now]
         if lane in self._buckets:
             waits.append(self._buckets[lane].wait(now=now, requests=requests))
         if lane is Lane.COSMETIC and len(self._recent) == _BUSY_MINUTE:

@@ -1,4 +1,4 @@
-"""One agent's way to its relay, Buzz or plain, within that agent's rate limits."""
+"""One agent's client for its relay, Buzz or plain, which keeps to that agent's rate limits."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ class Relay:
         """The most events that it returns for one filter, from NIP-11."""
         self.is_buzz = kind != "plain"
         self._detect_kind = kind == "auto"
-        self._is_described = False
+        self._has_info = False
         self._on_request = on_request
         self._connection: Connection | None = None
         self._budget = HttpBudget()
@@ -65,8 +65,8 @@ class Relay:
             async with open_socket(self.address) as socket, asyncio.TaskGroup() as group:
                 connection = Connection(socket, self.address, self.identity, on_event, on_closed)
                 reader = group.create_task(connection.read(), name="relay reader")
-                if self._detect_kind and not self._is_described:
-                    # Some plain relays speak no HTTP. But this one may only have come up a moment ago.
+                if self._detect_kind and not self._has_info:
+                    # No NIP-11 means a plain relay, unless the relay has only just come up, so ask once more.
                     self.is_buzz = False
                     await self._read_info()
                 if self.is_buzz:
@@ -82,9 +82,9 @@ class Relay:
             raise (bugs or errors.exceptions)[0] from None
 
     async def confirm_kind(self) -> None:
-        """Ask again a relay that has never described itself. Raises Disconnected if it was taken for another kind."""
+        """Request NIP-11 again if it has never answered. Raises Disconnected if the relay's kind was misjudged."""
         was_buzz = self.is_buzz
-        if not self._is_described:
+        if not self._has_info:
             await self._read_info()
         if self.is_buzz != was_buzz:
             raise Disconnected("the relay's HTTP side is back, and says that it is Buzz")
@@ -152,12 +152,12 @@ class Relay:
         return self._connection
 
     async def _read_info(self) -> None:
-        """Learn what the relay is. What was learnt before stands if it does not answer."""
+        """Read NIP-11. If the request fails, the earlier values stay."""
         try:
             info = await self.bridge.info()
         except RelayError:
             return
-        self._is_described = True
+        self._has_info = True
         own_key = info.get("self")
         self.own_key = Pubkey(own_key) if isinstance(own_key, str) and is_hex_id(own_key) else None
         limits = info.get("limitation")

@@ -27,7 +27,7 @@ PING_SECONDS = 20.0
 
 
 class Disconnected(RelayError):
-    """This socket is of no more use."""
+    """The socket has closed or must be replaced."""
 
 
 class Connection:
@@ -154,7 +154,7 @@ class Connection:
         return True
 
     async def _request(self, filters: Sequence[Filter], collect_into: list[Event] | None) -> str:
-        # A fresh id each time, so that the CLOSED for an old one is never taken for the end of a new one.
+        # Ids are never reused, so the CLOSED that answers an old CLOSE cannot end a new subscription.
         subscription = f"s{next(self._serial)}"
         if collect_into is not None:
             self._collecting[subscription] = collect_into

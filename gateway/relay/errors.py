@@ -6,7 +6,7 @@ from gateway.model.text import one_line
 
 _RETRY_IN = re.compile(r"retry in (\d{1,6})s")
 _TIMED_OUT_UNTIL = re.compile(r"timed out until (\d{1,12})")
-_PASSING = ("error:", "auth-required:", "invalid: db error", "invalid: storage error")
+_TRANSIENT = ("error:", "auth-required:", "invalid: db error", "invalid: storage error")
 _UNSTATED_LIMIT_SECONDS = 5.0
 # The relay's windows last a minute. A proxy that names a day must not silence the agent for one.
 _LONGEST_LIMIT_SECONDS = 300.0
@@ -50,6 +50,6 @@ def refusal(message: str, *, now: float, status: int | None = None) -> RelayErro
     if until := _TIMED_OUT_UNTIL.search(message):
         return RateLimited(message, max(int(until[1]) - now, 0) + 1, status=status)
     # The relay also gives the membership refusal when its own look-up failed.
-    if message.startswith(_PASSING) or message == "relay_membership_required":
+    if message.startswith(_TRANSIENT) or message == "relay_membership_required":
         return RelayError(message, status=status)
     return Refused(message, status=status)

@@ -46,7 +46,7 @@ class Sink(Protocol):
         """Returns, once they are safe, the ones that were new."""
 
 
-class Ledger(Protocol):
+class ChannelStore(Protocol):
     """Where the feed keeps its channels and its progress."""
 
     @property
@@ -60,7 +60,7 @@ class Ledger(Protocol):
     async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None: ...
 
 
-class Watcher(Protocol):
+class Listener(Protocol):
     async def connected(self) -> None:
         """After each login, before any event is delivered."""
 
@@ -81,16 +81,18 @@ class FeedPlan:
 
 
 class Feed:
-    def __init__(self, relay: Relay, sink: Sink, ledger: Ledger, watcher: Watcher, plan: FeedPlan) -> None:
+    def __init__(
+        self, relay: Relay, sink: Sink, channel_store: ChannelStore, listener: Listener, plan: FeedPlan
+    ) -> None:
         self._relay = relay
         self._sink = sink
-        self._ledger = ledger
-        self._watcher = watcher
+        self._channel_store = channel_store
+        self._listener = listener
         self._plan = plan
         self._subscriptions = Subscriptions()
-        self._cue = asyncio.Event()
-        self._membership_cued = False
-        self._unheard: dict[EventId, ChannelId | None] = {}
+        self._refresh = asyncio.Event()
+        self._membership_notified = False
+        self._not_pushed: dict[EventId, ChannelId | None] = {}
         self._silent_since_renewal: set[str | None] = set()
         self._storing: asyncio.Task[Any] | None = None
         self.problem: str | None = "connecting to the relay"
@@ -102,7 +104,7 @@ class Feed:
 
     def refresh(self) -> None:
         """Look at channels, filters and the relay's store now."""
-        self._cue.set()
+        self._refresh.set()
 
     async def run(self) -> None:
         try:
@@ -131,7 +133,7 @@ class Feed:
                 await self._storing
 
     async def _store(self, work: Coroutine[Any, Any, T]) -> T:
-        """A lost socket must not cut this short: what is written but not acted on is never offered again."""
+        """Finish `work` even if the socket is lost: a stored event that was not acted on is never offered again."""
         self._storing = task = asyncio.create_task(work, name="feed storing")
         return await asyncio.shield(task)
 
@@ -140,10 +142,10 @@ class Feed:
             # A relay that ignores `limit: 0` sends history, newest first and from further back than ids are
             # kept. Catching up follows every new subscription, and takes what is due in order.
             return
-        self._unheard.pop(event.id, None)
+        self._not_pushed.pop(event.id, None)
         if event.kind in (kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED):
-            # These are unordered and best effort, so they only prompt a look at the member lists.
-            self._membership_cued = True
+            # Membership notices are unordered and best effort, so they only prompt a read of the member lists.
+            self._membership_notified = True
             self._silent_since_renewal.discard(_GLOBAL)
             self.refresh()
             return
@@ -157,12 +159,12 @@ class Feed:
             self.refresh()
 
     async def _follow(self, connection: Connection) -> None:
-        await self._watcher.connected()
+        await self._listener.connected()
         self._silent_since_renewal = set()
         unsettled = 0
         is_announced = False
         while True:
-            self._cue.clear()
+            self._refresh.clear()
             try:
                 await self._synchronise(connection)
                 self.problem = None
@@ -171,41 +173,47 @@ class Feed:
             except RelayError as error:
                 self.problem = f"cannot read the relay's store: {error}"
                 log.warning("catch_up_failed", reason=str(error))
-            if not is_announced and (self.problem is None or self._ledger.channels):
+            if not is_announced and (self.problem is None or self._channel_store.channels):
                 is_announced = True
-                self._watcher.subscribed()
-            untyped = any(channel.type is ChannelType.UNKNOWN for channel in self._ledger.channels.values())
+                self._listener.subscribed()
+            untyped = any(
+                channel.type is ChannelType.UNKNOWN for channel in self._channel_store.channels.values()
+            )
             unsettled = unsettled + 1 if self.problem or self.refused or untyped else 0
             interval = self._plan.reconcile_interval
-            await pause(self._cue, doubling(unsettled, first=1, limit=interval) if unsettled else interval)
+            await pause(
+                self._refresh, doubling(unsettled, first=1, limit=interval) if unsettled else interval
+            )
 
     async def _synchronise(self, connection: Connection) -> None:
         """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
         started = time.time()
-        known = set(self._ledger.channels)
+        known = set(self._channel_store.channels)
         # The channels that are already known go live even if the HTTP side is down.
         await self._subscribe(connection)
         await self._relay.confirm_kind()
         channels = await self._discover()
-        await self._store(self._ledger.set_channels(channels, at=started))
+        await self._store(self._channel_store.set_channels(channels, at=started))
         await self._subscribe(connection)
         was_live = {
             name
             for name, each in self._wanted().items()
-            if name in self._subscriptions.gapless and self._subscriptions.is_live(name, each)
+            if name in self._subscriptions.caught_up and self._subscriptions.is_live(name, each)
         }
         await self._catch_up(started)
 
-        self._unheard = {event: channel for event, channel in self._unheard.items() if channel in was_live}
+        self._not_pushed = {
+            event: channel for event, channel in self._not_pushed.items() if channel in was_live
+        }
         joined = len(channels.keys() - known) if _GLOBAL in was_live and self._relay.is_buzz else 0
-        if self._unheard or (joined and not self._membership_cued):
+        if self._not_pushed or (joined and not self._membership_notified):
             await asyncio.sleep(_IN_FLIGHT_SECONDS)
-        unannounced = 0 if self._membership_cued else joined
-        self._membership_cued &= self._cue.is_set()
-        await self._cure_deafness(connection, unannounced)
+        unannounced = 0 if self._membership_notified else joined
+        self._membership_notified &= self._refresh.is_set()
+        await self._renew_silent(connection, unannounced)
 
     async def _discover(self) -> dict[ChannelId, Channel]:
-        known, configured = self._ledger.channels, self._plan.configured_channels
+        known, configured = self._channel_store.channels, self._plan.configured_channels
         channels = await discover(self._relay, known, configured)
         if known.keys() <= channels.keys():
             return channels
@@ -218,7 +226,7 @@ class Feed:
         # Global events reach only a subscription without `#h`, and a channel's only one with it.
         membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
         wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self._plan.global_filters]}
-        for channel in self._ledger.channels.values():
+        for channel in self._channel_store.channels.values():
             if filters := self._sink.filters_for(channel):
                 wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
         return wanted
@@ -230,45 +238,47 @@ class Feed:
         await self._subscriptions.open(connection, missing)
 
     async def _catch_up(self, started: float) -> None:
-        self._unheard = {}
-        channels = list(self._ledger.channels.values())
+        self._not_pushed = {}
+        channels = list(self._channel_store.channels.values())
         for start in range(0, len(channels), _CHANNELS_PER_QUERY):
             group = channels[start : start + _CHANNELS_PER_QUERY]
             if filters := self._history_filters(group):
                 since = min(each["since"] for each in filters)
                 async for events in read_history(self._relay, filters, first_author=self._plan.owner):
-                    # The inbox may have forgotten that it has answered an older one.
+                    # A relay may ignore `since`, and the inbox may have pruned its record of an older event.
                     events = [event for event in events if event.created_at >= since]
                     # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
-                    self._unheard |= {event.id: event.channel for event in events}
+                    self._not_pushed |= {event.id: event.channel for event in events}
                     new = {event.id for event in await self._store(self._sink.take_stored(events))}
                     for event in events:
                         if event.id not in new:
-                            self._unheard.pop(event.id, None)
-            await self._ledger.mark_complete([channel.id for channel in group], at=started)
+                            self._not_pushed.pop(event.id, None)
+            await self._channel_store.mark_complete([channel.id for channel in group], at=started)
         self._subscriptions.note_caught_up()
 
     def _history_filters(self, channels: Sequence[Channel]) -> list[Filter]:
         """Channels that want the same events from the same time share a filter."""
         merged: dict[str, Filter] = {}
         for channel in channels:
-            since = max(self._plan.floor, int(self._ledger.complete_until(channel.id)) - OVERLAP_SECONDS)
+            since = max(
+                self._plan.floor, int(self._channel_store.complete_until(channel.id)) - OVERLAP_SECONDS
+            )
             for each in self._sink.filters_for(channel):
                 merged.setdefault(repr((each, since)), {**each, "since": since, "#h": []})["#h"].append(
                     channel.id
                 )
         return list(merged.values())
 
-    async def _cure_deafness(self, connection: Connection, unannounced_joins: int) -> None:
-        missed = len(self._unheard) + unannounced_joins
+    async def _renew_silent(self, connection: Connection, unannounced_joins: int) -> None:
+        missed = len(self._not_pushed) + unannounced_joins
         if not missed:
             return
-        deaf = {*self._unheard.values(), *([_GLOBAL] if unannounced_joins else [])}
-        log.warning("subscription_deaf", missed=missed, subscriptions=len(deaf))
-        self._watcher.went_deaf(missed)
-        if deaf & self._silent_since_renewal:
+        silent = {*self._not_pushed.values(), *([_GLOBAL] if unannounced_joins else [])}
+        log.warning("subscription_silent", missed=missed, subscriptions=len(silent))
+        self._listener.went_deaf(missed)
+        if silent & self._silent_since_renewal:
             raise Disconnected("the relay acknowledges subscriptions but pushes nothing")
-        self._silent_since_renewal |= deaf
-        await self._subscriptions.open(connection, {n: f for n, f in self._wanted().items() if n in deaf})
+        self._silent_since_renewal |= silent
+        await self._subscriptions.open(connection, {n: f for n, f in self._wanted().items() if n in silent})
         # The old subscriptions have missed whatever was sent since the store was read.
         self.refresh()

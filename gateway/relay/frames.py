@@ -1,5 +1,6 @@
 """Reading what a relay sends. Anything malformed is skipped, never fatal."""
 
+import contextlib
 from typing import NamedTuple
 
 import msgspec
@@ -7,31 +8,35 @@ import msgspec
 from gateway.nostr.event import Event, decode_event
 
 
-class Delivery(NamedTuple):
+class Frame(msgspec.Struct, array_like=True, frozen=True):
+    """A JSON array whose first item is the subclass's tag."""
+
+
+class Delivery(Frame, tag="EVENT", frozen=True):
     subscription: str
     event: Event
 
 
-class Ok(NamedTuple):
+class Ok(Frame, tag="OK", frozen=True):
     event_id: str
     accepted: bool
-    message: str
+    message: str = ""
 
 
-class EndOfStored(NamedTuple):
+class EndOfStored(Frame, tag="EOSE", frozen=True):
     subscription: str
 
 
-class Closed(NamedTuple):
+class Closed(Frame, tag="CLOSED", frozen=True):
     subscription: str
-    reason: str
+    reason: str = ""
 
 
-class Notice(NamedTuple):
+class Notice(Frame, tag="NOTICE", frozen=True):
     message: str
 
 
-class Challenge(NamedTuple):
+class Challenge(Frame, tag="AUTH", frozen=True):
     challenge: str
 
 
@@ -42,44 +47,25 @@ class Page(NamedTuple):
     size: int
 
 
-Frame = Delivery | Ok | EndOfStored | Closed | Notice | Challenge
-
-_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_text = msgspec.json.Decoder(str).decode
-_flag = msgspec.json.Decoder(bool).decode
+_decoder: msgspec.json.Decoder[Frame] = msgspec.json.Decoder(
+    Delivery | Ok | EndOfStored | Closed | Notice | Challenge
+)
 
 
 def parse_frame(data: bytes) -> Frame | None:
     try:
-        first, second, *rest = _split(data)
-        name = _text(second)
-        match _text(first):
-            case "EVENT":
-                return Delivery(name, decode_event(rest[0]))
-            case "OK":
-                return Ok(name, _flag(rest[0]), _text(rest[1]) if rest[1:] else "")
-            case "EOSE":
-                return EndOfStored(name)
-            case "CLOSED":
-                return Closed(name, _text(rest[0]) if rest else "")
-            case "NOTICE":
-                return Notice(name)
-            case "AUTH":
-                return Challenge(name)
-    except (ValueError, IndexError, RecursionError):
-        pass
-    return None
+        return _decoder.decode(data)
+    except (ValueError, RecursionError):
+        return None
 
 
 def parse_page(data: bytes) -> Page | None:
     try:
-        entries = _split(data)
+        entries = msgspec.json.decode(data, type=list[msgspec.Raw])
     except (ValueError, RecursionError):
         return None
     events = []
     for entry in entries:
-        try:
+        with contextlib.suppress(ValueError):
             events.append(decode_event(entry))
-        except ValueError:
-            continue
     return Page(events, len(entries))

@@ -47,7 +47,7 @@ class Profiles:
         return self._known.get(pubkey) or Profile()
 
     def unasked(self, pubkeys: Iterable[Pubkey]) -> list[Pubkey]:
-        """Those never looked up, who alone are worth waiting for. Stale ones are refreshed in the background."""
+        """The keys that were never looked up. Keys with a stale profile are refreshed in the background."""
         due = self._due(pubkeys)
         stale = [key for key in due if key in self._ask_again_at]
         if stale and (self._refresh is None or self._refresh.done()):

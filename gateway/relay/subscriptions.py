@@ -23,12 +23,12 @@ class _Live(NamedTuple):
 
 
 class Subscriptions:
-    """Each has a name of the caller's: a channel's id, or a word for a global one."""
+    """The caller names each subscription: by its channel's id, or by a word if it is global."""
 
     def __init__(self) -> None:
         self._live: dict[str, _Live] = {}
-        self.gapless: set[str] = set()
-        """Those that have been caught up with since they were opened, and so should have pushed all the rest."""
+        self.caught_up: set[str] = set()
+        """Subscriptions whose history was read after they opened, so every later event should be pushed."""
         self.refused: dict[str, str] = {}
         """The relay's reason for each subscription that it would not open."""
 
@@ -36,7 +36,7 @@ class Subscriptions:
         return name in self._live and self._live[name].filters == filters
 
     def note_caught_up(self) -> None:
-        self.gapless = set(self._live)
+        self.caught_up = set(self._live)
 
     def ended(self, subscription: str, reason: str) -> bool:
         """Take note of a CLOSED. Says whether it ended a subscription that is still wanted."""
@@ -79,7 +79,7 @@ class Subscriptions:
                 await asyncio.sleep(error.retry_after)
         replaced = self._live.get(name)
         self._live[name] = _Live(subscription, filters)
-        self.gapless.discard(name)
+        self.caught_up.discard(name)
         self.refused.pop(name, None)
         if replaced:
             await connection.unsubscribe(replaced.id)

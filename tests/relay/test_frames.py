@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,7 +45,7 @@ def test_a_frame_is_read_by_its_shape(frame, parsed):
 @given(VERBS, st.lists(VALUES, max_size=4))
 def test_any_values_give_a_frame_of_the_right_types_or_nothing(verb, values):
     frame = frames.parse_frame(json.dumps([verb, *values]).encode())
-    assert frame is None or all(isinstance(value, str | bool) for value in frame)
+    assert frame is None or all(isinstance(value, str | bool) for value in msgspec.structs.astuple(frame))
 
 
 @given(st.sampled_from(sorted(FIELDS)), VALUES)

@@ -1,1 +1,1 @@
-"""First contact: enrolling an agent, and finding what keeps one from answering."""
+"""The work of `enroll` and `doctor`."""

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from gateway.cli.setup import records
-from gateway.cli.setup.access import ignored_attestation, logged_in
 from gateway.cli.setup.agent_file import AgentFile
-from gateway.cli.setup.findings import Finding, Trouble, failed, ok, warning
+from gateway.cli.setup.findings import CheckFailed, Finding, failed, ok, warning
+from gateway.cli.setup.login import ignored_attestation, logged_in
 from gateway.config.report import ConfigError, quoted
 from gateway.model.channel import Channel
 from gateway.nostr import kinds
@@ -24,7 +24,7 @@ from gateway.relay.errors import Refused
 async def enroll(
     file: AgentFile, owner_keys: Keys, wanted: Sequence[str], report: Callable[[Finding], None]
 ) -> None:
-    """Raises ConfigError for a wrong channel, before anything is changed, and Trouble for a failure."""
+    """Raises ConfigError for a wrong channel, before anything is changed, and CheckFailed for a failure."""
     settings, owner = file.settings, Identity(owner_keys)
     agent, name = Identity(settings.keys, settings.auth_tag), settings.display_name or settings.name
     async with open_http_session() as http, logged_in(http, settings, owner) as as_owner:
@@ -75,10 +75,10 @@ def _save(file: AgentFile, report: Callable[[Finding], None]) -> None:
     try:
         file.write()
     except FileExistsError:
-        raise Trouble(failed("file", f"{file.path} changed meanwhile.", "Run this again.")) from None
+        raise CheckFailed(failed("file", f"{file.path} changed meanwhile.", "Run this again.")) from None
     except (OSError, ValueError) as error:
         text = f"{file.path} cannot be written: {getattr(error, 'strerror', error)}."
-        raise Trouble(failed("file", text, "Name another with --output.")) from None
+        raise CheckFailed(failed("file", text, "Name another with --output.")) from None
     origin = f"kept from {file.key_origin}" if file.key_origin else "new"
     report(ok("key", f"{npub(file.settings.keys.pubkey)}, {origin}"))
     report(ok("file", f"{file.path}, which only you can read. It holds the key, so back it up."))

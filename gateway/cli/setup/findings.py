@@ -1,7 +1,14 @@
-"""What a check found, and what to do about it."""
+"""What `enroll` and `doctor` find, and printing it as they go."""
 
+import sys
+import textwrap
 from dataclasses import dataclass
 from enum import StrEnum
+
+from gateway.cli.output import print_text
+
+_WIDTH = 110
+_MARGIN = " " * 23
 
 
 class Level(StrEnum):
@@ -18,8 +25,8 @@ class Finding:
     fix: str = ""
 
 
-class Trouble(Exception):
-    """A failure after which nothing more can be tried."""
+class CheckFailed(Exception):
+    """A failure that makes the remaining steps pointless."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(f"{finding.text} {finding.fix}")
@@ -36,3 +43,21 @@ def warning(topic: str, text: str, fix: str = "") -> Finding:
 
 def failed(topic: str, text: str, fix: str = "") -> Finding:
     return Finding(Level.FAILED, topic, text, fix)
+
+
+class Checklist:
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def report(self, finding: Finding) -> None:
+        self.failures += finding.level is Level.FAILED
+        paragraphs = [finding.text, *(f"Fix: {finding.fix}".split("\n") if finding.fix else ())]
+        lines = [line for paragraph in paragraphs for line in _wrap(paragraph)]
+        print_text(f"  {finding.level:<8} {finding.topic:<12}" + f"\n{_MARGIN}".join(lines))
+        sys.stdout.flush()
+
+
+def _wrap(text: str) -> list[str]:
+    # Keys and paths stay whole so that they can be copied, and piped output so that it can be searched.
+    width = _WIDTH - len(_MARGIN) if sys.stdout.isatty() else sys.maxsize
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)

@@ -31,7 +31,7 @@ def audience(settings: AgentSettings) -> dict[str, Any]:
     return {"respond_to": str(mode), "respond_to_allowlist": sorted(settings.respond_to_allowlist)}
 
 
-def is_in_step(listing: Event, settings: AgentSettings) -> bool:
+def matches_settings(listing: Event, settings: AgentSettings) -> bool:
     fields, wanted = profile_fields(listing), audience(settings)
     listed = fields.get("respond_to_allowlist", [])
     has_same_list = isinstance(listed, list) and sorted(map(str, listed)) == wanted["respond_to_allowlist"]
@@ -41,24 +41,24 @@ def is_in_step(listing: Event, settings: AgentSettings) -> bool:
 
 
 def next_profile(agent: Identity, name: str, current: Event | None, *, now: float) -> Event | None:
-    """None if the current one will do."""
+    """The profile to publish, or None if the current one already says the same."""
     fields = {"name": name, **(profile_fields(current) if current else {}), "display_name": name}
     tags = [tag for tag in (current.tags if current else ()) if tag[:1] != ["auth"]]
     tags += map(list, agent.attestation)
-    return _successor(agent, kinds.PROFILE, fields, tags, current, now)
+    return _replacement(agent, kinds.PROFILE, fields, tags, current, now)
 
 
 def next_listing(
     owner: Identity, settings: AgentSettings, name: str, current: Event | None, *, now: float
 ) -> Event | None:
-    """None if the current one will do."""
+    """The listing to publish, or None if the current one already says the same."""
     fields = profile_fields(current) if current else {}
     fields |= {"name": name, "parallelism": settings.agents, **audience(settings)}
     tags = current.tags if current else [["d", settings.keys.pubkey]]
-    return _successor(owner, kinds.MANAGED_AGENT, fields, tags, current, now)
+    return _replacement(owner, kinds.MANAGED_AGENT, fields, tags, current, now)
 
 
-def _successor(
+def _replacement(
     author: Identity,
     kind: int,
     fields: dict[str, Any],
@@ -68,7 +68,7 @@ def _successor(
 ) -> Event | None:
     if current and profile_fields(current) == fields and sorted(current.tags) == sorted(tags):
         return None
-    # Within one second the lower id wins, and the relay drops the other without complaint.
+    # Of two versions dated the same second, the relay silently keeps the one with the lower id.
     at = max(now, current.created_at + 1) if current else now
     return author.sign(kind, json.dumps(fields, ensure_ascii=False), tags, at=at)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.cli.setup import trial
+from gateway.cli.setup import worker_check
 from gateway.nostr import identity, kinds
 from gateway.store.engine import SQLITE_FILE
 from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
@@ -67,8 +67,8 @@ class TestAnEnrolledAgent:
         assert (await doctor("--pass-env", "SCRIPTED_*"))[0] == [topic]
 
     async def test_whose_provider_never_answers(self, doctor, monkeypatch):
-        monkeypatch.setattr(trial, "_PROMPT", "[[deaf]]")
-        monkeypatch.setattr(trial, "PROMPT_SECONDS", 0.05)
+        monkeypatch.setattr(worker_check, "_PROMPT", "[[deaf]]")
+        monkeypatch.setattr(worker_check, "PROMPT_SECONDS", 0.05)
         assert (await doctor())[0] == ["prompt"]
 
     async def test_whose_relay_is_down(self, doctor, relay):

@@ -1,4 +1,4 @@
-"""Getting into the relay, and telling apart the reasons why not."""
+"""Logging in to the relay, and diagnosing a failure to."""
 
 import contextlib
 import re
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from gateway.cli.setup.findings import Finding, Trouble, failed, warning
+from gateway.cli.setup.findings import CheckFailed, Finding, failed, warning
 from gateway.config.settings import AgentSettings
 from gateway.nostr import kinds
 from gateway.nostr.attestation import tag_owner
@@ -32,7 +32,7 @@ _WANTS_TLS = re.compile(r"valid HTTP response|HTTP 30[1278]|HTTPS|redirect|schem
 async def logged_in(
     http: aiohttp.ClientSession, settings: AgentSettings, identity: Identity
 ) -> AsyncIterator[Relay]:
-    """Any failure of the relay, on the way in or in the body, is raised as Trouble."""
+    """A RelayError, from the login or from the caller's block, is diagnosed and raised as CheckFailed."""
 
     async def ignore(_event: Event, _may_be_old: bool) -> None:
         """Nothing is subscribed to."""
@@ -47,7 +47,7 @@ async def logged_in(
         if "verification failed" in reason:
             # The socket has one refusal for a wrong clock, a wrong URL and more. The HTTP side says which.
             reason = await _http_refusal(relay.bridge, identity) or reason
-        raise Trouble(diagnose(reason, settings, identity)) from None
+        raise CheckFailed(diagnose(reason, settings, identity)) from None
 
 
 def diagnose(reason: str, settings: AgentSettings, identity: Identity) -> Finding:

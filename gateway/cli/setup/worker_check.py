@@ -1,4 +1,4 @@
-"""Trying an agent's program outside the service."""
+"""Running an agent's program outside the service, to check it."""
 
 import asyncio
 import contextlib
@@ -22,15 +22,15 @@ _PROMPT = "This is a connection test. Use no tools, and reply with the one word 
 
 
 @contextlib.asynccontextmanager
-async def started(settings: WorkerSettings) -> AsyncIterator[tuple[Worker, Path]]:
+async def running_worker(settings: WorkerSettings) -> AsyncIterator[tuple[Worker, Path]]:
     """A worker with no identity and no chat tools, and the folder that it runs in. Raises WorkerError."""
     # The service's workers find the bundled programs in the same way.
     path = os.pathsep.join([settings.worker_env.get("PATH", os.defpath), str(helper_directory())])
     async with contextlib.AsyncExitStack() as stack:
         folder = settings.workspace
-        # Making it is left to the service, which may be another user, and keeps the folders above it private.
+        # A missing workspace is left for the service to create, since that may run as another user.
         if not os.path.lexists(folder):
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="buzz-trial-")))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="buzz-check-")))
             if settings.worker_user:
                 folder.chmod(0o755)
         launch = make_launch(
@@ -50,7 +50,7 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
     """Most agents accept any login and any model until they are prompted, so this sends one short prompt."""
     worker = None
     try:
-        async with started(settings) as (worker, folder):
+        async with running_worker(settings) as (worker, folder):
             report(ok("program", f"{worker.info.name} {worker.info.version}".strip()))
             spec = SessionSpec(
                 cwd=folder,
@@ -59,7 +59,7 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
                 permission_mode=settings.permission_mode,
             )
             session = await worker.open_session(spec)
-            for finding in _choices(session, settings):
+            for finding in _check_options(session, settings):
                 report(finding)
             report(await _prompt(session, worker.info.login_hint))
     except WorkerError as error:
@@ -71,7 +71,7 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
             report(_explain(error.failure, hint))
 
 
-def _choices(session: Session, settings: AgentSettings) -> list[Finding]:
+def _check_options(session: Session, settings: AgentSettings) -> list[Finding]:
     if not settings.model or session.model == settings.model:
         return [warning("session", text) for text in session.warnings]
     text = f"The agent does not offer {settings.model}, and would use {session.model or 'its default'}."

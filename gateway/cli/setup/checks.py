@@ -1,4 +1,4 @@
-"""Trying what an agent depends on. It publishes nothing and records nothing, so the service may be running."""
+"""The store, workspace and relay checks of `doctor`. They write nothing, so the service may be running."""
 
 import os
 import tempfile
@@ -8,8 +8,8 @@ from pathlib import Path
 import aiohttp
 
 from gateway.cli.setup import records
-from gateway.cli.setup.access import ignored_attestation, logged_in
-from gateway.cli.setup.findings import Finding, Trouble, failed, ok, warning
+from gateway.cli.setup.findings import CheckFailed, Finding, failed, ok, warning
+from gateway.cli.setup.login import ignored_attestation, logged_in
 from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.model.channel import Channel
 from gateway.model.text import one_line
@@ -59,11 +59,11 @@ async def check_relay(
             if ignored := await ignored_attestation(http, relay):
                 report(ignored)
             report(_channels(channels.values(), settings))
-            # Only Buzz's apps read these.
+            # Only Buzz's apps read the profile's attestation and the owner's listing.
             if relay.is_buzz:
                 await _check_records(relay, settings, channels.values(), report)
-    except Trouble as trouble:
-        report(trouble.finding)
+    except CheckFailed as error:
+        report(error.finding)
 
 
 async def _check_records(
@@ -85,11 +85,13 @@ async def _check_records(
 def _channels(channels: Collection[Channel], settings: AgentSettings) -> Finding:
     if not channels:
         return failed("channels", "The agent is in no channel.", f"{_ENROLL} with --channel.")
-    heard = [channel for channel in channels if settings.channels is None or channel.id in settings.channels]
-    if not heard:
+    followed = [
+        channel for channel in channels if settings.channels is None or channel.id in settings.channels
+    ]
+    if not followed:
         text = f"BUZZ_ACP_CHANNELS names none of the agent's channels: {_names(channels)}."
         return failed("channels", text, "Unset it, or give it their ids.")
-    return ok("channels", _names(heard))
+    return ok("channels", _names(followed))
 
 
 def _profile(profile: Event | None, settings: AgentSettings) -> Finding:
@@ -109,7 +111,7 @@ def _listing(listing: Event | None, settings: AgentSettings) -> Finding:
     if listing is None or not fields.keys() >= {"name", "parallelism", "respond_to"}:
         text = "Its owner has published no complete listing (kind 30177), so the mention picker may hide it."
         return failed("listing", text, f"{_ENROLL}.")
-    if not records.is_in_step(listing, settings):
+    if not records.matches_settings(listing, settings):
         text = f"The mention picker offers it to other people than those it answers ({settings.respond_to})."
         return warning("listing", text, f"{_ENROLL} again.")
     return ok("listing", f"Can be mentioned as @{one_line(str(fields['name']), 64)}.")

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from gateway.acp.agents import AgentProfile
-from gateway.acp.jsonrpc import Json, dig
+from gateway.acp.events import Event, Notice, Status, Steered, Text, ToolCall, UsageReport
 
 ANSWER_LIMIT = 2_000_000
 MESSAGE_LIMIT = 1000
@@ -48,24 +48,20 @@ class Answer:
         self.flagged_as_failed = False
         self.overflowed = False
 
-    def add(self, update: Json) -> None:
-        """Take the next `session/update` of the turn."""
-        match update.get("sessionUpdate"):
-            case "agent_message_chunk":
-                self._add_chunk(update)
-            # Codex reports an MCP server that failed to start as a call, whenever it finds out.
-            case "tool_call" if not str(update.get("toolCallId")).startswith("mcp_startup."):
+    def read(self, event: Event) -> None:
+        match event:
+            case Text(text, message_id):
+                self._add_text(text, message_id)
+            case Notice(text):
+                self.notice = text[:NOTICE_LIMIT]
+            case ToolCall(is_new=True):
                 self._drop_narration()
-            case "usage_update" if self._messages and not self._messages[-1].steered:
+            case Steered() if self._messages:
+                self._messages[-1].steered = True
+            case UsageReport() if self._messages and not self._messages[-1].steered:
                 self._messages[-1].billed = True
-            case "session_info_update":
-                status = dig(update, "_meta", "codex", "threadStatus", "type")
-                if status in ("systemError", "active"):
-                    self.flagged_as_failed = status == "systemError"
-
-    def mark_steer(self) -> None:
-        if self._messages:
-            self._messages[-1].steered = True
+            case Status("systemError" | "active" as name):
+                self.flagged_as_failed = name == "systemError"
 
     @property
     def text(self) -> str:
@@ -95,14 +91,7 @@ class Answer:
             texts.pop()
         return "\n\n".join([*self._before_steers, "".join(texts)]).strip()
 
-    def _add_chunk(self, update: Json) -> None:
-        text, message_id = dig(update, "content", "text"), update.get("messageId")
-        claude = dig(update, "_meta", "claudeCode")
-        if not isinstance(text, str) or not text or dig(claude, "parentToolUseId"):
-            return
-        if message_id is None and (dig(claude, "kind") or self._profile.unlabelled_text_is_notice):
-            self.notice = text[:NOTICE_LIMIT]
-            return
+    def _add_text(self, text: str, message_id: object) -> None:
         room = ANSWER_LIMIT - self._size if len(self._messages) < MESSAGE_LIMIT else 0
         self.overflowed |= len(text) > room
         if room:

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from gateway.acp.classify import classify_error
 from gateway.acp.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap
-from gateway.acp.permissions import WITHDRAWN
 from gateway.acp.process import Process
+from gateway.acp.questions import WITHDRAWN
 from gateway.model.outcome import Failure, FailureKind, WorkerError
 
 _T = TypeVar("_T")
@@ -35,6 +36,9 @@ class Connection:
             tap=tap,
         )
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._running_turns = 0
+        self._seconds_left: dict[asyncio.Timeout, float] = {}
+        """For the time limit of each open request, what was left of it when it last started or stopped."""
         self._life = self.own(self._live())
 
     @property
@@ -58,10 +62,17 @@ class Connection:
         return task
 
     async def call(self, method: str, params: Json, *, timeout: float) -> Json:
-        """Make a request. A refusal is a WorkerError caused by an RpcError; any other stops the worker."""
+        """Make a request. A refusal is a WorkerError caused by an RpcError; any other stops the worker.
+
+        The time limit counts only while no turn runs, because some agents answer only between turns.
+        """
         try:
-            async with asyncio.timeout(timeout):
-                result = await self.peer.request(method, params)
+            async with asyncio.timeout(None if self._running_turns else timeout) as limit:
+                self._seconds_left[limit] = timeout
+                try:
+                    result = await self.peer.request(method, params)
+                finally:
+                    del self._seconds_left[limit]
         except RpcError as error:
             raise WorkerError(classify_error(error, now=time.time())) from error
         except ConnectionClosed:
@@ -71,6 +82,24 @@ class Connection:
             detail = f"The worker did not answer {method} within {timeout:g} s"
             raise WorkerError(Failure(FailureKind.ERROR, detail)) from None
         return result if isinstance(result, dict) else {}
+
+    @contextmanager
+    def running_turn(self) -> Iterator[None]:
+        self._running_turns += 1
+        self._reschedule_limits()
+        try:
+            yield
+        finally:
+            self._running_turns -= 1
+            self._reschedule_limits()
+
+    def _reschedule_limits(self) -> None:
+        now = asyncio.get_running_loop().time()
+        for limit in self._seconds_left:
+            if (deadline := limit.when()) is not None:
+                self._seconds_left[limit] = deadline - now
+            if not limit.expired():
+                limit.reschedule(None if self._running_turns else now + self._seconds_left[limit])
 
     async def _live(self) -> Failure:
         async with asyncio.TaskGroup() as group:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.acp.agents import AgentProfile, profile_for
-from gateway.acp.jsonrpc import Json, dig, objects
+from gateway.acp.jsonrpc import Json, dig, objects, string
 from gateway.model.text import one_line
 
 
@@ -39,7 +39,7 @@ class WorkerInfo:
 
 def read_info(result: Json, command: str) -> WorkerInfo:
     about = result.get("agentInfo") or result.get("serverInfo")
-    name, version = (_text(dig(about, key)) for key in ("name", "version"))
+    name, version = (one_line(string(dig(about, key)) or "", 100) for key in ("name", "version"))
     profile = profile_for(command, name)
     capabilities = result.get("agentCapabilities")
 
@@ -63,7 +63,3 @@ def read_info(result: Json, command: str) -> WorkerInfo:
         takes_resources=offers("promptCapabilities", "embeddedContext"),
         mcp_transports=frozenset(["stdio", *(t for t in ("http", "sse") if offers("mcpCapabilities", t))]),
     )
-
-
-def _text(value: object) -> str:
-    return one_line(value, 100) if isinstance(value, str) else ""

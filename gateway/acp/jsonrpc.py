@@ -49,6 +49,16 @@ def objects(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def string(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def numbers(source: object, keys: dict[str, str]) -> dict[str, float]:
+    """For each name, the plausible count that `source` has under that name's key."""
+    found = ((name, dig(source, key)) for name, key in keys.items())
+    return {name: value for name, value in found if type(value) in (int, float) and 0 <= value < 1e15}
+
+
 class Peer:
     """One end of a connection. Nothing is received until `run` is awaited.
 
@@ -101,7 +111,7 @@ class Peer:
 
     def show_tap(self, method: str, params: Json) -> None:
         """Show the tap a notification that the other side owed and did not send."""
-        _call_guarded(self._tap, "received", {"jsonrpc": "2.0", "method": method, "params": params})
+        call_guarded(self._tap, "received", {"jsonrpc": "2.0", "method": method, "params": params})
 
     def cancel_request(self, request_id: object, *, reply: bool = True) -> None:
         """Stop serving a request that the other side withdrew. ACP expects a reply to it, MCP none."""
@@ -156,13 +166,13 @@ class Peer:
             return
         if self.closed or not isinstance(message, dict):
             return
-        _call_guarded(self._tap, "received", message)
+        call_guarded(self._tap, "received", message)
         method, request_id, params = message.get("method"), message.get("id"), message.get("params")
         params = params if isinstance(params, dict) else {}
         if not isinstance(method, str):
             self._resolve(request_id, message)
         elif request_id is None:
-            _call_guarded(self._on_notification, method, params)
+            call_guarded(self._on_notification, method, params)
         elif type(request_id) in (int, str):
             self._serve(request_id, method, params)
 
@@ -178,7 +188,7 @@ class Peer:
             reply.set_result(message["result"])
         else:
             return
-        _call_guarded(on_reply)
+        call_guarded(on_reply)
 
     def _forget(self, request_id: int, reply: asyncio.Future[Any]) -> None:
         del self._awaited[request_id]
@@ -226,7 +236,7 @@ class Peer:
             return
         message = {"jsonrpc": "2.0", **fields}
         self._writer.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
-        _call_guarded(self._tap, "sent", message)
+        call_guarded(self._tap, "sent", message)
 
 
 def _read_error(error: object) -> RpcError:
@@ -238,7 +248,7 @@ def _read_error(error: object) -> RpcError:
     )
 
 
-def _call_guarded(callback: Callable[..., None] | None, *arguments: Any) -> None:
+def call_guarded(callback: Callable[..., None] | None, *arguments: Any) -> None:
     """One message that trips a callback must not end the connection."""
     try:
         if callback is not None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gateway.acp.jsonrpc import Json, dig, objects
+from gateway.acp.jsonrpc import Json, dig, objects, string
 
 # For a category: its part of the session, the list, an entry's key, the current one, and how to set it.
 _OLDER_FORMS = {
@@ -30,13 +30,13 @@ def selectors(config: Json, category: str) -> list[Selector]:
         if isinstance(option_id, str) and (option.get("category") or option_id) == category:
             entries = objects(option.get("options"))
             entries += [entry for group in entries for entry in objects(group.get("options"))]
-            values, current = _strings(entries, "value"), _string(option.get("currentValue"))
+            values, current = _strings(entries, "value"), string(option.get("currentValue"))
             params = {"configId": option_id}
             found.append(Selector(values, current, "session/set_config_option", "value", params))
     if category in _OLDER_FORMS:
         part, listing, key, current_key, method, value_key = _OLDER_FORMS[category]
         values = _strings(objects(dig(config, part, listing)), key)
-        current = _string(dig(config, part, current_key))
+        current = string(dig(config, part, current_key))
         if values or current:
             found.append(Selector(values, current, method, value_key, {}))
     return found
@@ -48,10 +48,6 @@ def offered(config: Json, category: str) -> list[str]:
 
 def current_value(config: Json, category: str) -> str | None:
     return next((way.current for way in selectors(config, category) if way.current), None)
-
-
-def _string(value: object) -> str | None:
-    return value if isinstance(value, str) else None
 
 
 def _strings(entries: list[Json], key: str) -> tuple[str, ...]:

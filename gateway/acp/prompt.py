@@ -6,68 +6,67 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
-
-import structlog
 
 from gateway.acp.answer import Answer
 from gateway.acp.classify import judge_error, judge_result, spoils_session
 from gateway.acp.connection import Connection
+from gateway.acp.events import Event, Reader, Reconnecting, Steered, SteeringOffer, ToolCall, TurnEnded
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json, RpcError, dig
-from gateway.acp.permissions import SETTLED_BY_MODE, WITHDRAWN, Ask, ToolCalls, permission_reply
+from gateway.acp.questions import Questions
+from gateway.acp.tool_calls import ToolCalls
 from gateway.acp.usage import UsageMeter
 from gateway.model.outcome import Cancelled, Failure, FailureKind, Outcome, TurnResult
+from gateway.model.question import Ask
 
 CANCEL_DRAIN = 5.0
 TOOL_PATIENCE = 3
 """How many idle timeouts of silence a running tool is given."""
 
 FOLLOW_UP_LIMIT = 2
+"""How often an agent that stopped at a denial is asked to answer all the same."""
 
-_GO_ON = {
+_ANSWER_WITHOUT_TOOL = {
     "type": "text",
     "text": "Permission for that tool call was denied. Do not try it again. "
     "Answer the request as well as you can without it, and say what was left undone.",
 }
 
-log = structlog.get_logger()
-
 
 @dataclass(frozen=True)
-class PromptSetting:
-    """What a prompt needs of its session."""
+class TurnContext:
+    """What a turn needs of its session."""
 
     connection: Connection
     info: WorkerInfo
     session_id: str
     permission_mode: str
     meter: UsageMeter
+    publish: Reader
     spoil: Callable[[], None]
-    on_end: Callable[[Outcome], None]
 
 
 class Prompt:
     def __init__(
         self,
-        setting: PromptSetting,
+        context: TurnContext,
         blocks: list[Json],
         *,
         idle_timeout: float,
         max_duration: float,
         ask: Ask | None,
     ) -> None:
-        self._setting = setting
-        self._connection = setting.connection
-        self._address = {"sessionId": setting.session_id}
+        self._context = context
+        self._connection = context.connection
+        self._address = {"sessionId": context.session_id}
         self._idle_timeout = idle_timeout
         self._max_duration = max_duration
-        self._ask = ask
-        self._answer = Answer(setting.info.profile)
+        self._answer = Answer(context.info.profile)
         self._tools = ToolCalls()
-        self._asking: set[asyncio.Future[bool]] = set()
-        self._denied = False
+        self._questions = Questions(
+            context.permission_mode, self._tools, ask, context.publish, self._note_life
+        )
         self._run_id: str | None = None
         self._interrupted_as: Outcome | None = None
         self._drain_until = math.inf
@@ -76,7 +75,7 @@ class Prompt:
         self._heard_at = self._capped_from = self._now()
         self._steers: set[asyncio.Future[bool]] = set()
         self._steering_known = asyncio.Event()
-        setting.meter.begin_turn()
+        context.meter.begin_turn()
         self._steered_blocks: list[Json] = []
         self._earlier_results: list[object] = []
         self._reply: asyncio.Future[Any] = self._send(blocks)
@@ -92,7 +91,7 @@ class Prompt:
 
     @property
     def can_steer(self) -> bool:
-        return self._working and (self._run_id is not None or self._setting.info.can_steer)
+        return self._working and (self._run_id is not None or self._context.info.can_steer)
 
     async def steerable(self) -> bool:
         """`can_steer`, after waiting for it: goose offers steering only some time into each turn."""
@@ -125,27 +124,26 @@ class Prompt:
         finally:
             self._steers.discard(injected)
 
-    def on_update(self, update: Json) -> None:
+    def read(self, event: Event) -> None:
         if self._reply.done():
             return
-        # Codex reports its reconnects for as long as the provider is away. That is not progress.
-        if not dig(update, "_meta", "codex", "error", "willRetry"):
+        self._answer.read(event)
+        self._tools.read(event)
+        if not isinstance(event, Reconnecting):
             self._heard_at = self._now()
-        goose = dig(update, "_meta", "goose")
-        if isinstance(goose, dict) and "activeRunId" in goose:
-            self._run_id = goose["activeRunId"] if isinstance(goose["activeRunId"], str) else None
-            if self._run_id is not None:
+        if isinstance(event, SteeringOffer):
+            self._run_id = event.run_id
+            if event.run_id is not None:
                 self._steering_known.set()
-        self._answer.add(update)
-        self._tools.add(update)
-        if update.get("sessionUpdate") == "tool_call_update":
-            self._changed.set()  # A tool that ended takes its extra patience with it.
+        elif isinstance(event, ToolCall) and event.has_ended:
+            self._changed.set()  # The idle deadline moves closer when no tool is running.
 
-    def on_permission_request(self, params: Json) -> Awaitable[Json] | None:
-        if not self._working:
-            return None
+    def answer_request(self, params: Json) -> Awaitable[Json] | None:
+        return self._questions.answer(params) if self._working else None
+
+    def _note_life(self) -> None:
         self._heard_at = self._now()
-        return self._decide(params, partial(self._ask, self._tools.describe(params)) if self._ask else None)
+        self._changed.set()
 
     @property
     def _working(self) -> bool:
@@ -159,54 +157,26 @@ class Prompt:
 
     def _go_on_after_denial(self) -> None:
         """Codex ends its turn when a command is denied, but whoever asked is still owed an answer."""
-        if not self._denied or self._interrupted_as or self._reply.exception():
+        if not self._questions.denied or self._interrupted_as or self._reply.exception():
             return
         result = self._reply.result()
         if dig(result, "stopReason") == "cancelled" and len(self._earlier_results) < FOLLOW_UP_LIMIT:
             self._earlier_results.append(result)
-            self._denied = False
+            self._questions.denied = False
             self._close_tool_calls()
             # What was steered in may not have reached the model before the turn ended.
-            self._reply = self._send([_GO_ON, *self._steered_blocks])
-
-    async def _decide(self, params: Json, ask: Callable[[], Awaitable[bool]] | None) -> Json:
-        settled = SETTLED_BY_MODE.get(self._setting.permission_mode)
-        allow = bool(settled)
-        if settled is None and ask is not None and self._working:
-            allow = await self._consult(ask)
-        if not self._working:
-            return WITHDRAWN
-        self._denied |= not allow
-        return permission_reply(params, allow=allow, standing=bool(settled))
-
-    async def _consult(self, ask: Callable[[], Awaitable[bool]]) -> bool:
-        question = asyncio.ensure_future(ask())
-        self._asking.add(question)
-        try:
-            return await question
-        except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if task is not None and task.cancelling():
-                raise
-            return False
-        except Exception:
-            log.exception("permission_question_failed")
-            return False
-        finally:
-            self._asking.discard(question)
-            self._heard_at = self._now()
-            self._changed.set()
+            self._reply = self._send([_ANSWER_WITHOUT_TOOL, *self._steered_blocks])
 
     def _steer_was_taken(self, result: object, by_run_id: bool) -> bool:
         outcome = "injected" if by_run_id else dig(result, "outcome")
         if outcome == "startedNewTurn":
             # No result will end that turn, and its text would run into the next prompt's.
-            self._setting.spoil()
+            self._context.spoil()
             if self._reply.done():
                 self._connection.peer.notify("session/cancel", self._address)
         if outcome != "injected" or not self._working:
             return False
-        self._answer.mark_steer()
+        self._context.publish(Steered())
         self._heard_at = self._capped_from = self._now()
         return True
 
@@ -215,20 +185,15 @@ class Prompt:
             self._interrupted_as = outcome
             self._drain_until = self._now() + CANCEL_DRAIN
             self._connection.peer.notify("session/cancel", self._address)
-            self._withdraw_questions()
+            self._questions.withdraw()
             self._changed.set()
-
-    def _withdraw_questions(self) -> None:
-        for question in self._asking:
-            if not (isinstance(question, asyncio.Task) and question.cancelling()):
-                question.cancel()
 
     def _next_deadline(self) -> tuple[float, Failure | None]:
         if self._interrupted_as is not None:
             return self._drain_until, None
         cap_at = self._capped_from + self._max_duration
         patience = self._idle_timeout * (TOOL_PATIENCE if self._tools.open else 1)
-        if self._asking or cap_at <= self._heard_at + patience:
+        if self._questions.open or cap_at <= self._heard_at + patience:
             return cap_at, Failure(FailureKind.TURN_CAP, f"The turn took more than {self._max_duration:g} s")
         silent = Failure(FailureKind.IDLE_TIMEOUT, f"The agent was silent for {patience:g} s")
         return self._heard_at + patience, silent
@@ -248,39 +213,44 @@ class Prompt:
                 self._interrupt(failure)
 
     async def _run(self) -> TurnResult:
-        await self._await_reply()
+        with self._connection.running_turn():
+            await self._await_reply()
         drained = self._reply.done()
         self._reply.cancel()
-        self._withdraw_questions()
+        self._questions.withdraw()
         self._steering_known.set()
         for steer in self._steers:
             _settle(steer, False)
         self._close_tool_calls()
         error = self._reply.exception() if drained else None
         result = self._reply.result() if drained and error is None else None
-        usage = self._setting.meter.end_turn(
+        usage = self._context.meter.end_turn(
             [*self._earlier_results, result], used_tools=self._tools.count > 0
         )
         outcome = self._interrupted_as or await self._judge(result, error)
         capped = isinstance(outcome, Failure) and outcome.kind is FailureKind.TURN_CAP
         if capped or not drained:
             await self._connection.stop()
-        stuck = self._interrupted_as and error and self._setting.info.profile.stuck_after_failed_cancel
+        stuck = self._interrupted_as and error and self._context.info.profile.stuck_after_failed_cancel
         if stuck or spoils_session(outcome):
-            self._setting.spoil()
-        self._setting.on_end(outcome)
-        return TurnResult(outcome, usage, self._tools.count)
+            self._context.spoil()
+        turn_result = TurnResult(outcome, usage, self._tools.count)
+        self._context.publish(TurnEnded(turn_result))
+        return turn_result
 
     async def _judge(self, result: object, error: BaseException | None) -> Outcome:
         if error is None:
-            return judge_result(result, self._answer, self._setting.info.profile, denied=self._denied)
+            return judge_result(
+                result, self._answer, self._context.info.profile, denied=self._questions.denied
+            )
         if isinstance(error, RpcError):
             return judge_error(error, self._answer, now=time.time())
         return await self._connection.ended()
 
     def _close_tool_calls(self) -> None:
         """Tell whoever watches that the calls which the agent left open are over."""
-        for call_id in self._tools.open:
+        for call_id in list(self._tools.open):
+            self._context.publish(ToolCall(call_id, status="failed"))
             update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": "failed"}
             self._connection.peer.show_tap("session/update", self._address | {"update": update})
         self._tools.open.clear()

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.acp.connection import Connection
+from gateway.acp.events import Event, OptionsChanged, Reader, TurnEnded, read_update
 from gateway.acp.info import WorkerInfo
-from gateway.acp.jsonrpc import Json, RpcError
+from gateway.acp.jsonrpc import Json, RpcError, call_guarded
 from gateway.acp.options import current_value, offered, selectors
-from gateway.acp.permissions import Ask
-from gateway.acp.prompt import Prompt, PromptSetting
+from gateway.acp.prompt import Prompt, TurnContext
 from gateway.acp.usage import UsageMeter
-from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
+from gateway.model.outcome import Completed, Failure, FailureKind, WorkerError
+from gateway.model.question import Ask
 from gateway.model.text import one_line
 
 OPTION_TIMEOUT = 30.0
@@ -60,11 +61,21 @@ class Session:
         self._spec = spec
         self._on_freed = on_freed
         self._prompt: Prompt | None = None
+        self._readers: list[Reader] = []
         self._freed: bool | None = None
+        """None until it is closed; then whether that freed what it held."""
+        self._context = TurnContext(
+            connection, info, session_id, spec.permission_mode, meter, self._publish, self._spoil
+        )
 
     @property
     def usable(self) -> bool:
         return self._connection.alive and not self.spoiled and self._freed is None
+
+    def listen(self, reader: Reader) -> Callable[[], None]:
+        """Give `reader` every event from now on, in order, also between prompts. Returns how to stop that."""
+        self._readers.append(reader)
+        return lambda: self._readers.remove(reader)
 
     def prompt(
         self, blocks: list[Json], *, idle_timeout: float, max_duration: float, ask: Ask | None = None
@@ -72,11 +83,9 @@ class Session:
         """Send a prompt at once. The previous one must have its result."""
         if self._prompt is not None:
             raise RuntimeError("A session runs one prompt at a time")
-        mode = self._spec.permission_mode
-        setting = PromptSetting(
-            self._connection, self._info, self.id, mode, self.meter, self._spoil, self._end
+        self._prompt = Prompt(
+            self._context, blocks, idle_timeout=idle_timeout, max_duration=max_duration, ask=ask
         )
-        self._prompt = Prompt(setting, blocks, idle_timeout=idle_timeout, max_duration=max_duration, ask=ask)
         return self._prompt
 
     async def switch_model(self, model_id: str) -> bool:
@@ -125,16 +134,22 @@ class Session:
         self.warnings.append(one_line(text, WARNING_LIMIT))
 
     def on_update(self, update: Json) -> None:
-        match update.get("sessionUpdate"):
-            case "usage_update":
-                self.meter.observe(update)
-            case "config_option_update":
-                self._take_config(update)
-        if self._prompt is not None:
-            self._prompt.on_update(update)
+        self._publish(read_update(update, self._info.profile))
 
     def on_permission_request(self, params: Json) -> Awaitable[Json] | None:
-        return self._prompt.on_permission_request(params) if self._prompt else None
+        return self._prompt.answer_request(params) if self._prompt else None
+
+    def _publish(self, event: Event) -> None:
+        self.meter.read(event)
+        if isinstance(event, OptionsChanged):
+            self._take_config({"configOptions": event.options})
+        elif isinstance(event, TurnEnded):
+            self._prompt = None
+            self.needs_instructions &= not isinstance(event.result.outcome, Completed)
+        if self._prompt is not None:
+            self._prompt.read(event)
+        for reader in tuple(self._readers):
+            call_guarded(reader, event)
 
     async def _apply_mode(self, mode: str) -> None:
         names = self._info.profile.modes.get(mode, (mode,))
@@ -176,8 +191,3 @@ class Session:
 
     def _spoil(self) -> None:
         self.spoiled = True
-
-    def _end(self, outcome: Outcome) -> None:
-        self._prompt = None
-        if isinstance(outcome, Completed):
-            self.needs_instructions = False

@@ -3,19 +3,12 @@
 from typing import Any
 
 from gateway.acp.agents import AgentProfile
-from gateway.acp.jsonrpc import Json, dig
+from gateway.acp.events import Event, UsageReport
+from gateway.acp.jsonrpc import dig, numbers
 from gateway.model.outcome import Usage
 
 _Counts = dict[str, float]
 
-_RUNNING_TOTALS = {
-    "input_tokens": "accumulatedInputTokens",
-    "output_tokens": "accumulatedOutputTokens",
-    "total_tokens": "accumulatedTotalTokens",
-    "cache_read_tokens": "accumulatedCachedInputTokens",
-    "cache_write_tokens": "accumulatedCacheWriteTokens",
-    "cost_usd": "accumulatedCost",
-}
 _IN_RESULT = {
     "input_tokens": "inputTokens",
     "output_tokens": "outputTokens",
@@ -38,11 +31,9 @@ class UsageMeter:
         self._sums: _Counts = {}
         self._has_turns = False
 
-    def observe(self, update: Json) -> None:
-        """Take a `usage_update`, in ACP's form or goose's."""
-        in_dollars = dig(update, "cost", "currency") == "USD"
-        self._reported |= _read(update, _RUNNING_TOTALS)
-        self._reported |= _read(update["cost"], {"cost_usd": "amount"}) if in_dollars else {}
+    def read(self, event: Event) -> None:
+        if isinstance(event, UsageReport):
+            self._reported |= event.totals
 
     def begin_turn(self) -> None:
         if self._resumed and not self._has_turns:
@@ -77,6 +68,7 @@ class UsageMeter:
         has_tokens = "input_tokens" in turn and "output_tokens" in turn
         cumulative = ({} if self._resumed else self._sums) | self._baseline
         figures: dict[str, Any] = turn | {f"cumulative_{name}": n for name, n in cumulative.items()}
+        figures = {name: float(n) if name.endswith("usd") else int(n) for name, n in figures.items()}
         misses_requests = self._scope == "last_request" and used_tools
         return Usage(**figures, reliable=exact and has_tokens and not misses_requests)
 
@@ -95,7 +87,7 @@ class UsageMeter:
 
 
 def _tokens_in_result(usage: object) -> _Counts:
-    counts = _read(usage, _IN_RESULT)
+    counts = numbers(usage, _IN_RESULT)
     if "input_tokens" not in counts or "output_tokens" not in counts:
         return counts
     plain = counts["input_tokens"] + counts["output_tokens"]
@@ -106,12 +98,3 @@ def _tokens_in_result(usage: object) -> _Counts:
     if plain + cached == 0:
         counts["total_tokens"] = 0  # Codex gives the size of a full context as the total of a failed turn.
     return counts
-
-
-def _read(source: object, keys: dict[str, str]) -> _Counts:
-    found = ((name, dig(source, key)) for name, key in keys.items())
-    return {
-        name: float(value) if name == "cost_usd" else int(value)
-        for name, value in found
-        if type(value) in (int, float) and 0 <= value < 1e15
-    }

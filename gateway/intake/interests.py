@@ -1,6 +1,6 @@
 """What to ask the relay for in one channel."""
 
-from gateway.acp.permissions import SETTLED_BY_MODE
+from gateway.acp.questions import SETTLED_BY_MODE
 from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel
 from gateway.nostr import kinds

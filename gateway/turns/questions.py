@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.acp.permissions import PermissionRequest
 from gateway.model.message import Post, Purpose
+from gateway.model.question import Question
 from gateway.nostr import kinds
 from gateway.nostr.ids import Pubkey, is_hex_id
 from gateway.nostr.threads import under
@@ -35,7 +35,7 @@ class Approvals:
         self._approvers = approvers
         self._open: dict[str, _Request] = {}
 
-    async def ask(self, request: PermissionRequest, to: Destination, turn: str) -> bool:
+    async def ask(self, request: Question, to: Destination, turn: str) -> bool:
         """Cancelling this withdraws the request."""
         if not self._approvers:
             return False

@@ -10,10 +10,10 @@ import structlog
 
 from gateway.acp.agents import command_identity
 from gateway.acp.jsonrpc import Json
-from gateway.acp.permissions import Ask
 from gateway.acp.prompt import Prompt
 from gateway.model.channel import Channel
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
+from gateway.model.question import Ask
 from gateway.model.scope import Scope
 from gateway.nostr.ids import Pubkey
 from gateway.outbox.turn_info import TurnInfo

@@ -8,12 +8,12 @@ from dataclasses import replace
 import structlog
 
 from gateway.acp.agents import profile_for
-from gateway.acp.permissions import PermissionRequest
 from gateway.acp.prompt import Prompt
 from gateway.config.settings import Dedup, Handling
 from gateway.model.backoff import pause
 from gateway.model.message import Entry, Message, Purpose
 from gateway.model.outcome import Completed, Failure, Outcome
+from gateway.model.question import Decision, Question, QuestionKind
 from gateway.model.reasons import Rerun
 from gateway.model.states import Trust
 from gateway.outbox import notices
@@ -112,8 +112,10 @@ class Turn(Sitting):
             live.has_instructions |= not draft.is_command
         return outcome
 
-    async def _ask(self, request: PermissionRequest) -> bool:
-        return await self._approvals.ask(request, Destination.of(self.batch), self.info.id)
+    async def _ask(self, question: Question) -> Decision:
+        if question.kind is QuestionKind.ELICITATION:
+            return Decision(False)
+        return Decision(await self._approvals.ask(question, Destination.of(self.batch), self.info.id))
 
     async def _note_progress(self) -> None:
         agent, started = self._agent, time.monotonic()

@@ -11,6 +11,7 @@ import pytest
 from gateway.acp.launch import make_launch
 from gateway.acp.worker import SessionSpec, Worker
 from gateway.model.outcome import Cancelled, Completed, FailureKind
+from gateway.model.question import Decision
 from tests.acp.driving import Wire, blocks, outcome_of, send
 from tests.support.model_server import running_model_server
 from tests.support.real_agents import NAMES, chosen_agents, real_agent
@@ -167,7 +168,7 @@ async def test_a_tool_runs_only_with_permission(bench, name, mode, verdict, runs
 
     def ask(request):
         asked.append(request)
-        return asyncio.sleep(0, verdict)
+        return asyncio.sleep(0, Decision(verdict))
 
     session = await bench.open(permission_mode=mode)
     outcome = await outcome_of(session, TOUCH[name], ask=ask)

@@ -1,0 +1,28 @@
+"""A turn's tool calls, put together from the events that begin, change and end them."""
+
+from dataclasses import replace
+
+from gateway.acp.events import Event, ToolCall
+
+OPEN_CALL_LIMIT = 256
+
+
+class ToolCalls:
+    def __init__(self) -> None:
+        self.open: dict[str, ToolCall] = {}
+        self.count = 0
+
+    def read(self, event: Event) -> None:
+        if not isinstance(event, ToolCall):
+            return
+        self.count += event.is_new and event.id not in self.open
+        if event.has_ended:
+            self.open.pop(event.id, None)
+        elif event.id in self.open or (event.is_new and len(self.open) < OPEN_CALL_LIMIT):
+            self.open[event.id] = self.completed_from_earlier(event)
+
+    def completed_from_earlier(self, call: ToolCall) -> ToolCall:
+        """Fill in what earlier events said of this call. A request for permission often gives only its id."""
+        earlier = self.open.get(call.id, call)
+        names = ("title", "kind", "input", "content")
+        return replace(call, **{name: getattr(call, name) or getattr(earlier, name) for name in names})

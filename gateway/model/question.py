@@ -1,0 +1,58 @@
+"""What an agent asks of a person, and what they decide."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TypeAlias
+
+
+class QuestionKind(StrEnum):
+    PERMISSION = "permission"
+    PLAN = "plan"
+    ELICITATION = "elicitation"
+
+
+@dataclass(frozen=True)
+class Option:
+    value: str
+    label: str
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Field:
+    """One thing that an elicitation asks. People see its options numbered from 1."""
+
+    name: str
+    label: str
+    type: str = "string"
+    """`string`, `number`, `integer`, `boolean`, or `array` for a choice of several options."""
+    options: tuple[Option, ...] = ()
+    required: bool = False
+    free_text_name: str | None = None
+    """The name under which the agent takes an answer that is none of the options."""
+    free_text_option: str | None = None
+    """The option that must be chosen along with such an answer."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """All its text is the model's, and can hold anything."""
+
+    kind: QuestionKind
+    title: str
+    """One bounded line."""
+    detail: str
+    """The tool's whole input, the whole plan, or the elicitation's whole message."""
+    fields: tuple[Field, ...] = ()
+
+
+@dataclass(frozen=True)
+class Decision:
+    accepted: bool
+    content: Mapping[str, object] = field(default_factory=dict)
+    """The values of an elicitation's fields."""
+
+
+Ask: TypeAlias = Callable[[Question], Awaitable[Decision]]
+"""It is cancelled when the question no longer needs an answer."""

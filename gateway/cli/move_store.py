@@ -10,15 +10,11 @@ def move_store(sources: Sources, as_json: AsJson = False) -> None:
     """Copy the SQLite store in --data-dir into the empty PostgreSQL database at --database-url."""
     from gateway.config.load import load_service
     from gateway.store import moving
-    from gateway.store.errors import StoreError
 
     service = load_service(sources)
     if not service.database_url:
         fail("Set BUZZ_GATEWAY_DATABASE_URL to the PostgreSQL database to copy into.", WRONG_USAGE)
-    try:
-        counts = moving.move_store(service.data_dir, service.database_url)
-    except StoreError as error:
-        fail(str(error))
+    counts = moving.move_store(service.data_dir, service.database_url)
     if as_json:
         print_json(counts)
         return

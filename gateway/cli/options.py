@@ -8,11 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
+from gateway.admin.errors import BadRequest, NotFound
 from gateway.cli.output import WRONG_USAGE, fail, print_error, warn
 from gateway.config import parsers
 from gateway.config.catalogue import SECTIONS, Scope, Setting, forms
 from gateway.config.report import ConfigError
 from gateway.config.sources import Sources
+from gateway.store.errors import StoreError
 
 __all__ = ["AsJson", "Scope", "with_settings"]
 
@@ -23,7 +25,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def with_settings(scope: Scope = Scope.ALL) -> Callable[[Command], Command]:
     """Give a command `--env-file` and the flags of `scope`, which it receives as `sources: Sources`.
 
-    A parameter of the command's own with a flag's name replaces that flag. A ConfigError exits with 2.
+    A parameter of the command's own with a flag's name replaces that flag. Errors that are worded for the
+    operator are printed: those of usage or settings exit with 2, and the others with 1.
     """
 
     def decorate(command: Command) -> Command:
@@ -47,6 +50,10 @@ def with_settings(scope: Scope = Scope.ALL) -> Callable[[Command], Command]:
                 command(sources=Sources(flags=flags, env_files=tuple(env_file or ())), **arguments)
             except ConfigError as error:
                 _report(error)
+            except BadRequest as error:
+                fail(str(error), WRONG_USAGE)
+            except (NotFound, StoreError) as error:
+                fail(str(error))
 
         env_file_help = "Read settings from this file. It may be repeated; a later file wins."
         parameters = [

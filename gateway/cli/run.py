@@ -32,10 +32,9 @@ def _early_signals() -> Iterator[None]:
 
 def _serve(sources: Sources) -> None:
     from gateway.service import process
-    from gateway.store.errors import StoreError
     from gateway.telemetry.server import ListenError
 
     try:
         process.run(sources)
-    except (StoreError, ListenError) as error:
+    except ListenError as error:
         fail(str(error), 1)

@@ -35,7 +35,7 @@ from gateway.relay.connection import Connection
 from gateway.relay.errors import RelayError
 from gateway.service.fleet import Fleet
 from gateway.service.process import open_fleet
-from gateway.store import stories
+from gateway.store import history
 
 T = TypeVar("T")
 
@@ -97,12 +97,12 @@ class Harness:
 
         return await until(find, f"the agent posted no {'notice' if notice else 'answer'}")
 
-    async def record(self, event: Event) -> stories.Record | None:
+    async def record(self, event: Event) -> history.Record | None:
         agents = [member.id for member in self.fleet.members.values()]
-        return next(iter(await self.fleet.database.read(stories.received, event.id, agents)), None)
+        return next(iter(await self.fleet.database.read(history.received, event.id, agents)), None)
 
-    async def reaches(self, event: Event, state: State) -> stories.Record:
-        async def find() -> stories.Record | None:
+    async def reaches(self, event: Event, state: State) -> history.Record:
+        async def find() -> history.Record | None:
             record = await self.record(event)
             return record if record and record.state == state else None
 

@@ -6,7 +6,7 @@ from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Done
 from gateway.model.states import State
 from gateway.nostr.event import Event
-from gateway.store import stories
+from gateway.store import history
 
 _ANSWER_SECONDS = 180.0
 
@@ -15,7 +15,7 @@ async def ask(harness: Harness, text: str, command: str) -> str:
     """The answer as the relay delivered it. Raises StepFailed with the agent's own error."""
     event = await harness.say(harness.owner, text)
 
-    async def ended() -> stories.Record | None:
+    async def ended() -> history.Record | None:
         record = await harness.record(event)
         # A usage limit leaves the message queued for hours, and shows only as its error.
         is_over = record and (record.error or record.state not in (State.HELD, State.QUEUED, State.RUNNING))
@@ -30,7 +30,7 @@ async def ask(harness: Harness, text: str, command: str) -> str:
         )
     if record.reason == Done.COMMAND:
         return (await harness.reply(event, notice=True)).content
-    posts = await harness.fleet.database.read(stories.posts_of, record.turn)
+    posts = await harness.fleet.database.read(history.posts_of, record.turn)
     expected = [post.event_id for post in posts if post.purpose != Purpose.NOTICE]
 
     async def delivered() -> list[Event] | None:
@@ -42,7 +42,7 @@ async def ask(harness: Harness, text: str, command: str) -> str:
     return "\n".join(post.content for post in await until(delivered, "the answer did not reach the relay"))
 
 
-def _fix(record: stories.Record, command: str) -> str:
+def _fix(record: history.Record, command: str) -> str:
     if record.reason == Dead.AUTH:
         return f"It is not logged in: {profile_for(command).login_hint}."
     if record.reason == Dead.MODEL:

@@ -8,7 +8,7 @@ from gateway.demo.harness import Harness, Participant, StepFailed, until
 from gateway.model.reasons import Dead, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr.event import Event
-from gateway.store import dead_letters, stories
+from gateway.store import dead_letters, history
 
 
 class Printer(Protocol):
@@ -103,13 +103,13 @@ class Walkthrough:
         self._printer.message(participant.name, f"@{self._harness.agent.name} {event.content}")
         return event
 
-    async def _answered(self, *batch: Event) -> list[stories.Record]:
+    async def _answered(self, *batch: Event) -> list[history.Record]:
         self._printer.message(self._harness.agent.name, (await self._harness.reply(*batch)).content)
         return [await self._harness.reaches(event, State.DONE) for event in batch]
 
 
-def _path(record: stories.Record) -> str:
-    return " > ".join(step.name for step in stories.steps(record.story) if step.name in set(State))
+def _path(record: history.Record) -> str:
+    return " > ".join(step.name for step in history.steps(record.story) if step.name in set(State))
 
 
 def _expect(holds: bool, otherwise: str) -> None:

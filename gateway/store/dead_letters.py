@@ -37,20 +37,9 @@ def find(
     conversation: str | None = None,
 ) -> list[DeadLetter]:
     """Oldest first."""
-    columns = (
-        "letter",
-        "reason",
-        "channel",
-        "attempts",
-        "error",
-        "state_at",
-        "agent",
-        "turn",
-        "event_id",
-        "seq",
-    )
+    columns = inbox.c["letter", "reason", "channel", "attempts", "error", "state_at", "agent", "turn"]
     query = (
-        select(*(inbox.c[name] for name in columns), agents.c.name, agents.c.pubkey)
+        select(*columns, inbox.c.event_id, inbox.c.seq, agents.c.name, agents.c.pubkey)
         .join(agents, agents.c.id == inbox.c.agent)
         .where(is_in(State.DEAD), inbox.c.letter.is_not(None))
         .order_by(inbox.c.state_at, inbox.c.seq)

@@ -1,33 +1,19 @@
 """Each agent as a whole, for commands that run beside the service or without it."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection, select
 
 from gateway.store import leases
+from gateway.store.history import Record
 from gateway.store.locks import AgentLock
-from gateway.store.reports import Backlog, backlogs
 from gateway.store.schema import Delivery, agents, broken_agents, has_delivery, outbox, replicas, usage
-from gateway.store.spending import EVERYONE, Spent, day_of
+from gateway.store.spending import EVERYONE, day_of
 
-
-@dataclass(frozen=True, slots=True)
-class Overview:
-    name: str
-    pubkey: str
-    served: bool
-    report: dict[str, Any]
-    """What the service last said about the agent. It is stale unless the agent is served."""
-    backlog: Backlog
-    unsent_error: str | None
-    paused: bool
-    wait: str | None
-    wait_since: float | None
-    wait_until: float | None
-    stopped: str | None
-    spent: Spent
+# Named one by one, because commands also read a store of the first format, which lacks later columns.
+_STANDING = agents.c[
+    "id", "name", "pubkey", "paused", "wait", "wait_since", "wait_until", "stopped", "report"
+]
 
 
 def names(connection: Connection) -> dict[int, tuple[str, str]]:
@@ -46,11 +32,8 @@ def is_served(connection: Connection, agent: int) -> bool:
     return connection.execute(key.where(agents.c.replica.in_(living))).first() is not None
 
 
-def served(connection: Connection, data_dir: Path) -> set[int]:
-    return {agent for agent in names(connection) if is_served(connection, agent)}
-
-
-def overviews(connection: Connection, data_dir: Path, *, now: float) -> list[Overview]:
+def standings(connection: Connection, *, now: float) -> list[Record]:
+    """Each agent's row, with today's use and the first error among its unsent posts."""
     unsent_error = (
         select(outbox.c.error)
         .where(outbox.c.agent == agents.c.id, has_delivery(Delivery.PENDING), outbox.c.error.is_not(None))
@@ -58,32 +41,11 @@ def overviews(connection: Connection, data_dir: Path, *, now: float) -> list[Ove
         .limit(1)
     )
     today = (usage.c.agent == agents.c.id) & (usage.c.day == day_of(now)) & (usage.c.author == EVERYONE)
-    rows = connection.execute(
-        select(agents, usage.c.turns, usage.c.tokens, usage.c.usd, unsent_error.label("unsent_error"))
-        .outerjoin(usage, today)
-        .order_by(agents.c.name, agents.c.id)
-    ).all()
-    in_service, work = served(connection, data_dir), backlogs(connection)
-    return [
-        Overview(
-            name=row.name,
-            pubkey=row.pubkey,
-            served=row.id in in_service,
-            report=row.report or {},
-            backlog=work[row.id],
-            unsent_error=row.unsent_error,
-            paused=row.paused,
-            wait=row.wait,
-            wait_since=row.wait_since,
-            wait_until=row.wait_until,
-            stopped=row.stopped,
-            spent=Spent() if row.turns is None else Spent(row.turns, row.tokens, row.usd),
-        )
-        for row in rows
-    ]
+    query = select(*_STANDING, usage.c.turns, usage.c.tokens, usage.c.usd, unsent_error.label("unsent_error"))
+    return list(connection.execute(query.outerjoin(usage, today).order_by(agents.c.name, agents.c.id)))
 
 
-def broken(connection: Connection) -> dict[str, str]:
-    """The problem of each agent file that could not be used, by name."""
+def broken(connection: Connection) -> list[dict[str, str]]:
+    """The name and the problem of each agent file that could not be used."""
     rows = connection.execute(select(broken_agents).order_by(broken_agents.c.name))
-    return {row.name: row.problem for row in rows}
+    return list({row.name: {"name": row.name, "problem": row.problem} for row in rows}.values())

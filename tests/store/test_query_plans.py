@@ -14,11 +14,11 @@ from gateway.store import (
     amendments,
     backlog,
     dead_letters,
+    history,
     outbox,
     prepared,
     reports,
     retention,
-    stories,
 )
 from gateway.store import held as holding
 from gateway.store.engine import open_engine
@@ -88,7 +88,7 @@ CASES = {
             "inbox_in_transit",
         },
     ),
-    "why": (lambda store: store.direct(stories.received, ID, [1]), {"inbox_by_event"}),
+    "why": (lambda store: store.direct(history.received, ID, [1]), {"inbox_by_event"}),
 }
 
 
@@ -124,6 +124,6 @@ def test_background_work_and_commands_scan_no_whole_table(store):
         store(holding.expire, list(Held), after=1)
         store(backlog.oldest_age_origin)
         store.direct(dead_letters.find, agent_ids=[1])
-        store.direct(stories.ids_starting, store.add(entry()).event.id[:8], [1])
+        store.direct(history.ids_starting, store.add(entry()).event.id[:8], [1])
 
     assert [step for step in steps if step.startswith("SCAN")] == []

@@ -1,0 +1,1 @@
+"""What an operator asks of the store. Answers are plain data, ready for JSON, and nothing here prints."""

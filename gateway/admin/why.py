@@ -1,0 +1,120 @@
+"""What became of one message or post."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection
+
+from gateway.admin.choosing import agent_ids
+from gateway.admin.errors import BadRequest
+from gateway.model.reasons import Rerun, Wait, explain
+from gateway.model.states import State
+from gateway.model.text import moment
+from gateway.store import history, overview
+from gateway.store.history import Record
+
+Account = dict[str, Any]
+
+_NOT_RUNNING = "No process serves this agent. Start `buzz-gateway run`."
+NEVER_SEEN = (
+    "It did not mention the agent, or was in a channel that the agent is not in or does not follow.",
+    "It was sent before the agent's first start, or the service has not caught up: see `buzz-gateway status`.",
+    "The relay never accepted it, or its signature is not valid.",
+    "Its record is older than the store keeps.",
+    "The service uses another store: check BUZZ_GATEWAY_DATA_DIR and BUZZ_GATEWAY_DATABASE_URL.",
+)
+_DELIVERIES = {
+    "pending": "has not reached the relay yet, and is being resent",
+    "sent": "is on the relay",
+    "refused": "was refused by the relay",
+}
+
+
+def accounts(connection: Connection, prefix: str, *, agent: str | None) -> list[Account]:
+    """One for each agent that received it, those that admitted it first. For a reply, one for each message."""
+    agents = agent_ids(connection, agent)
+    found = history.ids_starting(connection, prefix, agents)
+    if not found:
+        return []
+    if len(found) > 1:
+        raise BadRequest("\n  ".join([f"Several ids start with {prefix}. Give more of it:", *found]))
+    messages = history.received(connection, found[0], agents)
+    messages.sort(key=lambda message: (message.state == State.REFUSED, message.name))
+    post = None if messages else history.sent(connection, found[0])
+    if post and not (messages := history.prompted(connection, post)):
+        return [_post_account(post)]
+    return [_message_account(connection, message) for message in messages]
+
+
+def _message_account(connection: Connection, message: Record) -> Account:
+    posts = history.posts_of(connection, message.turn)
+    replies = [post for post in posts if post.purpose == "reply"]
+    # Parts go out in order, so the last says how far the whole has got.
+    delivery = replies[-1].state if replies else None
+    meaning, advice = _words(message, delivery, overview.is_served(connection, message.agent))
+    story = [{"at": at, "step": name, "detail": detail} for at, name, detail in history.steps(message.story)]
+    return {
+        "event_id": message.event_id,
+        "agent": message.name,
+        "pubkey": message.pubkey,
+        "state": message.state,
+        "reason": message.reason,
+        "explanation": meaning,
+        "next": advice,
+        "author": message.author,
+        "trust": message.trust,
+        "channel": message.channel,
+        "created_at": message.created_at,
+        "attempts": message.attempts,
+        "error": message.error or (replies[-1].error if replies else None),
+        "turn": message.turn,
+        "dead_letter": message.letter,
+        "reply_ids": [reply.event_id for reply in replies],
+        "delivery": delivery,
+        "story": sorted(story + [_post_step(post) for post in posts], key=lambda step: round(step["at"], 3)),
+    }
+
+
+def _words(message: Record, delivery: str | None, is_served: bool) -> tuple[str, str | None]:
+    meaning, advice = explain(message.state, message.reason, message.letter)
+    if message.state == State.QUEUED:
+        if message.rerun:
+            meaning += f" {Rerun(message.rerun).meaning}"
+        if message.state_at > time.time():
+            meaning += f" It may run from {moment(message.state_at, seconds=True)}."
+        if message.wait:
+            until = f", until {moment(message.wait_until, seconds=True)}" if message.wait_until else ""
+            meaning += f" The agent is {Wait(message.wait).meaning}{until}."
+    if delivery and message.state == State.DONE:
+        meaning += f" The reply {_DELIVERIES[delivery]}."
+    if message.state in (State.HELD, State.QUEUED, State.RUNNING) or delivery == "pending":
+        if message.stopped:
+            advice = f"The agent is stopped ({message.stopped}). Reload or restart the service."
+        elif not is_served:
+            advice = _NOT_RUNNING
+        if message.state == State.RUNNING and not is_served:
+            meaning = "Its turn was cut short, and runs again when the agent starts."
+    return meaning, advice
+
+
+def _post_account(post: Record) -> Account:
+    return {
+        "event_id": post.event_id,
+        "agent": post.name,
+        "pubkey": post.pubkey,
+        "state": post.state,
+        "reason": post.purpose,
+        "explanation": f"It is the agent's own post, and {_DELIVERIES[post.state]}.",
+        "next": None,
+        "attempts": post.attempts,
+        "error": post.error,
+        "reply_ids": [],
+        "delivery": post.state,
+        "story": [_post_step(post)],
+    }
+
+
+def _post_step(post: Record) -> dict[str, Any]:
+    at = post.added_at if post.state == "pending" else post.state_at
+    detail = f"{post.event_id}: {post.error}" if post.error else post.event_id
+    return {"at": at, "step": f"{post.purpose} {post.state}", "detail": detail}

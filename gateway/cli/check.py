@@ -25,10 +25,11 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
             _print_settings(f"Agent {agent['name']}", agent)
     for warning in summary["warnings"]:
         warn(warning)
-    for name, problems in configuration.broken.items():
-        for problem in problems.split("\n"):
-            print_error(f"agent {name}: {problem}")
-    if configuration.broken:
+    faults = [(name, line) for name, lines in configuration.broken.items() for line in lines.split("\n")]
+    faults += [(agent.name, line) for agent in configuration.agents for line in agent.warnings]
+    for name, problem in faults:
+        print_error(f"agent {name}: {problem}")
+    if faults:
         raise SystemExit(WRONG_USAGE)
     if not as_json:
         print_text("The settings are valid.")

@@ -1,16 +1,16 @@
 """One agent's settings: the decisions that involve more than one value."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from gateway.config import parsers
+from gateway.config import mcpfile, parsers
 from gateway.config.catalogue import SETTINGS
-from gateway.config.environment import holds_secret
-from gateway.config.mcpfile import read_mcp_servers
-from gateway.config.report import ConfigError
+from gateway.config.environment import holds_secret, is_private
+from gateway.config.fallbacks import read_fallback
+from gateway.config.report import ConfigError, quoted
 from gateway.config.rulefile import channel_ids, event_kinds, read_rules
 from gateway.config.settings import AgentSettings, Dedup, Handling
 from gateway.config.sources import Values
@@ -21,10 +21,21 @@ from gateway.nostr.attestation import tag_owner
 DEFAULT_IDLE_TIMEOUT = 1500.0
 FLEET_POOL_SLEEP = 300.0
 MAX_REPLAY = 900
+_BAD_TAG = (
+    "BUZZ_AUTH_TAG is cut short or not signed for this key, so the agent cannot prove who owns it. "
+    "Copy the tag again, or run `buzz-gateway enroll`."
+)
 
 
 def resolve_agent(
-    values: Values, *, name: str, workspace: Path, env: Mapping[str, str], in_fleet: bool, started_at: float
+    values: Values,
+    *,
+    name: str,
+    workspace: Path,
+    env: Mapping[str, str],
+    secrets: Collection[str],
+    in_fleet: bool,
+    started_at: float,
 ) -> AgentSettings:
     """Reports problems to `values.report`. If there are any, the result must not be used."""
     if values["setup_payload"]:
@@ -34,14 +45,14 @@ def resolve_agent(
     # A field with a setting's name takes that setting's value, unless it is worked out below.
     settings = {field.name: values[field.name] for field in fields(AgentSettings) if field.name in SETTINGS}
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
-    settings |= _prompts(values) | _pool(values, in_fleet=in_fleet)
+    settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
         name=name,
         workspace=workspace,
         worker_env=env,
         secret_files=values.secret_files(),
         launch_prefix=values["launch_prefix"] or (),
-        mcp_servers=_mcp_servers(values),
+        fallbacks=(),
         approvers=frozenset(values["approvers"] or ()),
         permission_mode=re.sub(r"-(\w)", lambda match: match[1].upper(), values["permission_mode"]),
         event_buffer=max(1, values["event_buffer"]),
@@ -50,7 +61,9 @@ def resolve_agent(
         typing=not values["no_typing"],
         start_nonce=values["managed_agent_start_nonce"],
     )
-    return AgentSettings(**settings)
+    agent = AgentSettings(**settings)
+    own, files = agent.programs[0], values["fallbacks"] or ()
+    return replace(agent, fallbacks=tuple(read_fallback(file, own, secrets, values.report) for file in files))
 
 
 def _identity(values: Values) -> dict[str, Any]:
@@ -63,6 +76,7 @@ def _identity(values: Values) -> dict[str, Any]:
     attested = tag_owner(tag, keys.pubkey) if keys and tag is not None else None
     if keys and tag is not None and not attested:
         values.warn("auth_tag", "it does not verify for this key, and is ignored. Enroll the agent again.")
+    warnings = (_BAD_TAG,) if values.is_set("auth_tag") and not attested else ()
     if attested and owner and attested != owner:
         values.warn("agent_owner", "BUZZ_AUTH_TAG names another owner, and outranks it.")
     owner = attested or owner
@@ -75,6 +89,7 @@ def _identity(values: Values) -> dict[str, Any]:
         "keys": keys,
         "owner": owner,
         "auth_tag": tag if attested else None,
+        "warnings": warnings,
         "relay_observer": values["relay_observer"] and owner is not None,
     }
 
@@ -186,20 +201,39 @@ def _pool(values: Values, *, in_fleet: bool) -> dict[str, Any]:
     return {"lazy_pool": lazy, "idle_pool_sleep": sleep, "max_sessions": sessions}
 
 
-def _mcp_servers(values: Values) -> tuple[dict[str, Any], ...]:
-    if values["mcp_config"] is None:
-        return ()
+def _mcp_servers(values: Values, secrets: Collection[str]) -> dict[str, Any]:
     try:
-        servers = read_mcp_servers(values["mcp_config"])
+        written = mcpfile.read_mcp_servers(values["mcp_config"]) if values["mcp_config"] else ()
     except ConfigError as error:
         for problem in error.problems:
             values.problem("mcp_config", problem)
-        return ()
+        written = ()
+    reserved = [mcpfile.OWN_SERVER, *([Path(values["mcp_command"]).stem] if values["mcp_command"] else [])]
+    written = mcpfile.with_free_names(written, reserved, values.report)
+    variables, used = values.variables(), {}
+
+    def value_of(name: str, default: str | None) -> str | None:
+        if is_private(name, variables.get(name, ""), secrets):
+            values.warn(
+                "mcp_config", f"{name} is a secret that workers are never given, so it is not expanded."
+            )
+        elif name in variables:
+            used[name] = variables[name]
+            return used[name]
+        elif default is None:
+            values.warn("mcp_config", f"{name} is not set, so ${{{name}}} stays as written. Set it.")
+        return default
+
+    servers = tuple(mcpfile.expanded(server, value_of) for server in written)
+    for server in servers:
+        if "url" in server and not mcpfile.is_http_url(server["url"]):
+            fault = 'with its variables expanded, "url" must start with http:// or https://.'
+            values.problem("mcp_config", f"{values['mcp_config']}, server {quoted(server['name'])}: {fault}")
     keys = values["private_key"]
     # The worker starts these servers, so it sees all that they are given.
     if not values["share_key"] and holds_secret(repr(servers), [keys.secret.hex()] if keys else []):
         values.problem("mcp_config", "it holds a signing key. Remove that, or set BUZZ_GATEWAY_SHARE_KEY.")
-    return servers
+    return {"mcp_servers": servers, "mcp_servers_as_written": written, "mcp_variables": used}
 
 
 def _replay_floor(values: Values, started_at: float) -> int | None:

@@ -118,6 +118,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_ACP_AGENT_COMMAND", str, "goose", "The ACP program. No shell is used.", _WORKER),
         Setting("BUZZ_ACP_AGENT_ARGS", _words, "acp", "Its arguments. An empty value means none.", _WORKER,
                 keeps_empty=True),
+        Setting("BUZZ_GATEWAY_FALLBACKS", ListOf(path), None,
+                "Env files, tried in order, that each override the command, model or login."),
         Setting("BUZZ_ACP_LAUNCH_PREFIX", parsers.launch_prefix, None,
                 "A JSON array put before the command. Its first item is an absolute path.", _WORKER),
         Setting("BUZZ_GATEWAY_WORKSPACE", path, None, "The workers' working directory.", _WORKER,

@@ -8,7 +8,7 @@ from fnmatch import translate
 
 from gateway.config import parsers
 from gateway.config.catalogue import BY_VARIABLE
-from gateway.config.names import is_meant_as_setting
+from gateway.config.names import SECRET_SETTINGS, is_meant_as_setting
 from gateway.config.report import NSEC
 from gateway.config.sources import Values
 
@@ -58,23 +58,26 @@ def holds_secret(text: str, secrets: Iterable[str]) -> bool:
     return bool(NSEC.search(text)) or any(secret in text for secret in secrets)
 
 
+def is_private(name: str, value: str, secrets: Iterable[str]) -> bool:
+    """Whether a variable must stay in the gateway, whatever the operator asks."""
+    is_secret_setting = name in SECRET_SETTINGS or name == _INHERITED_CONNECTION
+    return is_secret_setting or bool(_names_a_key(name)) or holds_secret(value, secrets)
+
+
 def worker_environment(values: Values, secrets: Collection[str]) -> WorkerEnvironment:
     from gateway.acp.agents import KNOWN_VARIABLES  # Commands that start no worker need not load it.
 
-    patterns = (*_SYSTEM_BASICS, *KNOWN_VARIABLES, *(values["pass_env"] or ()))
-    is_allowed = re.compile("|".join(map(translate, patterns))).match
+    asked = values["pass_env"] or ()
+    is_allowed = re.compile("|".join(map(translate, (*_SYSTEM_BASICS, *KNOWN_VARIABLES, *asked)))).match
     from_files = {name for layer in values.layers if layer.file for name in layer.entries}
     variables = {
-        name: entry.value
-        for layer in reversed(values.layers)
-        for name, entry in layer.entries.items()
-        if entry.value and name not in BY_VARIABLE
+        name: value for name, value in values.variables().items() if value and name not in BY_VARIABLE
     }
     passed = {
         name: value
         for name, value in sorted(variables.items())
         if (name in from_files or is_allowed(name))
-        and not (is_meant_as_setting(name) or _names_a_key(name) or name == _INHERITED_CONNECTION)
-        and not holds_secret(value, secrets)
+        and (name in asked or not is_meant_as_setting(name))
+        and not is_private(name, value, secrets)
     }
     return WorkerEnvironment(passed, tuple(sorted(variables.keys() - passed.keys() - _SHELL_STATE)))

@@ -111,12 +111,14 @@ def _rust_level(directives: str) -> str:
 def _load_single(values: Values, service: ServiceSettings, started_at: float) -> Configuration:
     from gateway.config.agent import resolve_agent  # It needs coincurve, which `load_service` does without.
 
-    environment = worker_environment(values, secrets_in(values))
+    secrets = secrets_in(values)
+    environment = worker_environment(values, secrets)
     agent = resolve_agent(
         values,
         name=values["agent_name"],
         workspace=values["workspace"] or Path.cwd(),
         env=environment.passed,
+        secrets=secrets,
         in_fleet=False,
         started_at=started_at,
     )
@@ -130,7 +132,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_
 
     files = _agent_files(shared, folder)
     _check_shared_defaults(shared)
-    members = {file.stem: _agent_values(shared, file) for file in files}
+    members = _without_fallbacks({file: _agent_values(shared, file) for file in files}, shared)
     secrets = secrets_in(shared).union(*map(secrets_in, members.values()))
 
     agents: dict[Pubkey, AgentSettings] = {}
@@ -142,6 +144,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_
             name=name,
             workspace=_agent_workspace(values, name, service),
             env=environment.passed,
+            secrets=secrets,
             in_fleet=True,
             started_at=started_at,
         )
@@ -169,6 +172,18 @@ def _agent_files(shared: Values, folder: Path) -> list[Path]:
     if not files:
         shared.warn("agents_dir", "it holds no NAME.env file yet.")
     return sorted(files, key=lambda file: (_modified_at(file), file.name))
+
+
+def _without_fallbacks(files: Mapping[Path, Values], shared: Values) -> dict[str, Values]:
+    """The agents by name. A fallback file may lie in their folder, and is no agent unless it has a key."""
+    fallbacks = {
+        os.path.realpath(file) for each in (shared, *files.values()) for file in each["fallbacks"] or ()
+    }
+    return {
+        file.stem: values
+        for file, values in files.items()
+        if os.path.realpath(file) not in fallbacks or values.rank("private_key") == _OWN_FILE_RANK
+    }
 
 
 def _modified_at(file: Path) -> float:

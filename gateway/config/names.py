@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 
-from gateway.config.catalogue import BY_VARIABLE
+from gateway.config.catalogue import BY_VARIABLE, SETTINGS, forms
 from gateway.config.report import Report
 
 _belongs_to_others = re.compile(
@@ -19,20 +19,31 @@ _belongs_to_others = re.compile(
 ).fullmatch
 _PREFIX = re.compile(r"^BUZZ_(ACP_|GATEWAY_)?")
 _BY_STEM = {_PREFIX.sub("", name): form.variable for name, form in BY_VARIABLE.items()}
+SECRET_SETTINGS = {
+    form.variable for each in SETTINGS.values() if each.secret and each.has_file for form in forms(each)
+}
 
 
 def warn_of_unknown(names: Iterable[str], report: Report) -> None:
     for name in filter(_is_unknown, names):
-        meant = _closest(name)
-        hint = f" Did you mean {meant}?" if meant else ""
-        report.warn(f"{name} is not a setting, and is ignored.{hint}")
+        effect = ", and is ignored" if is_meant_as_setting(name) else " of the gateway"
+        report.warn(f"{name} is not a setting{effect}.{name_hint(name)}")
+
+
+def name_hint(name: str) -> str:
+    """A sentence to append if the name is close to a setting's, or else nothing."""
+    return f" Did you mean {meant}?" if _is_unknown(name) and (meant := _closest(name)) else ""
 
 
 def is_meant_as_setting(name: str) -> bool:
-    """True for a misspelt name too, since its value may be as secret as the real one's."""
+    """Also true for an unknown name with a settings prefix, and for a misspelling of a secret setting.
+
+    Any other `BUZZ_` name is taken for the operator's own, however close to a setting's it is.
+    """
     if name in BY_VARIABLE:
         return True
-    return _is_unknown(name) and (name.startswith(("BUZZ_ACP_", "BUZZ_GATEWAY_")) or bool(_closest(name)))
+    has_prefix = name.upper().replace("-", "_").startswith(("BUZZ_ACP_", "BUZZ_GATEWAY_"))
+    return _is_unknown(name) and (has_prefix or _closest(name) in SECRET_SETTINGS)
 
 
 def _is_unknown(name: str) -> bool:

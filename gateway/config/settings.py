@@ -81,6 +81,8 @@ class AgentSettings(WorkerSettings):
     owner: Pubkey | None
     auth_tag: tuple[str, ...] | None = field(repr=False)
     """Present only if it verifies for `keys`."""
+    warnings: tuple[str, ...] = ()
+    """Faults in these settings that the agent runs in spite of. `status` shows them, and `check` fails."""
 
     relay_url: str
     """ws:// or wss://, with no trailing slash."""
@@ -120,11 +122,15 @@ class AgentSettings(WorkerSettings):
     share_key: bool
     git_identity: Literal["agent", "user"]
     secret_files: tuple[Path, ...]
-    """The env files and key files behind these settings, which a worker must not read."""
+    """The env, fallback and key files behind these settings, which a worker must not read."""
 
     mcp_command: str | None
     mcp_servers: tuple[dict[str, Any], ...] = field(repr=False)
-    """In the shapes that ACP's `session/new` takes."""
+    """In the shapes that ACP's `session/new` takes, with `${NAME}` expanded."""
+    mcp_servers_as_written: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+    """The same without the expansion, for showing."""
+    mcp_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables that were expanded. Any of them may be a secret."""
     advertise: bool
     permission_mode: str
     """As ACP spells it, such as `bypassPermissions`."""

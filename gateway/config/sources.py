@@ -108,8 +108,15 @@ class Values:
                     except ValueError:
                         continue
 
+    def variables(self) -> dict[str, str]:
+        """The text of every variable, setting or not. It is empty only if no layer gives it a value."""
+        merged: dict[str, str] = {}
+        for layer in self.layers:
+            merged |= {name: entry.value for name, entry in layer.entries.items() if not merged.get(name)}
+        return merged
+
     def secret_files(self) -> tuple[Path, ...]:
-        files = {layer.file for layer in self.layers if layer.file}
+        files = {layer.file for layer in self.layers if layer.file} | set(self["fallbacks"] or ())
         for setting in SETTINGS.values():
             for _, form, entry in self._given(setting) if setting.secret else ():
                 if form is not setting:

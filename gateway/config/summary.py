@@ -12,6 +12,7 @@ from gateway.config.report import MASK, NSEC, without_passwords
 from gateway.config.settings import AgentSettings
 from gateway.gate.expression import Expression
 from gateway.gate.rules import Rules
+from gateway.model.program import Program
 from gateway.nostr.keys import npub
 
 _uses_buzz_cli = re.compile(
@@ -85,14 +86,28 @@ def _signing_warning(agent: AgentSettings) -> str | None:
 def _agent(agent: AgentSettings, withheld: tuple[str, ...]) -> dict[str, Any]:
     public = {"name": agent.name, "pubkey": agent.keys.pubkey, "npub": npub(agent.keys.pubkey)}
     shown: dict[str, Any] = public | {"private_key": MASK} | vars(agent)
-    del shown["keys"], shown["secret_files"], shown["worker_env"]
+    for name in ("keys", "secret_files", "worker_env", "mcp_servers_as_written", "mcp_variables"):
+        del shown[name]
     return shown | {
         "auth_tag": agent.auth_tag and MASK,
         "agent_args": _masked_arguments(agent.agent_args),
         "launch_prefix": _masked_arguments(agent.launch_prefix),
-        "mcp_servers": [_masked_server(server) for server in agent.mcp_servers],
+        "mcp_servers": [_masked_server(server) for server in agent.mcp_servers_as_written],
+        "fallbacks": [_fallback(program, agent) for program in agent.fallbacks],
         "worker_env": sorted(agent.worker_env),
         "withheld_env": list(withheld),
+    }
+
+
+def _fallback(program: Program, agent: AgentSettings) -> dict[str, Any]:
+    return {
+        "name": program.name,
+        "agent_command": program.command,
+        "agent_args": _masked_arguments(program.args),
+        "model": program.model,
+        "effort_level": program.effort,
+        "own_env": [name for name, value in program.env.items() if value != agent.worker_env.get(name)],
+        "withheld_env": sorted(agent.worker_env.keys() - program.env.keys()),
     }
 
 

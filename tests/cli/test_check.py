@@ -12,6 +12,7 @@ import typer
 from gateway import __version__
 from gateway.cli.main import _command_first, app, main
 from gateway.nostr.keys import Keys
+from tests.config.loading import TAG_JSON
 from tests.support.people import AGENT, OWNER
 
 KEY = ("--private-key", AGENT.nsec)
@@ -179,3 +180,13 @@ def test_starting_the_command_imports_nothing_heavy():
     )
 
     assert loaded.split() == []
+
+
+@pytest.mark.parametrize("tag", [TAG_JSON[:-20], TAG_JSON[:-12] + '"]', TAG_JSON[:-10] + '00000000"]'])
+def test_a_damaged_auth_tag_fails_the_check_although_an_owner_is_named(cli, tag):
+    given = ("check", *KEY, "--agent-owner", OWNER.pubkey, "--auth-tag")
+
+    code, out, err = cli(*given, tag)
+
+    assert (code, "error: agent default: BUZZ_AUTH_TAG" in err, "are valid" in out) == (2, True, False)
+    assert cli(*given, TAG_JSON)[0] == 0

@@ -60,3 +60,14 @@ def test_a_key_from_a_file_or_an_overridden_source_is_withheld_too():
     file = write("a.env", f"A={SIBLING.secret.hex()}\nB={AGENT.secret.hex()}\nC={OWNER.pubkey}")
 
     assert set(agent(file, flags={"BUZZ_PRIVATE_KEY_FILE": "key"}).worker_env) == {"HOME", "C"}
+
+
+def test_the_operators_own_buzz_variables_are_passed_and_misspelt_secrets_are_not():
+    own = {"BUZZ_API_KEY", "BUZZ_CHANNEL_ID", "BUZZ_CONFIG_DIR", "BUZZ_MODEL"}
+    misspelt = {"BUZZ_PRIVATE_KY", "BUZZ_AUTHTAG", "BUZZ_DATABASE_URL", "BUZZ_GATEWAY_ANYTHING"}
+    named = {"BUZZ_WORKSPACE": "w", "BUZZ_GATEWAY_URL": "u"}
+    file = write("a.env", "".join(f"{name}=x\n" for name in own | misspelt))
+
+    loaded = agent(file, BUZZ_GATEWAY_PASS_ENV=",".join([*named, "BUZZ_*", "BUZZ_PRIVATE_KEY"]), **named)
+
+    assert set(loaded.worker_env) == {"HOME", *own, *named}

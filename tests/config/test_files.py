@@ -10,7 +10,7 @@ import pytest
 from gateway.config.envfile import write_env_file
 from gateway.config.summary import summarise
 from tests.config.loading import TAG, TAG_JSON, agent, configuration, problems, write
-from tests.support.people import AGENT, CHANNEL, SIBLING, STRANGER, message
+from tests.support.people import AGENT, CHANNEL, OWNER, SIBLING, STRANGER, message
 
 VALUES = {"BUZZ_AUTH_TAG": TAG_JSON, "BUZZ_ACP_DISPLAY_NAME": "Café desk", "JIRA_TOKEN": "a#b"}
 RULE = '[[rules]]\nname = "a"\nchannels = "all"\n'
@@ -217,3 +217,59 @@ def test_an_mcp_server_gets_the_key_only_when_it_is_shared():
 
     assert "signing key" in problems(BUZZ_GATEWAY_MCP_CONFIG=path)[0]
     assert agent(BUZZ_GATEWAY_MCP_CONFIG=path, BUZZ_GATEWAY_SHARE_KEY="true").mcp_servers
+
+
+def test_an_mcp_server_with_a_name_that_is_taken_is_renamed():
+    path = mcp_file(**{name: {"command": "x"} for name in ("buzz", "buzz-2", "dev", "other")})
+
+    loaded = configuration(BUZZ_GATEWAY_MCP_CONFIG=path, BUZZ_ACP_MCP_COMMAND="/bin/dev.sh")
+
+    assert [server["name"] for server in loaded.agents[0].mcp_servers] == [
+        "buzz-3",
+        "buzz-2",
+        "dev-2",
+        "other",
+    ]
+    assert [warning.split('"')[1] for warning in loaded.warnings] == ["buzz", "dev"]
+
+
+@pytest.mark.parametrize(
+    ("written", "value", "warned_of"),
+    [
+        ("Bearer ${FROM_FILE}/${INHERITED}", "Bearer ${INHERITED}\\1/e", None),
+        ("${INHERITED:-d} ${UNSET:-a:-b} ${UNSET:-}", "e a:-b ", None),
+        ("${EMPTY:-d}", "", None),
+        ("$INHERITED ${env:INHERITED} ${1}", "$INHERITED ${env:INHERITED} ${1}", None),
+        ("${BUZZ_ACP_AGENT_OWNER}", OWNER.pubkey, None),
+        ("${UNSET}", "${UNSET}", "UNSET"),
+        ("${BUZZ_PRIVATE_KEY}", "${BUZZ_PRIVATE_KEY}", "BUZZ_PRIVATE_KEY"),
+        ("${COPY}", "${COPY}", "COPY"),
+    ],
+)
+def test_variables_in_the_mcp_file_are_expanded_once_and_never_to_the_key(written, value, warned_of):
+    path = mcp_file(
+        a={"command": f"/{written}/", "args": [written], "env": {"K": written}},
+        b={"url": f"https://b.example/{written}", "headers": {"H": written}},
+    )
+    environ = {"INHERITED": "e", "EMPTY": "", "COPY": AGENT.secret.hex(), "BUZZ_GATEWAY_SHARE_KEY": "true"}
+
+    loaded = configuration(
+        write("a.env", "FROM_FILE=${INHERITED}\\1"), BUZZ_GATEWAY_MCP_CONFIG=path, **environ
+    )
+
+    a, b = loaded.agents[0].mcp_servers
+    assert (a["command"], a["args"], a["env"][0]["value"]) == (f"/{value}/", [value], value)
+    assert (b["url"], b["headers"][0]["value"]) == (f"https://b.example/{value}", value)
+    named = [warning.split()[1] for warning in loaded.warnings if warning.startswith("BUZZ_GATEWAY_MCP")]
+    assert named == ([warned_of] if warned_of else [])
+
+
+def test_what_was_expanded_is_never_shown():
+    path = mcp_file(a={"command": "${S}", "args": ["${S}"]}, b={"url": "${URL}"})
+
+    loaded = configuration(BUZZ_GATEWAY_MCP_CONFIG=path, S="hunter2", URL="https://b.example/hunter2")
+
+    assert loaded.agents[0].mcp_servers[1]["url"] == "https://b.example/hunter2"
+    assert "hunter2" not in json.dumps(summarise(loaded)) + repr(loaded)
+    (problem,) = problems(BUZZ_GATEWAY_MCP_CONFIG=path, URL="hunter2")
+    assert ('server "b"' in problem, "hunter2" in problem) == (True, False)

@@ -6,6 +6,9 @@ from enum import StrEnum
 
 from gateway.nostr.ids import ChannelId, Pubkey
 
+# Releases share the stored form of a channel, so this is a role and not another field.
+READ_ONLY_GUEST = "read-only guest"
+
 
 class ChannelType(StrEnum):
     STREAM = "stream"
@@ -24,7 +27,7 @@ class Channel:
     about: str = ""
     private: bool = False
     roles: Mapping[Pubkey, str] = field(default_factory=dict)
-    """Each member's role: owner, admin, member, guest or bot."""
+    """Each member's role: owner, admin, member, guest or bot. The agent's own may be READ_ONLY_GUEST."""
 
     @property
     def is_dm(self) -> bool:
@@ -35,3 +38,6 @@ class Channel:
 
     def is_bot(self, pubkey: Pubkey) -> bool:
         return self.roles.get(pubkey) == "bot"
+
+    def is_read_only(self, agent: Pubkey) -> bool:
+        return self.roles.get(agent) == READ_ONLY_GUEST

@@ -1,4 +1,4 @@
-"""Where a relay is: the name it is known by, and where to connect."""
+"""Where a relay is: the name it is known by, and how to connect to it."""
 
 import functools
 import ssl
@@ -6,9 +6,14 @@ from urllib.parse import urlsplit
 
 
 class RelayAddress:
-    """`Host` picks the community and signed URLs are checked, so both stay public whatever is dialled."""
+    """`Host` picks the community and signed URLs are checked, so both stay public whatever is dialled.
 
-    def __init__(self, public_url: str, dial_url: str | None = None) -> None:
+    `proxy` is an HTTP proxy's URL. `authorities` holds PEM certificates to trust besides the system's.
+    """
+
+    def __init__(
+        self, public_url: str, dial_url: str | None = None, *, proxy: str | None = None, authorities: str = ""
+    ) -> None:
         public, dial = urlsplit(public_url), urlsplit(dial_url or public_url)
         secure = dial.scheme == "wss"
         path = public.path.rstrip("/")
@@ -16,15 +21,25 @@ class RelayAddress:
         self.host = public.netloc
         self.public_http = f"{'https' if public.scheme == 'wss' else 'http'}://{public.netloc}{path}"
         self.dial_http = f"{'https' if secure else 'http'}://{dial.netloc}{path}"
-        self.dial_host = dial.hostname
-        self.dial_port = dial.port or (443 if secure else 80)
-        # websockets takes the Host header from the URI, and TLS from its scheme.
-        self.socket_uri = public._replace(scheme=dial.scheme).geturl()
-        self.tls = _tls_context() if secure else None
+        self.dial_socket = f"{dial.scheme}://{dial.netloc}{path}"
+        self.tls = _tls_context(authorities) if secure else None
         self.tls_name = public.hostname if secure else None
+        self.proxy = proxy
+        self.proxy_tls = _tls_context(authorities) if proxy and proxy.startswith("https:") else None
+
+    @property
+    def route(self) -> str:
+        """Words to follow the relay's name in a message. They leave out the proxy's user and password."""
+        if self.proxy is None:
+            return ""
+        url = urlsplit(self.proxy)
+        return f" through the proxy {url.scheme}://{url.netloc.rpartition('@')[2]}"
 
 
 @functools.cache
-def _tls_context() -> ssl.SSLContext:
+def _tls_context(authorities: str) -> ssl.SSLContext:
     # Each context holds its own copy of the certificate authorities, so agents share one.
-    return ssl.create_default_context()
+    context = ssl.create_default_context()
+    if authorities:
+        context.load_verify_locations(cadata=authorities)
+    return context

@@ -15,12 +15,15 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, Tag, encode_json
 from gateway.nostr.identity import Identity
 from gateway.relay.address import RelayAddress
+from gateway.relay.clock import RelayClock
 from gateway.relay.errors import Refused, RelayError, TooLarge, rate_limit, refusal
 from gateway.relay.frames import Page, parse_page
 
 MAX_BODY_BYTES = 16 * 2**20
 REQUEST_SECONDS = 10.0
 _MEDIA_SECONDS = 60.0
+# The longest life that a relay with federated identity allows a media token.
+_TOKEN_SECONDS = 60
 # NIP-11 may be requested between connecting and logging in, and the relay allows only 5 s for the login.
 _INFO_SECONDS = 3.0
 
@@ -42,6 +45,7 @@ class Bridge:
         self._session = session
         self._address = address
         self._identity = identity
+        self.clock = RelayClock()
 
     async def info(self) -> dict[str, Any]:
         headers = {"Accept": "application/nostr+json"}
@@ -53,14 +57,14 @@ class Bridge:
             raise RelayError("the answer to a query was not a list of events")
         return page
 
-    async def submit(self, event: Event) -> None:
-        """Returns once the relay has the event, whether from this request or an earlier one."""
+    async def submit(self, event: Event) -> str:
+        """Returns the relay's message once it has the event, whether from this request or an earlier one."""
         answer = _object(await self._post("/events", encode_json(event), REQUEST_SECONDS))
         message = str(answer.get("message", ""))
         if answer.get("accepted") is True or message.startswith("duplicate:"):
-            return
+            return message
         if answer.get("accepted") is False:
-            raise refusal(message, now=time.time())
+            raise refusal(message, now=self.clock.now())
         raise RelayError("the answer to an event did not say whether it was accepted")
 
     async def download(self, path: str, sha256: str, *, max_bytes: int) -> bytes:
@@ -86,12 +90,16 @@ class Bridge:
         return await self._request("POST", path, headers, body, timeout=timeout)
 
     def _media_headers(self, action: str, sha256: str) -> dict[str, str]:
-        expires = str(int(time.time() + _MEDIA_SECONDS))
+        # A media token may be only 5 s ahead of the relay's clock, where a login may be 60 s off.
+        now = int(self.clock.now())
+        expires = str(now + _TOKEN_SECONDS)
         tags = [["t", action], ["expiration", expires], ["server", self._address.host], ["x", sha256]]
-        return self._signed_headers(kinds.MEDIA_AUTH, f"{action} media", tags)
+        return self._signed_headers(kinds.MEDIA_AUTH, f"{action} media", tags, at=now)
 
-    def _signed_headers(self, kind: int, content: str, tags: Sequence[Tag]) -> dict[str, str]:
-        token = base64.b64encode(encode_json(self._identity.sign(kind, content, tags))).decode()
+    def _signed_headers(
+        self, kind: int, content: str, tags: Sequence[Tag], at: float | None = None
+    ) -> dict[str, str]:
+        token = base64.b64encode(encode_json(self._identity.sign(kind, content, tags, at=at))).decode()
         headers = {"Authorization": f"Nostr {token}"}
         if self._identity.auth_tag:
             headers["x-auth-tag"] = encode_json(self._identity.auth_tag).decode()
@@ -114,16 +122,26 @@ class Bridge:
                 headers={"Host": self._address.host, **headers},
                 data=body,
                 allow_redirects=False,
-                ssl=self._address.tls or True,
+                proxy=self._address.proxy,
+                ssl=self._address.tls or self._address.proxy_tls or True,
                 server_hostname=self._address.tls_name,
                 timeout=aiohttp.ClientTimeout(total=timeout),
             ) as response:
+                # A cache may have kept a download, or any answer with an `Age`, together with its old `Date`.
+                if response.status == 200 and max_bytes is None and "Age" not in response.headers:
+                    self.clock.observe(response.headers.get("Date", ""), accepted_our_time=method == "POST")
                 limit = max_bytes if response.status == 200 else None
                 data = await _read(response, MAX_BODY_BYTES if limit is None else limit)
         except TimeoutError:
             raise RelayError(f"no answer in {timeout:g} s") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise RelayError(f"cannot reach the relay: {error or type(error).__name__}") from None
+            # The text of a proxy's refusal holds the proxy's URL, with its password.
+            reason = (
+                f"HTTP {error.status} {error.message}"
+                if isinstance(error, aiohttp.ClientResponseError)
+                else str(error) or type(error).__name__
+            )
+            raise RelayError(f"cannot reach the relay{self._address.route}: {reason}") from None
         if response.status != 200:
             raise _status_error(response.status, data, response.headers.get("Retry-After", ""))
         return data
@@ -155,7 +173,7 @@ def _status_error(status: int, data: bytes, retry_after: str) -> RelayError:
         hint = f"; retry in {retry_after}s" if retry_after else ""
         return rate_limit(f"{reason or 'HTTP 429'}{hint}", status=status)
     if status == 413:
-        return Refused("HTTP 413: the request is too large", status=status)
+        return Refused(f"HTTP 413: {reason or 'the request is too large'}", status=status)
     # Only a refusal in the relay's own format is final. A bare status may come from a proxy, and be temporary.
     if reason and status in (400, 403, 415, 422):
         return refusal(reason, now=time.time(), status=status)

@@ -2,25 +2,29 @@
 
 import asyncio
 import contextlib
+import re
 import time
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 import aiohttp
 
+from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, is_authentic
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import Pubkey, is_hex_id
+from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import REQUEST_SECONDS, Bridge
 from gateway.relay.budget import Bucket, HttpBudget, Lane
-from gateway.relay.connection import Connection, Disconnected, open_socket
-from gateway.relay.errors import RateLimited, RelayError
+from gateway.relay.connection import Connection, open_socket
+from gateway.relay.errors import Disconnected, FederatedIdentityRequired, RateLimited, Refused, RelayError
 from gateway.relay.frames import Page
 
 T = TypeVar("T")
 
 _FEW_REQUESTS = 10
+_OPENED_CHANNEL = re.compile(r'"channel_id":\s*"([0-9a-f-]{36})"')
 
 
 class Relay:
@@ -42,9 +46,12 @@ class Relay:
         """The key behind relay-signed events, from NIP-11."""
         self.max_page: int | None = None
         """The most events that it returns for one filter, from NIP-11."""
+        self.has_read_only_guests = False
+        """Whether the relay is known to refuse a guest's posts. Buzz 0.2 accepts them."""
         self.is_buzz = kind != "plain"
         self._detect_kind = kind == "auto"
         self._has_info = False
+        self._requires_federation = self._offers_federation = False
         self._on_request = on_request
         self._connection: Connection | None = None
         self._budget = HttpBudget()
@@ -54,6 +61,10 @@ class Relay:
     @property
     def is_connected(self) -> bool:
         return self._connection is not None
+
+    def now(self) -> float:
+        """The relay's time, which a wrong or jumping local clock does not affect. Date events by it."""
+        return self.bridge.clock.now()
 
     @contextlib.asynccontextmanager
     async def connect(
@@ -78,8 +89,13 @@ class Relay:
                     self._connection = None
                 reader.cancel()
         except ExceptionGroup as errors:
-            bugs = [error for error in errors.exceptions if not isinstance(error, RelayError)]
-            raise (bugs or errors.exceptions)[0] from None
+            # A bug is raised in preference to the relay's errors. The caller's block may have a task group too.
+            first: Exception = errors.split(RelayError)[1] or errors
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            raise self._explained(first) from None
+        except RelayError as error:
+            raise self._explained(error) from None
 
     async def confirm_kind(self) -> None:
         """Request NIP-11 again if it has never answered. Raises Disconnected if the relay's kind was misjudged."""
@@ -93,21 +109,28 @@ class Relay:
         """Whether this lane has only a few requests left before it has to wait."""
         return self._budget.wait(lane, now=time.monotonic(), requests=_FEW_REQUESTS) > 0
 
-    async def wait_for(self, lane: Lane) -> None:
-        """Returns when this lane may send."""
-        while (seconds := self._budget.wait(lane, now=time.monotonic())) > 0:
+    async def wait_for(self, lane: Lane, *, requests: int = 1) -> None:
+        """Returns when this lane may send that many requests at once."""
+        while (seconds := self._budget.wait(lane, now=time.monotonic(), requests=requests)) > 0:
             await asyncio.sleep(seconds)
 
     async def query(
-        self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS
+        self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS, strong: bool = False
     ) -> list[Event]:
-        """Authentic events, each once. A relay can send anything: check that they are what was asked for."""
-        return await authentic((await self.fetch(filters, lane, timeout=timeout)).events)
+        """Authentic events, each once. A relay can send anything: check that they are what was asked for.
 
-    async def fetch(self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS) -> Page:
+        `strong` reads the relay's primary database, since a replica may lack what was just accepted. Set it
+        wherever an event's absence, or its newest version, decides a write.
+        """
+        return await authentic((await self.fetch(filters, lane, timeout=timeout, strong=strong)).events)
+
+    async def fetch(
+        self, filters: Sequence[Filter], lane: Lane, *, timeout: float = REQUEST_SECONDS, strong: bool = False
+    ) -> Page:
         """As `query`, but unverified. The timeout starts when the request is sent."""
         if self.is_buzz:
-            return await self._spend(lane, lambda: self.bridge.query(filters, timeout=timeout))
+            sent = [{**each, "consistency": "strong"} for each in filters] if strong else filters
+            return await self._spend(lane, lambda: self.bridge.query(sent, timeout=timeout))
         return await self._spend(lane, lambda: _within(timeout, self._socket().fetch(filters)))
 
     async def publish(self, event: Event, lane: Lane) -> None:
@@ -116,6 +139,17 @@ class Relay:
             await self._spend(lane, lambda: self.bridge.submit(event))
         else:
             await self._spend(lane, lambda: self._socket().publish(event))
+
+    async def open_dm(self, other: Pubkey) -> ChannelId:
+        """The agent's DM with this key, which the relay creates if there is none."""
+        if not self.is_buzz:
+            raise Refused("this relay has no direct messages")
+        # The relay answers a repeated event without the channel's id, so `d` makes each request a new event.
+        event = self.identity.sign(kinds.OPEN_DM, "", [["p", other], ["d", str(uuid.uuid4())]], at=self.now())
+        answer = await self._spend(Lane.REPLY, lambda: self.bridge.submit(event))
+        if opened := _OPENED_CHANNEL.search(answer):
+            return ChannelId(opened[1])
+        raise RelayError("its answer did not name the DM's channel")
 
     async def signal(self, event: Event, *, essential: bool = False) -> bool:
         """Send an ephemeral event if the socket and its allowance permit. Says whether it was sent."""
@@ -141,10 +175,21 @@ class Relay:
             # A moderator's time-out (403) stops writing only, so reading goes on.
             if isinstance(error, RateLimited) and error.status != 403:
                 self._budget.limit(error.retry_after, now=time.monotonic())
+            self.has_read_only_guests |= "only members can post" in str(error)
             self._on_request(lane, error)
-            raise
+            raise self._explained(error) from None
         self._on_request(lane, None)
         return result
+
+    def _explained(self, error: Exception) -> Exception:
+        """A relay that only offers federated identity may not enforce it, so there the refusal's words decide."""
+        status = error.status if isinstance(error, RelayError) else None
+        is_unauthenticated = status == 401 or "authentication required" in str(error)
+        if self._requires_federation and (is_unauthenticated or status == 403):
+            return FederatedIdentityRequired()
+        if self._offers_federation and "authentication required" in str(error):
+            return FederatedIdentityRequired()
+        return error
 
     def _socket(self) -> Connection:
         if self._connection is None:
@@ -160,8 +205,10 @@ class Relay:
         self._has_info = True
         own_key = info.get("self")
         self.own_key = Pubkey(own_key) if isinstance(own_key, str) and is_hex_id(own_key) else None
-        limits = info.get("limitation")
-        max_page = limits.get("max_limit") if isinstance(limits, dict) else None
+        limits = info["limitation"] if isinstance(info.get("limitation"), dict) else {}
+        self._requires_federation = info.get("requires_nip_fi") is True
+        self._offers_federation = bool(limits.get("federated_identity"))
+        max_page = limits.get("max_limit")
         self.max_page = max_page if type(max_page) is int and max_page > 0 else None
         if self._detect_kind:
             self.is_buzz = "buzz" in str(info.get("software", "")).lower()

@@ -9,7 +9,9 @@ from typing import Any
 
 import structlog
 from websockets.asyncio.client import ClientConnection, connect
+from websockets.client import ClientProtocol
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.uri import parse_uri
 
 from gateway.model.text import one_line
 from gateway.nostr import kinds
@@ -17,17 +19,15 @@ from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.identity import Identity
 from gateway.relay import frames
 from gateway.relay.address import RelayAddress
-from gateway.relay.errors import RateLimited, RelayError, rate_limit, refusal
+from gateway.relay.errors import Disconnected, RateLimited, rate_limit, refusal
 
 log = structlog.get_logger()
 
 MAX_FRAME_BYTES = 4 * 2**20
 ANSWER_SECONDS = 10.0
 PING_SECONDS = 20.0
-
-
-class Disconnected(RelayError):
-    """The socket has closed or must be replaced."""
+# The next of a host's addresses is tried after this long, so one that drops packets costs no time-out (RFC 8305).
+_NEXT_ADDRESS_SECONDS = 0.25
 
 
 class Connection:
@@ -195,25 +195,44 @@ class Connection:
             raise Disconnected(f"the connection closed: {error}") from None
 
 
+class _ConnectWithoutRedirects(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        """The login is signed for one address, and the HTTP side follows no redirect either."""
+        return exc
+
+
 @contextlib.asynccontextmanager
 async def open_socket(address: RelayAddress) -> AsyncIterator[ClientConnection]:
+    class PublicHostConnection(ClientConnection):
+        def __init__(self, protocol: ClientProtocol, **options: Any) -> None:
+            # websockets takes both the proxy's target and the Host header from its URI. This changes the header.
+            protocol.uri = parse_uri(address.public_url)
+            super().__init__(protocol, **options)
+
+    tls: dict[str, Any] = {
+        "ssl": address.tls,
+        "server_hostname": address.tls_name,
+        "proxy_ssl": address.proxy_tls,
+    }
     try:
-        socket = await connect(
-            address.socket_uri,
-            host=address.dial_host,
-            port=address.dial_port,
-            ssl=address.tls,
-            proxy=None,
+        socket = await _ConnectWithoutRedirects(
+            address.dial_socket,
+            create_connection=PublicHostConnection,
+            proxy=address.proxy,
+            happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS,
             compression=None,
             max_size=MAX_FRAME_BYTES,
             ping_interval=PING_SECONDS,
             ping_timeout=ANSWER_SECONDS,
             close_timeout=1,
+            **{name: value for name, value in tls.items() if value},
         )
     except InvalidStatus as error:
         status, body = error.response.status_code, bytes(error.response.body or b"")
         raise Disconnected(f"HTTP {status}: {body.decode(errors='replace')}", status=status) from None
     except (OSError, WebSocketException, ValueError) as error:
-        raise Disconnected(f"cannot reach the relay: {error or type(error).__name__}") from None
+        raise Disconnected(
+            f"cannot reach the relay{address.route}: {str(error) or type(error).__name__}"
+        ) from None
     async with socket:
         yield socket

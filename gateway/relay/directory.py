@@ -1,81 +1,165 @@
 """Which channels an agent is in, and what they are."""
 
-import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from gateway.model.channel import Channel, ChannelType
+import structlog
+
+from gateway.model.channel import READ_ONLY_GUEST, Channel, ChannelType
 from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.relay.budget import Lane
-from gateway.relay.client import Relay
+from gateway.relay.client import Relay, authentic
 from gateway.relay.errors import RelayError
+from gateway.relay.history import in_groups, page_size, read_groups, read_pages
+
+log = structlog.get_logger()
+
+_TYPES = {
+    **dict.fromkeys(("stream", "workflow", "private"), ChannelType.STREAM),
+    "forum": ChannelType.FORUM,
+    "dm": ChannelType.DM,
+}
 
 
 async def discover(
-    relay: Relay, known: Mapping[ChannelId, Channel], configured: Collection[ChannelId] = ()
+    relay: Relay,
+    known: Mapping[ChannelId, Channel],
+    configured: Collection[ChannelId] = (),
+    *,
+    failing: Collection[ChannelId] = (),
 ) -> dict[ChannelId, Channel]:
-    """The agent's channels, without archived ones. One whose metadata cannot be had keeps what is `known`.
+    """The channels that the relay lists for the agent, without archived ones and those of unknown types.
 
-    A plain relay need not publish member lists, so there the `configured` channels count as joined.
+    A channel whose metadata cannot be had keeps what is `known`, and so do the `failing` ones, which would
+    spoil a query for the rest. A plain relay need not publish member lists, so there the `configured` channels
+    count as joined.
     """
     me = relay.identity.pubkey
-    filters: list[Filter] = [{"kinds": [kinds.CHANNEL_MEMBERS], "#p": [me]}]
-    events = await relay.query([*filters, _metadata_filter(known)] if known else filters, Lane.CATCH_UP)
-    members = _latest(events, kinds.CHANNEL_MEMBERS, relay.own_key)
+    members = await _read_all(relay, kinds.CHANNEL_MEMBERS, {"#p": [me]})
     joined = [channel for channel, event in members.items() if event.has_tag("p", me)]
     if not relay.is_buzz:
         joined += [channel for channel in configured if channel not in joined]
-    if new := [channel for channel in joined if channel not in known]:
-        # On a failure they are followed with an unknown type, and asked for again.
-        with contextlib.suppress(RelayError):
-            events += await relay.query([_metadata_filter(new)], Lane.CATCH_UP)
-    metadata = _latest(events, kinds.CHANNEL_METADATA, relay.own_key)
+    described = {channel.id for channel in known.values() if channel.type is not ChannelType.UNKNOWN}
+    metadata = await _read_metadata(
+        relay,
+        new=[channel for channel in joined if channel not in described],
+        old=[channel for channel in joined if channel in described and channel not in failing],
+    )
+    # The tag came with the release that made guests read-only.
+    relay.has_read_only_guests |= relay.is_buzz and any(each.value("join_role") for each in metadata.values())
 
     channels = {}
     for channel_id in joined:
-        channel = known.get(channel_id, Channel(channel_id))
-        if described := metadata.get(channel_id):
-            if described.has_tag("archived", "true"):
+        channel, roles = known.get(channel_id, Channel(channel_id)), _roles(members.get(channel_id))
+        is_read_only = channel.is_read_only(me)
+        if event := metadata.get(channel_id):
+            if not (fresh := _describe(channel_id, event, is_buzz=relay.is_buzz)):
                 continue
-            channel = _describe(channel_id, described)
-        if not relay.is_buzz and not (described.has_tag("t", "dm") if described else channel.is_dm):
-            # Only Buzz has DMs among its groups; elsewhere `hidden` merely hides the metadata.
+            channel = fresh
+            is_read_only = relay.has_read_only_guests and not event.has_tag("guest_replies", "true")
+        elif not relay.is_buzz and not channel.is_dm:
             channel = dataclasses.replace(channel, type=ChannelType.STREAM)
-        channels[channel_id] = dataclasses.replace(channel, roles=_roles(members.get(channel_id)))
+        if is_read_only and roles.get(me) == "guest":
+            roles[me] = READ_ONLY_GUEST
+        channels[channel_id] = dataclasses.replace(channel, roles=roles)
     return channels
 
 
-def _metadata_filter(channels: Collection[ChannelId]) -> Filter:
-    return {"kinds": [kinds.CHANNEL_METADATA], "#d": list(channels)}
+async def visible_channels(relay: Relay) -> list[Channel]:
+    """Every open channel and the key's own private ones, without their members."""
+    metadata = await _read_all(relay, kinds.CHANNEL_METADATA, {})
+    described = (_describe(channel, event, is_buzz=relay.is_buzz) for channel, event in metadata.items())
+    return [channel for channel in described if channel]
 
 
-def _latest(events: list[Event], kind: int, signer: Pubkey | None) -> dict[ChannelId, Event]:
+async def proven_left(relay: Relay, last_listed: Mapping[ChannelId, float]) -> set[ChannelId]:
+    """Those of these unlisted channels that the relay has, since that time, closed or removed the agent from.
+
+    Absence from the list proves nothing: the relay also leaves a channel out when a lookup of its own fails.
+    """
+    me, left = relay.identity.pubkey, set()
+
+    async def read(group: Sequence[ChannelId]) -> None:
+        filters: list[Filter] = [
+            {"kinds": [kind], "#d": list(group)} for kind in (kinds.CHANNEL_MEMBERS, kinds.CHANNEL_METADATA)
+        ]
+        # A private channel's records are hidden from a former member, who gets only the notice.
+        notices = [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED]
+        filters.append({"kinds": notices, "#p": [me], "since": int(min(last_listed.values()))})
+        events = await relay.query(filters, Lane.CATCH_UP, strong=True)
+        members = _latest(events, kinds.CHANNEL_MEMBERS, relay.own_key)
+        metadata = _latest(events, kinds.CHANNEL_METADATA, relay.own_key)
+        added, removed = (_latest(events, kind, relay.own_key, by="h") for kind in notices)
+        for channel in group:
+            if channel in metadata and not _describe(channel, metadata[channel], is_buzz=relay.is_buzz):
+                left.add(channel)
+            elif record := members.get(channel):
+                if not record.has_tag("p", me) and record.created_at >= last_listed[channel]:
+                    left.add(channel)
+            elif (notice := removed.get(channel)) and notice.has_tag("p", me):
+                added_at = added[channel].created_at if channel in added else 0
+                if notice.created_at >= max(last_listed[channel], added_at):
+                    left.add(channel)
+
+    await read_groups(in_groups(list(last_listed), page_size(relay)), read)
+    return left
+
+
+async def _read_all(relay: Relay, kind: int, conditions: Filter) -> dict[ChannelId, Event]:
+    pages = read_pages(relay, {"kinds": [kind], **conditions}, strong=True)
+    return _latest(await authentic([event async for page in pages for event in page]), kind, relay.own_key)
+
+
+async def _read_metadata(
+    relay: Relay, *, new: Sequence[ChannelId], old: Sequence[ChannelId]
+) -> dict[ChannelId, Event]:
+    events: list[Event] = []
+
+    async def read(group: Sequence[ChannelId]) -> None:
+        wanted = {"kinds": [kinds.CHANNEL_METADATA], "#d": list(group)}
+        events.extend(await relay.query([wanted], Lane.CATCH_UP, strong=True))
+
+    try:
+        # Messages in a channel of unknown type are held, so only these are worth isolating a failure for.
+        await read_groups(in_groups(new, page_size(relay)), read)
+        for group in in_groups(old, page_size(relay)):
+            await read(group)
+    except RelayError as error:
+        log.warning("channel_metadata_failed", reason=str(error))
+    return _latest(events, kinds.CHANNEL_METADATA, relay.own_key)
+
+
+def _latest(
+    events: list[Event], kind: int, signer: Pubkey | None, *, by: str = "d"
+) -> dict[ChannelId, Event]:
     return {
         ChannelId(name): event
         for event in sorted(events, key=lambda event: event.created_at)
         if event.kind == kind
         and signer in (None, event.pubkey)
-        and (name := event.value("d"))
+        and (name := event.value(by))
         and name.isprintable()
         and len(name) <= 128
     }
 
 
-def _describe(channel_id: ChannelId, event: Event) -> Channel:
+def _describe(channel_id: ChannelId, event: Event, *, is_buzz: bool) -> Channel | None:
+    """None for a channel that is not to be followed."""
     flags = {tag[0] for tag in event.tags if tag}
-    if event.has_tag("t", "dm") or "hidden" in flags:
-        channel_type = ChannelType.DM
-    else:
-        channel_type = ChannelType.FORUM if event.has_tag("t", "forum") else ChannelType.STREAM
+    # Only the first `t` is the type: later ones are free labels. Buzz also hides channels that are not DMs.
+    stated = event.value("t") or ("dm" if is_buzz and "hidden" in flags else "stream")
+    channel_type = _TYPES.get(stated) if is_buzz or stated == "dm" else ChannelType.STREAM
+    if channel_type is None or event.has_tag("archived", "true"):
+        return None
     return Channel(
         channel_id,
         channel_type,
         name=one_line(event.value("name") or "", 200),
         about=one_line(event.value("about") or "", 500),
-        private="private" in flags or event.has_tag("t", "private"),
+        private="private" in flags or stated == "private",
     )
 
 

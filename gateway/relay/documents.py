@@ -21,7 +21,7 @@ async def read_memory(relay: Relay, owner: Pubkey) -> Memory | None:
         wanted = memory_filter(keys, owner)
     except ValueError:
         raise RelayError("the owner's key is not a valid public key, so there can be no memory") from None
-    page = await relay.fetch([wanted], Lane.CONTEXT)
+    page = await relay.fetch([wanted], Lane.CONTEXT, strong=True)
     memory = newest_memory(keys, owner, await authentic(page.events))
     if memory is None and page.events:
         raise RelayError("the stored memory cannot be verified or decrypted")

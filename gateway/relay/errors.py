@@ -6,7 +6,13 @@ from gateway.model.text import one_line
 
 _RETRY_IN = re.compile(r"retry in (\d{1,6})s")
 _TIMED_OUT_UNTIL = re.compile(r"timed out until (\d{1,12})")
-_TRANSIENT = ("error:", "auth-required:", "invalid: db error", "invalid: storage error")
+_TRANSIENT = (
+    "error:",
+    "auth-required:",
+    "invalid: db error",
+    "invalid: storage error",
+    "restricted: authorization unavailable",
+)
 _UNSTATED_LIMIT_SECONDS = 5.0
 # The relay's windows last a minute. A proxy that names a day must not silence the agent for one.
 _LONGEST_LIMIT_SECONDS = 300.0
@@ -30,6 +36,19 @@ class RateLimited(RelayError):
 
 class Refused(RelayError):
     """The relay understood the request and will not accept it as it is."""
+
+
+class Disconnected(RelayError):
+    """The socket has closed or must be replaced."""
+
+
+class FederatedIdentityRequired(Disconnected):
+    """Nothing but a change on the relay's side will let the agent in."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the community requires federated identity (NIP-FI), which the gateway does not offer yet"
+        )
 
 
 class TooLarge(RelayError):

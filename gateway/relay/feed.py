@@ -1,9 +1,10 @@
 """Every event that is meant for an agent: live from the socket, and checked against the relay's store."""
 
 import asyncio
+import functools
 import random
 import time
-from collections.abc import Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -14,11 +15,12 @@ from gateway.model.channel import Channel, ChannelType
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
+from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
-from gateway.relay.connection import Connection, Disconnected
-from gateway.relay.directory import discover
-from gateway.relay.errors import RelayError
-from gateway.relay.history import read_history
+from gateway.relay.connection import Connection
+from gateway.relay.directory import discover, proven_left
+from gateway.relay.errors import Disconnected, FederatedIdentityRequired, RelayError
+from gateway.relay.history import in_groups, read_groups, read_history
 from gateway.relay.subscriptions import Subscriptions
 
 log = structlog.get_logger()
@@ -26,8 +28,17 @@ T = TypeVar("T")
 
 # The relay stores an event up to 960 s after the time it claims, and lets our clock be 60 s off.
 OVERLAP_SECONDS = 1020
-# A request may name 128 channels, counted over all its filters; a channel has at most four.
-_CHANNELS_PER_QUERY = 32
+MAX_CHANNELS = 1000
+# The relay allows a socket 1,024 subscriptions. Channels past these are only read from its store.
+_MAX_SUBSCRIPTIONS = 1020
+# A query may name this many channels, counted over all its filters.
+_CHANNELS_PER_QUERY = 128
+# A pass over all channels leaves this many requests unspent, so that a new channel never waits for the budget.
+_RESERVED_REQUESTS = 8
+# A deleted channel vanishes without any notice, so an absence this long counts as leaving.
+ABSENCE_SECONDS = 300.0
+_CLOCK_ERROR_SECONDS = 60
+_DAY = 86_400
 # An event that the store had first may still be on its way over the socket.
 _IN_FLIGHT_SECONDS = 1.0
 _STABLE_SECONDS = 10.0
@@ -91,16 +102,48 @@ class Feed:
         self._plan = plan
         self._subscriptions = Subscriptions()
         self._refresh = asyncio.Event()
+        self._membership_changed = asyncio.Event()
         self._membership_notified = False
+        self._updating = asyncio.Lock()
         self._not_pushed: dict[EventId, ChannelId | None] = {}
         self._silent_since_renewal: set[str | None] = set()
-        self._storing: asyncio.Task[Any] | None = None
+        self._storing: set[asyncio.Task[Any]] = set()
+        self._store_lock = asyncio.Lock()
+        self._has_logged_federation = False
+        self._floor = plan.floor
+        self._created = time.monotonic()
+        self._absent_since: dict[ChannelId, float] = {}
+        self._unreadable: dict[ChannelId, str] = {}
         self.problem: str | None = "connecting to the relay"
         """Why messages may be going unseen, or None once subscribed and caught up."""
 
     @property
     def refused(self) -> Mapping[str, str]:
         return self._subscriptions.refused
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with single channels, for `status`."""
+        channels, me = self._channel_store.channels, self._relay.identity.pubkey
+        found = [f"The relay refuses the subscription {name}: {why}" for name, why in self.refused.items()]
+        if not channels and not self.problem:
+            found.append("The agent is in no channel. Add it to one, or open a DM with it.")
+        if unreadable := [channels[each] for each in self._unreadable if each in channels]:
+            why = self._unreadable[unreadable[0].id]
+            found.append(
+                f"Messages may be missed in {_names(unreadable)}: reading the history fails ({why})."
+            )
+        if read_only := [channel for channel in channels.values() if channel.is_read_only(me)]:
+            found.append(
+                f"The agent is a guest and cannot post in {_names(read_only)}, so it answers nothing there. "
+                "Ask an admin of the channel to make it a bot or a member."
+            )
+        if excess := list(channels.values())[MAX_CHANNELS:]:
+            found.append(
+                f"The agent is in {len(channels):,} channels, {len(excess):,} over the limit of {MAX_CHANNELS:,}. "
+                f"Answers may be late in {_names(excess)}. Take it out of the channels that it does not need."
+            )
+        return found
 
     def refresh(self) -> None:
         """Look at channels, filters and the relay's store now."""
@@ -110,8 +153,8 @@ class Feed:
         try:
             await self._stay_connected()
         finally:
-            if self._storing:
-                self._storing.cancel()
+            for task in self._storing:
+                task.cancel()
 
     async def _stay_connected(self) -> None:
         failures = 0
@@ -124,18 +167,38 @@ class Feed:
                     self.problem = "catching up"
                     await self._follow(connection)
             except RelayError as error:
-                self.problem = str(error)
                 failures = 1 if time.monotonic() - started > _STABLE_SECONDS else failures + 1
                 delay = doubling(failures, first=0.25, limit=15) * random.uniform(0.8, 1.2)
-                log.warning("relay_disconnected", reason=str(error), retry_in=round(delay, 1))
+                if not isinstance(error, FederatedIdentityRequired):
+                    log.warning("relay_disconnected", reason=str(error), retry_in=round(delay, 1))
+                elif not self._has_logged_federation:
+                    log.error("relay_refuses_agent", reason=str(error))
+                    self._has_logged_federation = True
+                self.problem = str(error)
+                await self._correct_floor()
                 await asyncio.sleep(delay)
-            if self._storing:
-                await self._storing
+            await asyncio.gather(*self._storing)
 
-    async def _store(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _store(self, work: Callable[[], Awaitable[T]]) -> T:
         """Finish `work` even if the socket is lost: a stored event that was not acted on is never offered again."""
-        self._storing = task = asyncio.create_task(work, name="feed storing")
+
+        async def in_order() -> T:
+            async with self._store_lock:
+                result = await work()
+            # A task that failed stays in the set, so that its error is raised even if its caller has gone.
+            self._storing.discard(task)
+            return result
+
+        task: asyncio.Task[T] = asyncio.create_task(in_order(), name="feed storing")
+        self._storing.add(task)
         return await asyncio.shield(task)
+
+    async def _correct_floor(self) -> None:
+        """A floor that a fast clock set at the first start would hide every message until that time came."""
+        started = int(self._relay.now() - (time.monotonic() - self._created))
+        if started < self._floor - 1:
+            log.warning("clock_was_ahead", seconds=self._floor - started)
+            self._floor = started
 
     async def _on_event(self, event: Event, may_be_old: bool) -> None:
         if may_be_old and not kinds.is_ephemeral(event.kind):
@@ -147,11 +210,11 @@ class Feed:
             # Membership notices are unordered and best effort, so they only prompt a read of the member lists.
             self._membership_notified = True
             self._silent_since_renewal.discard(_GLOBAL)
-            self.refresh()
+            self._membership_changed.set()
             return
         self._silent_since_renewal.discard(event.channel)
         # What is pushed live is new, even if its author's clock puts it before the first start.
-        if event.created_at >= min(self._plan.floor, time.time() - OVERLAP_SECONDS):
+        if event.created_at >= min(self._floor, self._relay.now() - OVERLAP_SECONDS):
             await self._sink.take(event)
 
     def _on_closed(self, subscription: str, reason: str) -> None:
@@ -161,6 +224,31 @@ class Feed:
     async def _follow(self, connection: Connection) -> None:
         await self._listener.connected()
         self._silent_since_renewal = set()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_membership(connection), name="feed membership")
+            group.create_task(self._reconcile(connection), name="feed reconcile")
+
+    async def _follow_membership(self, connection: Connection) -> None:
+        """Take up a new channel at once. A pass over all of an agent's channels can take a minute."""
+        while True:
+            await pause(self._membership_changed, None)
+            try:
+                started = self._relay.now()
+                joined = await self._update_channels(connection)
+                failed = await self._catch_up(joined, started, reserve=0)
+            except Disconnected:
+                raise
+            except RelayError:
+                self.refresh()
+            else:
+                if failed or self._needs_retry():
+                    self.refresh()
+
+    def _needs_retry(self) -> bool:
+        untyped = any(each.type is ChannelType.UNKNOWN for each in self._channel_store.channels.values())
+        return bool(self.problem or self.refused or self._unreadable or untyped)
+
+    async def _reconcile(self, connection: Connection) -> None:
         unsettled = 0
         is_announced = False
         while True:
@@ -176,10 +264,7 @@ class Feed:
             if not is_announced and (self.problem is None or self._channel_store.channels):
                 is_announced = True
                 self._listener.subscribed()
-            untyped = any(
-                channel.type is ChannelType.UNKNOWN for channel in self._channel_store.channels.values()
-            )
-            unsettled = unsettled + 1 if self.problem or self.refused or untyped else 0
+            unsettled = unsettled + 1 if self._needs_retry() else 0
             interval = self._plan.reconcile_interval
             await pause(
                 self._refresh, doubling(unsettled, first=1, limit=interval) if unsettled else interval
@@ -187,39 +272,65 @@ class Feed:
 
     async def _synchronise(self, connection: Connection) -> None:
         """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
-        started = time.time()
-        known = set(self._channel_store.channels)
-        # The channels that are already known go live even if the HTTP side is down.
-        await self._subscribe(connection)
-        await self._relay.confirm_kind()
-        channels = await self._discover()
-        await self._store(self._channel_store.set_channels(channels, at=started))
-        await self._subscribe(connection)
+        await self._correct_floor()
+        started = self._relay.now()
+        joined = await self._update_channels(connection)
         was_live = {
             name
             for name, each in self._wanted().items()
             if name in self._subscriptions.caught_up and self._subscriptions.is_live(name, each)
         }
-        await self._catch_up(started)
+        self._subscriptions.note_caught_up([_GLOBAL])
+        self._not_pushed = {}
+        channels = list(dict.fromkeys([*joined, *self._channel_store.channels]))
+        self._unreadable = await self._catch_up(channels, started, reserve=_RESERVED_REQUESTS)
+        if channels and len(self._unreadable) == len(channels):
+            raise RelayError(self._unreadable[channels[0]])
+        if self._unreadable:
+            log.warning(
+                "channels_unreadable", count=len(self._unreadable), channels=list(self._unreadable)[:10]
+            )
 
         self._not_pushed = {
             event: channel for event, channel in self._not_pushed.items() if channel in was_live
         }
-        joined = len(channels.keys() - known) if _GLOBAL in was_live and self._relay.is_buzz else 0
-        if self._not_pushed or (joined and not self._membership_notified):
+        expected_notices = len(joined) if _GLOBAL in was_live and self._relay.is_buzz else 0
+        if self._not_pushed or (expected_notices and not self._membership_notified):
             await asyncio.sleep(_IN_FLIGHT_SECONDS)
-        unannounced = 0 if self._membership_notified else joined
-        self._membership_notified &= self._refresh.is_set()
-        await self._renew_silent(connection, unannounced)
+        missed_notices = 0 if self._membership_notified else expected_notices
+        self._membership_notified = self._membership_changed.is_set()
+        await self._renew_silent(connection, missed_notices)
 
-    async def _discover(self) -> dict[ChannelId, Channel]:
-        known, configured = self._channel_store.channels, self._plan.configured_channels
-        channels = await discover(self._relay, known, configured)
-        if known.keys() <= channels.keys():
-            return channels
-        # Leaving a channel cancels its messages for good, so one incomplete answer is not enough.
-        await asyncio.sleep(_IN_FLIGHT_SECONDS)
-        return await discover(self._relay, known, configured)
+    async def _update_channels(self, connection: Connection) -> list[ChannelId]:
+        """Read the agent's channels, store them and subscribe to them. Returns the new ones."""
+        async with self._updating:
+            started, known = self._relay.now(), dict(self._channel_store.channels)
+            # The channels that are already known go live even if the HTTP side is down.
+            await self._subscribe(connection)
+            await self._relay.confirm_kind()
+            listed = await discover(
+                self._relay, known, self._plan.configured_channels, failing=self._unreadable
+            )
+            left = await self._find_left([channel for channel in known if channel not in listed])
+            current = {key: channel for key, channel in (known | listed).items() if key not in left}
+            await self._store(lambda: self._channel_store.set_channels(current, at=started))
+            await self._subscribe(connection)
+            return [channel for channel in listed if channel not in known]
+
+    async def _find_left(self, absent: Sequence[ChannelId]) -> set[ChannelId]:
+        """Leaving a channel cancels its messages for good, so it takes the relay's word or a long absence."""
+        now = time.monotonic()
+        self._absent_since = {channel: self._absent_since.get(channel, now) for channel in absent}
+        left = {channel for channel in absent if now - self._absent_since[channel] >= ABSENCE_SECONDS}
+        last_listed = {
+            each: max(0, self._cursor(each) - _CLOCK_ERROR_SECONDS) for each in absent if each not in left
+        }
+        return left | await proven_left(self._relay, last_listed)
+
+    def _cursor(self, channel: ChannelId) -> float:
+        cursor, now = self._channel_store.complete_until(channel), self._relay.now()
+        # A fast clock wrote a cursor that lies in the future, so how far the channel was read is unknown.
+        return cursor if cursor <= now + _CLOCK_ERROR_SECONDS else max(self._floor, now - _DAY)
 
     def _wanted(self) -> dict[str, list[Filter]]:
         me = self._relay.identity.pubkey
@@ -227,7 +338,7 @@ class Feed:
         membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
         wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self._plan.global_filters]}
         for channel in self._channel_store.channels.values():
-            if filters := self._sink.filters_for(channel):
+            if len(wanted) < _MAX_SUBSCRIPTIONS and (filters := self._sink.filters_for(channel)):
                 wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
         return wanted
 
@@ -237,48 +348,72 @@ class Feed:
         missing = {name: each for name, each in wanted.items() if not self._subscriptions.is_live(name, each)}
         await self._subscriptions.open(connection, missing)
 
-    async def _catch_up(self, started: float) -> None:
-        self._not_pushed = {}
-        channels = list(self._channel_store.channels.values())
-        for start in range(0, len(channels), _CHANNELS_PER_QUERY):
-            group = channels[start : start + _CHANNELS_PER_QUERY]
-            if filters := self._history_filters(group):
-                since = min(each["since"] for each in filters)
-                async for events in read_history(self._relay, filters, first_author=self._plan.owner):
-                    # A relay may ignore `since`, and the inbox may have pruned its record of an older event.
-                    events = [event for event in events if event.created_at >= since]
-                    # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
-                    self._not_pushed |= {event.id: event.channel for event in events}
-                    new = {event.id for event in await self._store(self._sink.take_stored(events))}
-                    for event in events:
-                        if event.id not in new:
-                            self._not_pushed.pop(event.id, None)
-            await self._channel_store.mark_complete([channel.id for channel in group], at=started)
-        self._subscriptions.note_caught_up()
+    async def _catch_up(
+        self, ids: Sequence[ChannelId], started: float, *, reserve: int
+    ) -> dict[ChannelId, str]:
+        """Read what is new in these channels. Returns the relay's error for each that could not be read."""
+        channels = self._channel_store.channels
+
+        async def read(group: Sequence[ChannelId]) -> None:
+            await self._relay.wait_for(Lane.CATCH_UP, requests=reserve + 1)
+            await self._take_history([channels[each] for each in group if each in channels])
+            # The relay gives no events, and no error, for a channel that it does not count the agent in.
+            complete = [each for each in group if each in channels and each not in self._absent_since]
+            await self._store(lambda: self._channel_store.mark_complete(complete, at=started))
+            self._subscriptions.note_caught_up(complete)
+
+        most_filters = max(
+            (len(self._sink.filters_for(channels[each])) for each in ids if each in channels), default=1
+        )
+        size = _CHANNELS_PER_QUERY // max(most_filters, 1)
+        # Channels that failed last time go last and apart. Their order varies, so that each pass frees more of them.
+        suspect = [each for each in ids if each in self._unreadable]
+        random.shuffle(suspect)
+        others = [each for each in ids if each not in self._unreadable]
+        return await read_groups([*in_groups(others, size), *in_groups(suspect, size)], read)
+
+    async def _take_history(self, channels: Sequence[Channel]) -> None:
+        if not (filters := self._history_filters(channels)):
+            return
+        since = min(each["since"] for each in filters)
+        async for page in read_history(self._relay, filters, first_author=self._plan.owner):
+            # A relay may ignore `since`, and the inbox may have pruned its record of an older event.
+            events = [event for event in page if event.created_at >= since]
+            # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.
+            self._not_pushed |= {event.id: event.channel for event in events}
+            new = {event.id for event in await self._store(functools.partial(self._sink.take_stored, events))}
+            for event in events:
+                if event.id not in new:
+                    self._not_pushed.pop(event.id, None)
 
     def _history_filters(self, channels: Sequence[Channel]) -> list[Filter]:
         """Channels that want the same events from the same time share a filter."""
         merged: dict[str, Filter] = {}
         for channel in channels:
-            since = max(
-                self._plan.floor, int(self._channel_store.complete_until(channel.id)) - OVERLAP_SECONDS
-            )
+            since = max(self._floor, int(self._cursor(channel.id)) - OVERLAP_SECONDS)
             for each in self._sink.filters_for(channel):
                 merged.setdefault(repr((each, since)), {**each, "since": since, "#h": []})["#h"].append(
                     channel.id
                 )
         return list(merged.values())
 
-    async def _renew_silent(self, connection: Connection, unannounced_joins: int) -> None:
-        missed = len(self._not_pushed) + unannounced_joins
+    async def _renew_silent(self, connection: Connection, missed_notices: int) -> None:
+        missed = len(self._not_pushed) + missed_notices
         if not missed:
             return
-        silent = {*self._not_pushed.values(), *([_GLOBAL] if unannounced_joins else [])}
+        silent = {*self._not_pushed.values(), *([_GLOBAL] if missed_notices else [])}
         log.warning("subscription_silent", missed=missed, subscriptions=len(silent))
         self._listener.went_deaf(missed)
         if silent & self._silent_since_renewal:
             raise Disconnected("the relay acknowledges subscriptions but pushes nothing")
         self._silent_since_renewal |= silent
-        await self._subscriptions.open(connection, {n: f for n, f in self._wanted().items() if n in silent})
+        async with self._updating:
+            wanted = {name: each for name, each in self._wanted().items() if name in silent}
+            await self._subscriptions.open(connection, wanted)
         # The old subscriptions have missed whatever was sent since the store was read.
         self.refresh()
+
+
+def _names(channels: Sequence[Channel]) -> str:
+    names = [f"#{channel.name} ({channel.id})" if channel.name else channel.id for channel in channels[:5]]
+    return ", ".join(names) + (f" and {len(channels) - 5:,} more" if len(channels) > 5 else "")

@@ -1,14 +1,15 @@
 """Reading everything that the relay has stored for some filters."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 
 import structlog
 
 from gateway.nostr.event import Event, Filter
-from gateway.nostr.ids import Pubkey
+from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
-from gateway.relay.errors import TooLarge
+from gateway.relay.errors import Disconnected, RateLimited, RelayError, TooLarge
 
 log = structlog.get_logger()
 
@@ -18,6 +19,8 @@ _PLAIN_PAGE = 100
 _FILTERS_PER_REQ = 10
 _MAX_GATHERED_EVENTS = 20_000
 _MAX_GATHERED_CHARACTERS = 32 * 2**20
+# When every query fails, halving each group to the end would take two requests for every channel.
+_MAX_HALVINGS = 12
 
 
 async def read_history(
@@ -27,7 +30,7 @@ async def read_history(
 
     When there is more than a page, `first_author`'s come before anybody else's, so a flood cannot delay them.
     """
-    limit = min(_PAGE if relay.is_buzz else _PLAIN_PAGE, relay.max_page or _PAGE)
+    limit = page_size(relay)
     if relay.is_buzz or len(filters) <= _FILTERS_PER_REQ:
         try:
             page = await relay.fetch([{**each, "limit": limit} for each in filters], Lane.CATCH_UP)
@@ -44,7 +47,7 @@ async def read_history(
         gathered: list[Event] = []
         characters = 0
         for each in group:
-            async for events in _pages(relay, each, limit):
+            async for events in read_pages(relay, each):
                 gathered += events
                 characters += sum(len(event.content) for event in events)
                 if len(gathered) > _MAX_GATHERED_EVENTS or characters > _MAX_GATHERED_CHARACTERS:
@@ -53,11 +56,17 @@ async def read_history(
         yield _oldest_first(gathered)
 
 
-async def _pages(relay: Relay, query: Filter, limit: int) -> AsyncIterator[list[Event]]:
+def page_size(relay: Relay) -> int:
+    return min(_PAGE if relay.is_buzz else _PLAIN_PAGE, relay.max_page or _PAGE)
+
+
+async def read_pages(relay: Relay, query: Filter, *, strong: bool = False) -> AsyncIterator[list[Event]]:
+    """Every page for one filter, newest first and unverified."""
+    limit = page_size(relay)
     position: Filter = {}
     while True:
         try:
-            page = await relay.fetch([{**query, **position, "limit": limit}], Lane.CATCH_UP)
+            page = await relay.fetch([{**query, **position, "limit": limit}], Lane.CATCH_UP, strong=strong)
         except TooLarge:
             if limit == 1:
                 raise
@@ -78,6 +87,34 @@ async def _pages(relay: Relay, query: Filter, limit: int) -> AsyncIterator[list[
             if following["until"] < query.get("since", 0):
                 return
         position = following
+
+
+def in_groups(channels: Sequence[ChannelId], size: int) -> list[Sequence[ChannelId]]:
+    return [channels[start : start + size] for start in range(0, len(channels), size)]
+
+
+async def read_groups(
+    groups: Iterable[Sequence[ChannelId]], read: Callable[[Sequence[ChannelId]], Awaitable[None]]
+) -> dict[ChannelId, str]:
+    """Call `read` on each group, and on the halves of one that fails, so that no channel holds up another.
+
+    Returns the relay's error for each channel that could not be read.
+    """
+    waiting, halvings = deque(groups), 0
+    failures: dict[ChannelId, str] = {}
+    while waiting:
+        group = waiting.popleft()
+        try:
+            await read(group)
+        except (Disconnected, RateLimited):
+            raise
+        except RelayError as error:
+            if len(group) > 1 and halvings < _MAX_HALVINGS:
+                halvings += 1
+                waiting += (group[: len(group) // 2], group[len(group) // 2 :])
+            else:
+                failures |= dict.fromkeys(group, str(error))
+    return failures
 
 
 def _oldest_first(events: list[Event]) -> list[Event]:

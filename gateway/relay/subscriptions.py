@@ -1,15 +1,15 @@
 """The live subscriptions on one socket."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import structlog
 
 from gateway.model.text import one_line
 from gateway.nostr.event import Filter
-from gateway.relay.connection import Connection, Disconnected
-from gateway.relay.errors import RateLimited, RelayError
+from gateway.relay.connection import Connection
+from gateway.relay.errors import Disconnected, RateLimited, RelayError
 
 log = structlog.get_logger()
 
@@ -35,8 +35,8 @@ class Subscriptions:
     def is_live(self, name: str, filters: list[Filter]) -> bool:
         return name in self._live and self._live[name].filters == filters
 
-    def note_caught_up(self) -> None:
-        self.caught_up = set(self._live)
+    def note_caught_up(self, names: Iterable[str]) -> None:
+        self.caught_up.update(name for name in names if name in self._live)
 
     def ended(self, subscription: str, reason: str) -> bool:
         """Take note of a CLOSED. Says whether it ended a subscription that is still wanted."""
@@ -50,6 +50,7 @@ class Subscriptions:
     async def close_all_but(self, connection: Connection, wanted: Mapping[str, list[Filter]]) -> None:
         self.refused = {name: reason for name, reason in self.refused.items() if name in wanted}
         for name in self._live.keys() - wanted.keys():
+            self.caught_up.discard(name)
             if live := self._live.pop(name, None):
                 await connection.unsubscribe(live.id)
 

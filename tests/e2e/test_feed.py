@@ -76,7 +76,8 @@ async def test_an_inner_address_is_dialled_under_the_public_name(gateways):
         await gateway.stop()
 
 
-async def test_channels_come_and_go_while_it_runs(chat, relay):
+async def test_channels_come_and_go_while_it_runs(chat, relay, monkeypatch):
+    monkeypatch.setattr(feed, "ABSENCE_SECONDS", 0.3)
     gateway = await chat.start(**OFTEN)
     channels = left, archived, deleted = [relay.create_channel(owner=OWNER) for _ in range(3)]
     for channel in channels:

@@ -75,6 +75,8 @@ def _replacement(
 
 async def _fetch(relay: Relay, kind: int, author: Pubkey, address: str | None) -> Event | None:
     wanted: Filter = {"kinds": [kind], "authors": [author]}
-    events = await relay.query([{**wanted, "#d": [address]} if address else wanted], Lane.CONTEXT)
+    events = await relay.query(
+        [{**wanted, "#d": [address]} if address else wanted], Lane.CONTEXT, strong=True
+    )
     own = [event for event in events if event.kind == kind and event.pubkey == author]
     return newest([event for event in own if address in (None, event.value("d"))])

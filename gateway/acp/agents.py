@@ -1,7 +1,7 @@
 """The one table of what differs from agent to agent."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 KNOWN_VARIABLES: tuple[str, ...] = (
     # Agents
@@ -61,24 +61,41 @@ class AgentProfile(NamedTuple):
     """What replaces arguments that are empty or just `acp`. None keeps them as they are."""
     env: Mapping[str, str] = {}
     """Set unless the operator has set them."""
-    sandbox_variable: str | None = None
-    """The JSON variable in which its sandbox is given network access."""
+    config_variable: str | None = None
+    """The variable that holds its settings as JSON. Its sandbox is given network access there."""
+    config: Mapping[str, Any] = {}
+    """Settings for that variable, by dotted path, unless the operator has set them in it."""
+    session_meta: Mapping[str, Any] = {}
+    """Added to `_meta` when a session is opened."""
+    timer_tools: tuple[str, ...] = ()
+    """Claude's tools that start turns by themselves. They are withheld while CLAUDE_CODE_DISABLE_CRON is on."""
     modes: Mapping[str, tuple[str, ...]] = {}
     """For a permission mode, its own modes in order of preference. Otherwise the same name is tried."""
     instructions: Literal["prompt", "meta", "goose"] = "prompt"
     """How it takes a system prompt when it does not advertise ACP's own way."""
     error_texts: tuple[str, ...] = ()
-    """Patterns of a whole answer that is really its provider's error."""
+    """Patterns of a whole passage that is really its provider's error."""
+    streams_errors: bool = False
+    """Whether it sends the text of an error as a message, as well as failing the prompt."""
     notice_texts: tuple[str, ...] = ()
-    """Patterns of a whole answer that is really its own remark on an empty one."""
+    """Patterns of a whole passage that is really its own remark on an empty answer."""
     streams_summaries: bool = False
     """Whether it streams a summary of a long conversation as a message before the answer."""
     steer_cuts_text: bool = True
     """Whether a steer breaks off the model's text, rather than waiting for its end."""
     repeats_steered_answers: bool = False
     """Whether it says again, after its last tool call, what it had answered before a steer."""
-    unlabelled_text_is_notice: bool = False
-    """Whether text without a message id is its own voice and not the model's."""
+    message_ids: Literal["unknown", "if_any", "always"] = "unknown"
+    """Whether the model's text has message ids, so that text without one is the program's own remark.
+
+    With `if_any` that holds once an id has been seen, because its older releases send none.
+    """
+    trailing_wait: float = 0
+    """Seconds to wait for chunks that it sends after a prompt's result."""
+    marks_turn_ends: bool = False
+    """Whether it says when a turn that no prompt opened is over."""
+    commands_outlive_turn: bool = False
+    """Whether a command that is still open at the end of a turn goes on running."""
     usage_scope: Literal["turn", "last_request", "session"] = "turn"
     """What the usage in a prompt's result covers."""
     totals_survive_resume: bool = True
@@ -102,6 +119,19 @@ PROFILES = (
         # It hides bypassPermissions from root. In `default` it asks, and the gateway answers for the mode.
         modes={"bypassPermissions": ("bypassPermissions", "default"), "dontAsk": ("dontAsk", "default")},
         instructions="meta",
+        env={
+            # A suggestion is a second request with the whole context, and nobody would see it.
+            "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
+            "CLAUDE_CODE_DISABLE_CRON": "1",
+            "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
+        },
+        session_meta={
+            "claudeCode": {"emitRawSDKMessages": [{"type": "system", "subtype": "background_tasks_changed"}]}
+        },
+        timer_tools=("CronCreate", "ScheduleWakeup", "Monitor", "Workflow"),
+        streams_errors=True,
+        message_ids="if_any",
+        marks_turn_ends=True,
         # By default it retries even a rejected key, for minutes.
         impatient_env={"CLAUDE_CODE_MAX_RETRIES": "1"},
         login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
@@ -110,7 +140,13 @@ PROFILES = (
         "codex",
         aliases=("codex-acp",),
         args=(),
-        sandbox_variable="CODEX_CONFIG",
+        config_variable="CODEX_CONFIG",
+        config={
+            # An open goal makes it run turn after turn, outside every budget.
+            "features.goals": False,
+            "features.default_mode_request_user_input": True,
+            "tools.update_plan.enabled": True,
+        },
         modes={
             # Its sandbox stays on; each request to leave it is granted.
             "bypassPermissions": ("workspace-write",),
@@ -120,7 +156,9 @@ PROFILES = (
             "dontAsk": ("read-only",),
             "plan": ("read-only",),
         },
-        unlabelled_text_is_notice=True,
+        message_ids="always",
+        marks_turn_ends=True,
+        commands_outlive_turn=True,
         login_hint="run `codex login`, or renew OPENAI_API_KEY",
     ),
     AgentProfile(
@@ -135,6 +173,7 @@ PROFILES = (
         args=("acp",),
         modes={"dontAsk": ("plan",)},
         streams_summaries=True,
+        trailing_wait=0.3,
         usage_scope="last_request",
         close_frees_session=False,
         login_hint="run `opencode auth login`",
@@ -179,6 +218,18 @@ PROFILES = (
         error_texts=(r"(?s)(Ran into this error|Network error):.*",),
         steer_cuts_text=False,
         login_hint="run `goose configure`",
+    ),
+    AgentProfile(
+        "cursor-agent",
+        aliases=("cursor",),
+        error_texts=(r"Error: \w*Error\b" + _REST_OF_LINE,),
+        login_hint="run `cursor-agent login`",
+    ),
+    AgentProfile(
+        "copilot",
+        aliases=("github-copilot", "copilot-cli"),
+        error_texts=("Error: " + _REST_OF_LINE,),
+        login_hint="run `copilot login`",
     ),
     AgentProfile(
         "buzz-agent",

@@ -1,25 +1,44 @@
 """Picking the answer out of all that an agent streams during a turn.
 
-The answer is the text after the last tool call, without the agent's own notices. No agent withdraws a
-message that broke off, or marks one that is whole, so an earlier message is judged by how it ends.
+A passage is the text between two tool calls. The answer is the last passage that has text, together with an
+earlier one if the last is only a closing remark. No agent withdraws a message that broke off, or marks one
+that is whole, so within a passage an earlier message is judged by how it ends.
 """
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from gateway.acp.agents import AgentProfile
-from gateway.acp.events import Event, Notice, Status, Steered, Text, ToolCall, UsageReport
+from gateway.acp.cleaning import NO_REPLY, without_no_reply, without_reasoning
+from gateway.acp.events import Asked, Attached, Event, Notice, Status, Steered, Text, ToolCall, UsageReport
+from gateway.model.outcome import AnswerFile, Completed, StopReason
 
 ANSWER_LIMIT = 2_000_000
 MESSAGE_LIMIT = 1000
 NOTICE_LIMIT = 4000
-LONGEST_NARRATION = 200
+FILE_LIMIT = 10
+FILE_BYTES_LIMIT = 25_000_000
+# Before a tool call, a passage up to the first length is short, and one past the second is never narration.
+SHORT_PASSAGE, LONGEST_NARRATION = 120, 200
+# A closing remark is at most this long, and the passage that it closes is this many times longer.
+LONGEST_REMARK, REMARK_RATIO = 400, 2.5
 # An unfinished message of this length met the output limit, and the next one continues it.
 SHORTEST_CONTINUED = 16_000
 
 _SENTENCE_END = r"(?:[.!?…。！？][\"'”’)*_`]{0,3}|```)"
 _ends_a_sentence = re.compile(_SENTENCE_END + r"\Z").search
 _up_to_last_break = re.compile(rf".*(?:{_SENTENCE_END}(?=\s|\Z)|[。！？\n])", re.DOTALL).match
+_ends_a_list = re.compile(r"(?:[-*•]|\d+[.)]) .*|\|.*\||.*https?://\S+").fullmatch
+
+_CUT_NOTE = (
+    f"(The rest was left out: the gateway takes at most {ANSWER_LIMIT:,} characters "
+    f"and {MESSAGE_LIMIT:,} messages for one answer.)"
+)
+_FILES_NOTE = (
+    f"(Some files were left out: the gateway attaches at most {FILE_LIMIT} files "
+    f"and {FILE_BYTES_LIMIT // 1_000_000} MB to one answer.)"
+)
 
 
 @dataclass
@@ -30,6 +49,7 @@ class _Message:
     """A steer arrived while this was the latest message."""
     billed: bool = False
     """Usage was reported after its last chunk, and before any steer, so the model had finished it."""
+    has_link: bool = False
 
     @property
     def text(self) -> str:
@@ -41,21 +61,38 @@ class Answer:
     def __init__(self, profile: AgentProfile) -> None:
         self._profile = profile
         self._messages: list[_Message] = []
-        self._before_steers: list[str] = []
+        """The passage that is being written."""
+        self._kept: list[str] = []
+        """What is posted whatever follows: answers from before a steer, and plans."""
+        self._substance = ""
+        """The latest earlier passage that is too long to be narration."""
+        self._short_answer = ""
+        """A short passage since then, which is the answer if no other follows."""
+        self._files: list[AnswerFile] = []
         self._size = 0
+        self._message_count = 0
+        self._overflowed = self._has_too_many_files = False
         self.notice = ""
         """The latest thing that the agent said in its own voice."""
         self.flagged_as_failed = False
-        self.overflowed = False
 
     def read(self, event: Event) -> None:
         match event:
             case Text(text, message_id):
                 self._add_text(text, message_id)
+            case Attached(AnswerFile() as file):
+                self._add_file(file)
+            case Attached(str(text)):
+                self._add_text(f"\n{text}\n", self._messages[-1].id if self._messages else None)
+                for message in self._messages[-1:]:
+                    message.has_link = True
             case Notice(text):
                 self.notice = text[:NOTICE_LIMIT]
-            case ToolCall(is_new=True):
-                self._drop_narration()
+            case ToolCall(is_new=True, by_subagent=False):
+                self._end_passage(leads_to_result=_model_awaits_result(event))
+            case Asked():
+                self._end_passage(leads_to_result=True)
+                self._short_answer = ""
             case Steered() if self._messages:
                 self._messages[-1].steered = True
             case UsageReport() if self._messages and not self._messages[-1].steered:
@@ -63,43 +100,71 @@ class Answer:
             case Status("systemError" | "active" as name):
                 self.flagged_as_failed = name == "systemError"
 
+    def keep(self, text: str) -> None:
+        """Make `text` part of the answer, whatever follows."""
+        if text not in self._kept and self._size + len(text) <= ANSWER_LIMIT:
+            self._kept.append(text)
+            self._size += len(text)
+
+    @property
+    def has_model_text(self) -> bool:
+        return self._message_count > 0 or bool(self._files)
+
     @property
     def text(self) -> str:
-        parts = list(self._before_steers)
-        continued = ""
-        for message in self._messages:
-            text, continued = continued + message.text, ""
-            if message is self._messages[-1]:
-                parts.append(text)
-            elif message.steered:
-                parts.append(self._kept_from_steered(message))
-            elif self._profile.streams_summaries:
-                continue
-            elif _looks_whole(text):
-                parts.append(text)
-            elif len(text) >= SHORTEST_CONTINUED:
-                continued = text
-        parts = [part.strip() for part in parts if part.strip()]
-        # A second attempt often begins with the words of the first.
-        unrepeated = (part for index, part in enumerate(parts, 1) if not _begins(parts[index:], part))
-        return "\n\n".join(unrepeated)
+        last = self._passage(self._messages) or self._short_answer
+        earlier = self._substance if _is_remark(last, on=self._substance) else ""
+        return _joined([*self._kept, earlier, last, _FILES_NOTE * self._has_too_many_files])
+
+    def completed(self, stop: StopReason = StopReason.END_TURN) -> Completed:
+        text, declined = without_no_reply(self.text)
+        if declined and not self._files:
+            return Completed(NO_REPLY, stop, declined=True)
+        return Completed(text, stop, files=tuple(self._files))
+
+    def take_error_text(self) -> str | None:
+        """Remove and return the provider's error, if the agent sent one as the end of its message."""
+        if not (self._profile.error_texts and self._messages):
+            return None
+        last = self._messages[-1]
+        # After other text, an error is a chunk and a paragraph of its own. The model's quote of one is not.
+        appended = last.chunks[-1] if last.chunks[-1].startswith("\n\n") else ""
+        for text in (last.text.strip(), appended.strip()):
+            if any(re.fullmatch(pattern, text) for pattern in self._profile.error_texts):
+                if text == last.text.strip():
+                    self.drop_last_message()
+                return text
+        return None
+
+    def drop_last_message(self) -> None:
+        if self._messages:
+            self._messages.pop()
+            self._message_count -= 1
 
     def text_before(self, error_message: str) -> str:
         """Every piece of an answer that was continued until the agent gave up and streamed its error."""
         texts = [message.text for message in self._messages]
         if texts and error_message.endswith(texts[-1].strip()):
             texts.pop()
-        return "\n\n".join([*self._before_steers, "".join(texts)]).strip()
+        return _joined([*self._kept, without_reasoning("".join(texts))])
 
     def _add_text(self, text: str, message_id: object) -> None:
         room = ANSWER_LIMIT - self._size if len(self._messages) < MESSAGE_LIMIT else 0
-        self.overflowed |= len(text) > room
-        if room:
+        self._overflowed |= len(text) > room
+        if room > 0:
             if self._starts_message(message_id, text):
                 self._messages.append(_Message(message_id))
+                self._message_count += 1
             self._messages[-1].chunks.append(text[:room])
             self._messages[-1].billed = False
             self._size += min(len(text), room)
+
+    def _add_file(self, file: AnswerFile) -> None:
+        files = [*self._files, file]
+        if len(files) > FILE_LIMIT or sum(len(each.data) for each in files) > FILE_BYTES_LIMIT:
+            self._has_too_many_files = True
+        elif file not in self._files:
+            self._files = files
 
     def _starts_message(self, message_id: object, text: str) -> bool:
         if not self._messages or self._messages[-1].id != message_id:
@@ -109,27 +174,70 @@ class Answer:
             return False
         return self._profile.steer_cuts_text or (_looks_whole(last.chunks[-1]) and text[0].isupper())
 
-    def _drop_narration(self) -> None:
-        """Forget what led up to a tool call, but not what had answered the request before a steer."""
+    def _end_passage(self, *, leads_to_result: bool) -> None:
+        unsteered = []
         for message in self._messages:
             leads_to_call = message is self._messages[-1] and len(message.text) <= LONGEST_NARRATION
-            if message.steered and not leads_to_call and not self._profile.repeats_steered_answers:
-                self._before_steers.append(self._kept_from_steered(message))
+            if not message.steered or leads_to_call:
+                unsteered.append(message)
+            elif not self._profile.repeats_steered_answers:
+                self._kept.append(self._kept_from_steered(message))
+        text = self._passage(unsteered)
+        introduces = text.endswith((":", "：", "…", "..."))
+        is_long = len(text) > (LONGEST_NARRATION if introduces else SHORT_PASSAGE)
+        if is_long and not _is_remark(text, on=self._substance):
+            self._substance, self._short_answer = text, ""
+        elif is_long or (text and not introduces and not leads_to_result):
+            self._short_answer = text
         self._messages.clear()
-        self._size = sum(map(len, self._before_steers))
-        self.overflowed = False
+        self._size = sum(map(len, self._kept))
+        self._overflowed = False
+
+    def _passage(self, messages: list[_Message]) -> str:
+        if self._profile.message_ids != "unknown" and any(message.id is not None for message in messages):
+            messages = [message for message in messages if message.id is not None or message.has_link]
+        parts, continued = [], ""
+        for message in messages:
+            text, continued = continued + message.text, ""
+            if message is messages[-1] or message.has_link:
+                parts.append(without_reasoning(text))
+            elif message.steered:
+                parts.append(self._kept_from_steered(message))
+            elif self._profile.streams_summaries:
+                continue
+            elif _looks_whole(text):
+                parts.append(without_reasoning(text))
+            elif len(text) >= SHORTEST_CONTINUED:
+                continued = text
+        passage = _joined([*parts, _CUT_NOTE * self._overflowed])
+        return (
+            "" if any(re.fullmatch(pattern, passage) for pattern in self._profile.notice_texts) else passage
+        )
 
     def _kept_from_steered(self, message: _Message) -> str:
         if message.billed or not self._profile.steer_cuts_text:
-            return message.text
-        whole = _up_to_last_break(message.text)
+            return without_reasoning(message.text)
+        whole = _up_to_last_break(without_reasoning(message.text))
         text = whole[0] if whole else ""
         return text.rpartition("```")[0] if text.count("```") % 2 else text
 
 
+def _model_awaits_result(call: ToolCall) -> bool:
+    """Whether the words before this call only announce it: it looks something up, or posts the real answer."""
+    return call.kind in ("read", "search", "fetch") or "send_message" in (call.title or "")
+
+
+def _is_remark(text: str, *, on: str) -> bool:
+    return len(text) <= LONGEST_REMARK and len(text) * REMARK_RATIO <= len(on)
+
+
 def _looks_whole(text: str) -> bool:
-    return text.count("```") % 2 == 0 and _ends_a_sentence(text.rstrip()[-4:]) is not None
+    _, line_break, last_line = text.rstrip()[-500:].rpartition("\n")
+    ends_well = _ends_a_sentence(last_line[-4:]) or (line_break and _ends_a_list(last_line.strip()))
+    return text.count("```") % 2 == 0 and bool(ends_well)
 
 
-def _begins(later: list[str], part: str) -> bool:
-    return bool(later) and later[0].startswith(part)
+def _joined(parts: list[str]) -> str:
+    parts = [part.strip() for part in parts if part.strip()]
+    # A second attempt often begins with the words of the first.
+    return "\n\n".join(part for part, later in pairwise([*parts, ""]) if not later.startswith(part))

@@ -1,12 +1,13 @@
 """What an agent's error or stop reason means. In doubt it is ERROR, which is retried."""
 
 import re
+import time
 
 from gateway.acp.agents import AgentProfile
 from gateway.acp.answer import Answer
-from gateway.acp.jsonrpc import RpcError, dig
+from gateway.acp.jsonrpc import INTERNAL_ERROR, RpcError, dig, string
 from gateway.acp.reset_time import read_reset_time
-from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, StopReason
+from gateway.model.outcome import Cause, Completed, Failure, FailureKind, Outcome, StopReason
 
 _READ_LIMIT = 4000
 _RESOURCE_NOT_FOUND = -32002
@@ -17,14 +18,19 @@ _LABELS = {
     "authentication_failed": FailureKind.AUTH,
     "unauthorized": FailureKind.AUTH,
     "ProviderAuthError": FailureKind.AUTH,
+    "oauth_org_not_allowed": FailureKind.AUTH,
+    "cloud_credential_error": FailureKind.AUTH,
     "billing_error": FailureKind.USAGE_LIMIT,
     "usageLimitExceeded": FailureKind.USAGE_LIMIT,
+    "usage_limit_exceeded": FailureKind.USAGE_LIMIT,
     "credits_exhausted": FailureKind.USAGE_LIMIT,
     "model_not_found": FailureKind.MODEL,
     "bad_setup": FailureKind.SETUP,
     "contextWindowExceeded": FailureKind.CONTEXT,
+    "context_window_exceeded": FailureKind.CONTEXT,
     "ContextOverflowError": FailureKind.CONTEXT,
 }
+_LABEL_KEYS = ("errorKind", "codexErrorInfo", "codex_error_info", "reason", "errorName")
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -32,20 +38,28 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _THROTTLE = _any_of("not your usage limit", "temporarily limiting requests")
+_NO_CREDIT = _any_of(
+    r"credit balance is too low|insufficient[ _](credits|quota|balance|funds)|credits?[ _]exhausted|billing_error",
+    r"out of (usage )?credits|add funds|payment required|plan and billing details",
+)
 _USAGE_LIMIT = _any_of(
-    r"(hit|reached) your [\w -]{0,30}(?<!rate )limit",
-    r"usage limit|(session|weekly|monthly|\d-hour) limit reached|out of (extra usage|credits)",
-    r"credit balance is too low|insufficient[ _](credits|quota|balance)|usage credits|credits? exhausted",
-    r"exceeded your current quota|exhausted your (daily quota|capacity)|quota exceeded\. check your plan",
+    _NO_CREDIT.pattern,
+    r"(hit|reached) your [\w'’ .-]{0,40}(?<!rate )limit|(hit|reached) your [\w'’ -]{0,30}(budget|cap|quota)\b",
+    r"usage limit|(session|daily|weekly|monthly|spend|\d-hour) limit reached|out of (extra )?usage|usage credits",
+    r"usage allocation has been disabled|seat type doesn.t include (extra )?usage",
+    r"exceeded your (current|daily|weekly|monthly) quota|exhausted your (daily quota|capacity)",
+    r"quota exceeded\. check your plan",
 )
 _AUTH = _any_of(
     r"Re-authenticate|API Error: 401|(?<!proxy )Authentication required|llm auth:|\b401 Unauthorized",
-    r"OAuth (session|token) (has )?(expired|been revoked)|please run /login",
+    r"OAuth (session|token) (has )?(expired|been revoked)|please run /login|not logged in|(sign|log) in again",
     r"(invalid|incorrect) (x-)?api[ -]key|API key (not valid|expired|is missing)|No LLM provider configured",
+    r"token could not be refreshed|refresh token (was|has|is) (been |already )?(revoked|expired|used|invalid)",
+    r"authorization is required|invalid_grant",
 )
 _MODEL = _any_of(
-    r"model[ _]not[ _]found|models/\S{1,100} is not found|\bmodel (\S{1,100} )?does not exist",
-    r"issue with the selected model",
+    r"model[ _]not[ _]found|models/\S{1,100} is not found|\bmodel (\S{1,100} )?(does not exist|is not supported)",
+    r"issue with the selected model|Requested entity was not found",
 )
 _CONTEXT = _any_of(
     r"prompt is too long|context[ _](length[ _])?exceeded|maximum context length",
@@ -61,6 +75,40 @@ _WORDINGS = (
     (_CONTEXT, FailureKind.CONTEXT),
     (_SESSION_LOST, FailureKind.SESSION_LOST),
 )
+_STATUS = r"(API Error:|HTTP|status( code)?:?|\"code\":|^|error:) ?"
+_IMAGE = _any_of(
+    r"image[\w .]{0,40} exceeds?\b|could not process image|(invalid|unsupported) image|image (was|is) too large",
+    r"image does not match|unable to process input image|not represent a valid image",
+    rf"request[ _](entity )?too[ _]large(?! for)|{_STATUS}413\b",
+)
+_REFUSED_REQUEST = _any_of(rf"{_STATUS}400\b")
+_PASSING_CAUSES = (
+    (
+        _any_of(
+            _THROTTLE.pattern, rf"rate[ _-]?limit|too many requests|resource.{{1,12}}exhausted|{_STATUS}429\b"
+        ),
+        Cause.RATE_LIMIT,
+    ),
+    (
+        _any_of(
+            r"\bE(CONN[A-Z]+|TIMEDOUT|NOTFOUND|AI_AGAIN|NETUNREACH|HOSTUNREACH)\b|fetch failed|socket hang up",
+            r"connection[ _]?(error|refused|reset|failed|closed|stalled|timed out)|network error|request timed out",
+            r"(cannot|could not|unable to) connect|stream[ _]?disconnected|error sending request",
+        ),
+        Cause.NETWORK,
+    ),
+    (
+        _any_of(
+            r"overloaded|at capacity|high demand|service unavailable|bad gateway|server[ _]?(had an )?error",
+            rf"{_STATUS}5\d\d\b",
+        ),
+        Cause.OVERLOAD,
+    ),
+)
+# Gemini gives the HTTP status as the error's code. Its 500 can be any failure of its own.
+_CAUSE_BY_CODE = {413: Cause.IMAGE, 429: Cause.RATE_LIMIT} | dict.fromkeys(
+    (502, 503, 504, 529), Cause.OVERLOAD
+)
 _STOP_REASONS = {
     "end_turn": StopReason.END_TURN,
     "refusal": StopReason.REFUSAL,
@@ -69,13 +117,33 @@ _STOP_REASONS = {
 }
 
 
-def classify_error(error: RpcError, *, now: float) -> Failure:
-    """Class a JSON-RPC error from the agent by its data, its wording and its code."""
+def classify_error(error: RpcError, *, now: float, zone: str | None = None) -> Failure:
+    """Class a JSON-RPC error from the agent by its data, its wording and its code. `zone` is the worker's TZ."""
     parts = (error.message, error.data, dig(error.data, "message"), dig(error.data, "details"))
     text = ": ".join(part[:_READ_LIMIT] for part in parts if isinstance(part, str) and part)
-    kind = _kind_of(error, text)
-    reset_at = read_reset_time(text, now=now) if kind is FailureKind.USAGE_LIMIT else None
-    return Failure(kind, f"{text or 'The agent gave no reason'} (code {error.code})", reset_at)
+    kind, reset_at, cause = _kind_of(error, text), None, None
+    labelled = " ".join([text, *_labels(error)])
+    if kind is FailureKind.USAGE_LIMIT:
+        reset_at = read_reset_time(text, now=now, local=zone)
+        cause = Cause.NO_CREDIT if reset_at is None and _NO_CREDIT.search(labelled) else None
+    elif kind is FailureKind.ERROR and dig(error.data, "restartable") is not True:
+        cause = _cause_in(labelled) or _CAUSE_BY_CODE.get(error.code)
+    return Failure(kind, f"{text or 'The agent gave no reason'} (code {error.code})", reset_at, cause)
+
+
+def _labels(error: RpcError) -> list[str]:
+    """Codex gives some labels as the only key of an object."""
+    values = (dig(error.data, key) for key in _LABEL_KEYS)
+    labels = (next(iter(value), None) if isinstance(value, dict) else value for value in values)
+    return [label[:100] for label in labels if isinstance(label, str)]
+
+
+def _cause_in(text: str) -> Cause | None:
+    if _IMAGE.search(text := text[: 2 * _READ_LIMIT]):
+        return Cause.IMAGE
+    if _REFUSED_REQUEST.search(text):
+        return None
+    return next((cause for pattern, cause in _PASSING_CAUSES if pattern.search(text)), None)
 
 
 def _kind_of(error: RpcError, text: str) -> FailureKind:
@@ -83,58 +151,66 @@ def _kind_of(error: RpcError, text: str) -> FailureKind:
     if dig(error.data, "restartable") is True or _THROTTLE.search(text):
         return FailureKind.ERROR
     worded = next((kind for pattern, kind in _WORDINGS if pattern.search(text)), None)
-    for key in ("errorKind", "codexErrorInfo", "reason", "errorName"):
-        if isinstance(label := dig(error.data, key), str) and label in _LABELS:
+    for label in _labels(error):
+        if label in _LABELS:
             return worded if worded is FailureKind.USAGE_LIMIT else _LABELS[label]
     if worded is None and error.code == _RESOURCE_NOT_FOUND:
         return FailureKind.SESSION_LOST
     return worded or FailureKind.ERROR
 
 
-def judge_error(error: RpcError, answer: Answer, *, now: float) -> Outcome:
+def judge_error(error: RpcError, answer: Answer, profile: AgentProfile, *, zone: str | None) -> Outcome:
     """The outcome of a prompt that the agent answered with an error."""
     if dig(error.data, "errorKind") == "max_output_tokens":
         return Completed(answer.text_before(error.message), StopReason.TOKEN_LIMIT)
-    return classify_error(error, now=now)
+    if profile.streams_errors:
+        answer.drop_last_message()
+    return classify_error(error, now=time.time(), zone=zone)
 
 
-def judge_result(result: object, answer: Answer, profile: AgentProfile, *, denied: bool) -> Outcome:
+def judge_result(
+    result: object, answer: Answer, profile: AgentProfile, *, denied: bool, zone: str | None = None
+) -> Outcome:
     """The outcome of a prompt that has a result. `denied` says that a permission was refused in it."""
-    reason = dig(result, "stopReason")
-    reason = reason.lower() if isinstance(reason, str) else "none"
-    text = answer.text
+    reason = (string(dig(result, "stopReason")) or "none").lower()
     if answer.flagged_as_failed:
         return _judge_flagged(answer)
+    if message := string(dig(result, "_meta", "codebuddy.ai/errorMessage")):
+        return classify_error(RpcError(INTERNAL_ERROR, message), now=time.time(), zone=zone)
     if reason == "cancelled":
         # Some agents take a refusal as the end of the turn. A retry would only ask again.
         return (
-            Completed(text) if denied else Failure(FailureKind.ERROR, "The agent cancelled the turn itself")
+            answer.completed()
+            if denied
+            else Failure(FailureKind.ERROR, "The agent cancelled the turn itself")
         )
     if reason not in _STOP_REASONS:
         return Failure(FailureKind.ERROR, f"The agent ended the turn with an unknown stop reason: {reason}")
-    if reason == "refusal" and profile.invents_lost_sessions and not text:
+    if reason == "refusal" and profile.invents_lost_sessions and not answer.text:
         return Failure(FailureKind.SESSION_LOST, "The agent no longer has the session")
     # Anyone in the chat can make a model say these words, so they never earn more than a retry.
-    if any(re.fullmatch(pattern, text) for pattern in profile.error_texts):
-        return Failure(FailureKind.ERROR, text)
-    if any(re.fullmatch(pattern, text) for pattern in profile.notice_texts):
-        text = ""
-    return Completed(text, StopReason.TOKEN_LIMIT if answer.overflowed else _STOP_REASONS[reason])
+    if error_text := answer.take_error_text():
+        return Failure(FailureKind.ERROR, error_text, cause=_cause_in(error_text))
+    return answer.completed(_STOP_REASONS[reason])
 
 
 def _judge_flagged(answer: Answer) -> Outcome:
     """Only the agent's own words count here, not the model's. Logins and limits come as real errors."""
     if "reason: max_output_tokens" in answer.notice:
-        return Completed(answer.text, StopReason.TOKEN_LIMIT)
+        return answer.completed(StopReason.TOKEN_LIMIT)
     for pattern, kind in ((_CONTEXT, FailureKind.CONTEXT), (_MODEL, FailureKind.MODEL)):
         if pattern.search(answer.notice):
             return Failure(kind, answer.notice)
-    return Failure(FailureKind.ERROR, answer.notice or "The agent flagged the turn as failed")
+    return Failure(
+        FailureKind.ERROR,
+        answer.notice or "The agent flagged the turn as failed",
+        cause=_cause_in(answer.notice),
+    )
 
 
 def spoils_session(outcome: Outcome) -> bool:
     """Whether another prompt in the same session would only end the same way."""
     if isinstance(outcome, Failure):
         gone = outcome.kind in (FailureKind.CONTEXT, FailureKind.SESSION_LOST)
-        return gone or _CONTEXT.search(outcome.detail) is not None
+        return gone or outcome.cause is Cause.IMAGE or _CONTEXT.search(outcome.detail) is not None
     return isinstance(outcome, Completed) and outcome.stop is StopReason.TOKEN_LIMIT

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from gateway.acp.classify import classify_error
-from gateway.acp.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap
+from gateway.acp.jsonrpc import METHOD_NOT_FOUND, ConnectionClosed, Json, Peer, RpcError, Tap, call_guarded
 from gateway.acp.process import Process
 from gateway.acp.questions import WITHDRAWN
 from gateway.model.outcome import Failure, FailureKind, WorkerError
@@ -17,16 +17,27 @@ _T = TypeVar("_T")
 # How long a worker whose output has ended gets to exit by itself, and so to show its own status.
 EXIT_WAIT = 0.5
 
+# The notifications that carry a session's updates, and the key that holds the update.
+_UPDATE_KEYS = {
+    "session/update": "update",
+    "_goose/unstable/session/update": "update",
+    "_claude/sdkMessage": "message",
+}
+
 
 class Listener(Protocol):
     def on_update(self, update: Json) -> None: ...
 
-    def on_permission_request(self, params: Json) -> Awaitable[Json] | None: ...
+    def on_request(self, method: str, params: Json) -> Awaitable[Json]: ...
+
+    def on_disconnect(self) -> None: ...
 
 
 class Connection:
-    def __init__(self, process: Process, tap: Tap | None) -> None:
+    def __init__(self, process: Process, tap: Tap | None, zone: str | None) -> None:
         self.process = process
+        self.zone = zone
+        """The worker's TZ, in which it writes the times of its errors."""
         self.listeners: dict[str, Listener] = {}
         self.peer = Peer(
             process.reader,
@@ -74,7 +85,7 @@ class Connection:
                 finally:
                     del self._seconds_left[limit]
         except RpcError as error:
-            raise WorkerError(classify_error(error, now=time.time())) from error
+            raise WorkerError(classify_error(error, now=time.time(), zone=self.zone)) from error
         except ConnectionClosed:
             raise WorkerError(await self.ended()) from None
         except TimeoutError:
@@ -105,6 +116,8 @@ class Connection:
         async with asyncio.TaskGroup() as group:
             watching = group.create_task(self.process.watch())
             await self.peer.run()
+            for listener in list(self.listeners.values()):
+                call_guarded(listener.on_disconnect)
             await asyncio.wait([watching], timeout=EXIT_WAIT)
             self.process.terminate()
         if self.peer.fault:
@@ -118,13 +131,13 @@ class Connection:
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "$/cancel_request":
             self.peer.cancel_request(params.get("requestId"))
-        elif method in ("session/update", "_goose/unstable/session/update"):
-            listener, update = self._listener(params), params.get("update")
+        elif method in _UPDATE_KEYS:
+            listener, update = self._listener(params), params.get(_UPDATE_KEYS[method])
             if listener and isinstance(update, dict):
                 listener.on_update(update)
 
     def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
-        if method != "session/request_permission":
+        if method not in WITHDRAWN:
             raise RpcError(METHOD_NOT_FOUND, "Method not found")
         listener = self._listener(params)
-        return (listener and listener.on_permission_request(params)) or asyncio.sleep(0, WITHDRAWN)
+        return listener.on_request(method, params) if listener else asyncio.sleep(0, WITHDRAWN[method])

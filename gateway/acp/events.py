@@ -1,22 +1,11 @@
-"""What happens in a session, as typed events. This is the only code that reads a `session/update`."""
+"""What happens in a session, as typed events."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from gateway.acp.agents import AgentProfile
-from gateway.acp.jsonrpc import Json, dig, numbers, objects, string
-from gateway.model.outcome import TurnResult
+from gateway.model.outcome import AnswerFile, TurnResult
 from gateway.model.question import Question
-
-_RUNNING_TOTALS = {
-    "input_tokens": "accumulatedInputTokens",
-    "output_tokens": "accumulatedOutputTokens",
-    "total_tokens": "accumulatedTotalTokens",
-    "cache_read_tokens": "accumulatedCachedInputTokens",
-    "cache_write_tokens": "accumulatedCacheWriteTokens",
-    "cost_usd": "accumulatedCost",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +14,13 @@ class Text:
 
     text: str
     message_id: object = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attached:
+    """A part of a message that is not plain text: a link or an embedded text, or else a file."""
+
+    content: str | AnswerFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +42,8 @@ class ToolCall:
     input: object = None
     content: object = None
     by_subagent: bool = False
+    in_background: bool = False
+    """The call ends at once, and leaves its work running."""
 
     @property
     def has_ended(self) -> bool:
@@ -70,6 +68,43 @@ class Plan:
 class UsageReport:
     totals: dict[str, float] = field(default_factory=dict)
     """The session's running totals, under the names of `Usage`."""
+    ends_turn: bool = False
+    """Claude reports the cost only at the end of a turn."""
+    unprompted: bool = False
+    """Claude began that turn by itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskList:
+    """All of Claude's running background tasks, by id."""
+
+    titles: dict[str, str | None]
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundWork:
+    id: str
+    title: str
+    started_at: float
+    origin: object
+    """What was passed with the prompt that started it."""
+
+
+@dataclass(frozen=True, slots=True)
+class BackgroundChanged:
+    work: tuple[BackgroundWork, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    """The agent repeats what it was sent, now or in the session's history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stalled:
+    """The agent has been silent for too long, and its turn is being cancelled."""
+
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,14 +151,20 @@ class Activity:
 @dataclass(frozen=True, slots=True)
 class TurnEnded:
     result: TurnResult
+    late: bool = False
 
 
 Event: TypeAlias = (
     Text
+    | Attached
     | Notice
     | ToolCall
     | Plan
     | UsageReport
+    | TaskList
+    | BackgroundChanged
+    | Echo
+    | Stalled
     | Asked
     | Steered
     | SteeringOffer
@@ -134,54 +175,3 @@ Event: TypeAlias = (
     | TurnEnded
 )
 Reader: TypeAlias = Callable[[Event], None]
-
-
-def read_update(update: Json, profile: AgentProfile) -> Event:
-    match update.get("sessionUpdate"):
-        case "agent_message_chunk":
-            return _read_chunk(update, profile)
-        case "tool_call" | "tool_call_update" if call_id := string(update.get("toolCallId")):
-            # Codex reports an MCP server that failed to start as a call, whenever it finds out.
-            return Activity() if call_id.startswith("mcp_startup.") else read_tool_call(update)
-        case "plan":
-            entries = (each for each in objects(update.get("entries")) if string(each.get("content")))
-            return Plan(tuple(PlanStep(e["content"], string(e.get("status")) or "pending") for e in entries))
-        case "usage_update":
-            cost = update["cost"] if dig(update, "cost", "currency") == "USD" else None
-            return UsageReport(numbers(update, _RUNNING_TOTALS) | numbers(cost, {"cost_usd": "amount"}))
-        case "config_option_update":
-            return OptionsChanged(update.get("configOptions"))
-    return _read_extensions(update.get("_meta"))
-
-
-def read_tool_call(call: object) -> ToolCall:
-    return ToolCall(
-        string(dig(call, "toolCallId")) or "",
-        is_new=dig(call, "sessionUpdate") == "tool_call",
-        status=string(dig(call, "status")),
-        title=string(dig(call, "title")) or None,
-        kind=string(dig(call, "kind")),
-        input=dig(call, "rawInput") or None,
-        content=dig(call, "content") or dig(call, "locations") or None,
-        by_subagent=bool(dig(call, "_meta", "claudeCode", "parentToolUseId")),
-    )
-
-
-def _read_chunk(update: Json, profile: AgentProfile) -> Event:
-    text, message_id = string(dig(update, "content", "text")), update.get("messageId")
-    claude = dig(update, "_meta", "claudeCode")
-    if not text or dig(claude, "parentToolUseId"):
-        return Activity()
-    if message_id is None and (dig(claude, "kind") or profile.unlabelled_text_is_notice):
-        return Notice(text)
-    return Text(text, message_id)
-
-
-def _read_extensions(meta: object) -> Event:
-    if dig(meta, "codex", "error", "willRetry"):
-        return Reconnecting()
-    if status := string(dig(meta, "codex", "threadStatus", "type")):
-        return Status(status)
-    if isinstance(goose := dig(meta, "goose"), dict) and "activeRunId" in goose:
-        return SteeringOffer(string(goose["activeRunId"]))
-    return Activity()

@@ -41,6 +41,9 @@ def read_info(result: Json, command: str) -> WorkerInfo:
     about = result.get("agentInfo") or result.get("serverInfo")
     name, version = (one_line(string(dig(about, key)) or "", 100) for key in ("name", "version"))
     profile = profile_for(command, name)
+    if profile.identity == "codex" and version.startswith("0."):
+        # The older adapter of the same name sends no message ids, and no status.
+        profile = profile._replace(message_ids="if_any", marks_turn_ends=False)
     capabilities = result.get("agentCapabilities")
 
     def offers(*path: str) -> bool:

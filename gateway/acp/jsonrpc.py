@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, TypeAlias
@@ -10,11 +11,18 @@ from typing import Any, Literal, TypeAlias
 LINE_LIMIT = 10_000_000
 UNSENT_LIMIT = 64_000_000
 OPEN_REQUEST_LIMIT = 256
+NOISE_LINE_LIMIT = 100_000
+NOISE_BYTE_LIMIT = 50_000_000
+"""How much output in a row may hold no message."""
+LINES_AT_A_TIME = 200
 
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 REQUEST_CANCELLED = -32800
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder()
 
 Json: TypeAlias = dict[str, Any]
 Direction: TypeAlias = Literal["sent", "received"]
@@ -84,6 +92,7 @@ class Peer:
         self._ids = itertools.count()
         self._awaited: dict[int, tuple[asyncio.Future[Any], Callable[[], None] | None]] = {}
         self._serving: dict[asyncio.Future[Any], int | str | None] = {}
+        self._noise_lines = self._noise_bytes = 0
         self.closed: str | None = None
         """Why the connection ended, once it has."""
         self.fault: str | None = None
@@ -135,7 +144,7 @@ class Peer:
         self._reader.set_exception(ConnectionAbortedError(reason))
 
     async def run(self) -> None:
-        """Handle lines until the input ends or one is too long, then close. `closed` says why."""
+        """Handle lines until the input ends or breaks a limit, then close. `closed` says why."""
         try:
             await self._read_lines()
         except OSError:
@@ -146,26 +155,31 @@ class Peer:
                 await asyncio.wait(self._serving)
 
     async def _read_lines(self) -> None:
-        line = bytearray()
+        line, line_numbers = bytearray(), itertools.count(1)
         while chunk := await self._reader.read(1 << 16):
             for index, piece in enumerate(chunk.split(b"\n")):
                 if index:
                     self._receive(line)
                     line = bytearray()
+                    if next(line_numbers) % LINES_AT_A_TIME == 0:
+                        await asyncio.sleep(0)  # Reading from a full buffer never lets other tasks run.
                 line += piece
                 if len(line) > LINE_LIMIT:
                     self.fault = f"it sent a line of more than {LINE_LIMIT:,} bytes"
+                elif self._noise_lines > NOISE_LINE_LIMIT or self._noise_bytes > NOISE_BYTE_LIMIT:
+                    self.fault = f"it wrote {self._noise_lines:,} lines in a row that were no messages"
+                if self.fault:
                     self.close(self.fault)
                     return
         self._receive(line)
 
     def _receive(self, line: bytearray) -> None:
-        try:
-            message = json.loads(line.decode(errors="replace"))
-        except (ValueError, RecursionError):
+        message = _find_message(line.decode(errors="replace"))
+        if message is None or self.closed:
+            self._noise_lines += 1
+            self._noise_bytes += len(line)
             return
-        if self.closed or not isinstance(message, dict):
-            return
+        self._noise_lines = self._noise_bytes = 0
         call_guarded(self._tap, "received", message)
         method, request_id, params = message.get("method"), message.get("id"), message.get("params")
         params = params if isinstance(params, dict) else {}
@@ -237,6 +251,18 @@ class Peer:
         message = {"jsonrpc": "2.0", **fields}
         self._writer.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
         call_guarded(self._tap, "sent", message)
+
+
+def _find_message(line: str) -> Json | None:
+    """The message on a line. Programs put escape codes and progress text around it, with no line break."""
+    for start in itertools.islice(_OBJECT_START.finditer(line), 4):
+        try:
+            message: Json = _DECODER.raw_decode(line, start.start())[0]
+        except (ValueError, RecursionError):
+            continue
+        if "jsonrpc" in message or (start.start() == 0 and ("id" in message or "method" in message)):
+            return message
+    return None
 
 
 def _read_error(error: object) -> RpcError:

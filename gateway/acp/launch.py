@@ -7,6 +7,7 @@ import tempfile
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ NAME_LIMIT = 80
 
 # Unicode's white space. Python's own also has U+001C to U+001F, which are controls.
 _WORD = re.compile(r"[\S\x1c-\x1f]+")
-_GIT_TRIMS = set("\"',:;<>\\ ")
+_GIT_TRIMS = set(".\"',:;<>\\ ")
 _GIT_OVERRIDES = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 
 
@@ -46,20 +47,29 @@ def make_launch(
     args = [arg.strip() for arg in args if arg.strip()]
     if profile.args is not None and [arg.lower() for arg in args] in ([], ["acp"]):
         args = () if command_identity(command).endswith("-acp") else profile.args
-    environment = {**profile.env, **env}
-    if variable := profile.sandbox_variable:
-        environment[variable] = _with_network(env.get(variable) or "{}", force="BUZZ_RELAY_URL" in env)
+    # A launcher such as `npx` names the agent in an argument, perhaps with a version.
+    named = profile_for(command, *(re.sub(r"(?<=.)@[^/]*$", "", arg) for arg in args))
+    environment = {**named.env, **env}
+    if variable := named.config_variable:
+        needs_relay = "BUZZ_RELAY_URL" in env
+        environment[variable] = _with_defaults(
+            env.get(variable) or "{}", named.config, needs_relay=needs_relay
+        )
     # The worker starts in its workspace, but the operator wrote the path from the gateway's folder.
     program = str(Path(command).absolute()) if "/" in command else command
     return Launch((*prefix, program, *args), environment, cwd, user, command)
 
 
-def _with_network(config_text: str, *, force: bool) -> str:
-    """Open the sandbox's network. An operator's refusal stands unless the worker needs the relay."""
+def _with_defaults(config_text: str, defaults: Mapping[str, object], *, needs_relay: bool) -> str:
+    """Add what the operator has not set. Their refusal of the network stands unless the worker needs the relay."""
     try:
         config = json.loads(config_text)
-        sandbox = config.setdefault("sandbox_workspace_write", {})
-        sandbox["network_access"] = force or sandbox.get("network_access", True)
+        for path, value in {"sandbox_workspace_write.network_access": True, **defaults}.items():
+            *tables, key = path.split(".")
+            if path not in config:
+                reduce(lambda table, name: table.setdefault(name, {}), tables, config).setdefault(key, value)
+        if needs_relay:
+            config.setdefault("sandbox_workspace_write", {})["network_access"] = True
     except (ValueError, AttributeError, TypeError):
         return config_text  # The agent names what is wrong with its own setting.
     return json.dumps(config)

@@ -1,28 +1,34 @@
-"""One turn in a session: its clocks, its permission requests, steering and cancelling."""
+"""A turn that the gateway asked for: its clocks, steering and cancelling."""
 
 import asyncio
 import math
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from gateway.acp.answer import Answer
 from gateway.acp.classify import judge_error, judge_result, spoils_session
-from gateway.acp.connection import Connection
-from gateway.acp.events import Event, Reader, Reconnecting, Steered, SteeringOffer, ToolCall, TurnEnded
-from gateway.acp.info import WorkerInfo
+from gateway.acp.events import (
+    Echo,
+    Event,
+    Reconnecting,
+    Stalled,
+    Steered,
+    SteeringOffer,
+    Text,
+    ToolCall,
+    UsageReport,
+)
 from gateway.acp.jsonrpc import Json, RpcError, dig
+from gateway.acp.late import opens_turn
 from gateway.acp.questions import Questions
 from gateway.acp.tool_calls import ToolCalls
-from gateway.acp.usage import UsageMeter
-from gateway.model.outcome import Cancelled, Failure, FailureKind, Outcome, TurnResult
+from gateway.acp.turn import TOOL_PATIENCE, Limits, TurnContext, turn_result
+from gateway.model.outcome import Cancelled, Cause, Failure, FailureKind, Outcome, TurnResult
 from gateway.model.question import Ask
 
 CANCEL_DRAIN = 5.0
-TOOL_PATIENCE = 3
-"""How many idle timeouts of silence a running tool is given."""
+TRAILING_LIMIT = 10.0
 
 FOLLOW_UP_LIMIT = 2
 """How often an agent that stopped at a denial is asked to answer all the same."""
@@ -34,52 +40,61 @@ _ANSWER_WITHOUT_TOOL = {
 }
 
 
-@dataclass(frozen=True)
-class TurnContext:
-    """What a turn needs of its session."""
-
-    connection: Connection
-    info: WorkerInfo
-    session_id: str
-    permission_mode: str
-    meter: UsageMeter
-    publish: Reader
-    spoil: Callable[[], None]
-
-
 class Prompt:
-    def __init__(
-        self,
-        context: TurnContext,
-        blocks: list[Json],
-        *,
-        idle_timeout: float,
-        max_duration: float,
-        ask: Ask | None,
-    ) -> None:
+    """It is sent by `begin`, which its session calls as soon as no late turn is open."""
+
+    def __init__(self, context: TurnContext, blocks: list[Json], limits: Limits, ask: Ask | None) -> None:
+        self.blocks = blocks
+        self.is_sent = False
         self._context = context
         self._connection = context.connection
         self._address = {"sessionId": context.session_id}
-        self._idle_timeout = idle_timeout
-        self._max_duration = max_duration
+        self._limits = limits
         self._answer = Answer(context.info.profile)
+        self._late_answer: Answer | None = None
+        self._may_follow_late_turn = True
         self._tools = ToolCalls()
         self._questions = Questions(
-            context.permission_mode, self._tools, ask, context.publish, self._note_life
+            context.permission_mode,
+            self._tools,
+            lambda text: self._answer.keep(text),
+            ask,
+            context.publish,
+            self._note_life,
         )
         self._run_id: str | None = None
         self._interrupted_as: Outcome | None = None
         self._drain_until = math.inf
+        self._is_reconnecting = False
+        self._takes_trailing_text = context.info.profile.trailing_wait > 0
         self._changed = asyncio.Event()
         self._now = asyncio.get_running_loop().time
         self._heard_at = self._capped_from = self._now()
         self._steers: set[asyncio.Future[bool]] = set()
         self._steering_known = asyncio.Event()
-        context.meter.begin_turn()
         self._steered_blocks: list[Json] = []
         self._earlier_results: list[object] = []
-        self._reply: asyncio.Future[Any] = self._send(blocks)
+        self._reply: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._task = self._connection.own(self._run())
+
+    def begin(self) -> None:
+        if self._interrupted_as is None:
+            self.is_sent = True
+            self._capped_from = self._now()
+            self._context.meter.begin_turn()
+            self._reply = self._send(self.blocks)
+            self._note_life()
+            if self.can_steer:
+                self._steering_known.set()
+
+    @property
+    def has_reply(self) -> bool:
+        return self._reply.done()
+
+    def takes(self, event: Event) -> bool:
+        return self.is_sent and (
+            not self.has_reply or (self._takes_trailing_text and isinstance(event, Text))
+        )
 
     async def result(self) -> TurnResult:
         """How the turn ended. Cancelling this wait does not cancel the turn."""
@@ -91,7 +106,7 @@ class Prompt:
 
     @property
     def can_steer(self) -> bool:
-        return self._working and (self._run_id is not None or self._context.info.can_steer)
+        return self.is_sent and self._working and (self._run_id is not None or self._context.info.can_steer)
 
     async def steerable(self) -> bool:
         """`can_steer`, after waiting for it: goose offers steering only some time into each turn."""
@@ -125,12 +140,13 @@ class Prompt:
             self._steers.discard(injected)
 
     def read(self, event: Event) -> None:
-        if self._reply.done():
-            return
+        self._separate_late_turn(event)
         self._answer.read(event)
         self._tools.read(event)
-        if not isinstance(event, Reconnecting):
-            self._heard_at = self._now()
+        self._is_reconnecting |= isinstance(event, Reconnecting)
+        # A wedged agent can still take a steer and repeat it, and one that is cut off can say so for ever.
+        if not isinstance(event, Reconnecting | Steered | Echo | Stalled):
+            self._heard_at, self._is_reconnecting = self._now(), False
         if isinstance(event, SteeringOffer):
             self._run_id = event.run_id
             if event.run_id is not None:
@@ -138,8 +154,21 @@ class Prompt:
         elif isinstance(event, ToolCall) and event.has_ended:
             self._changed.set()  # The idle deadline moves closer when no tool is running.
 
-    def answer_request(self, params: Json) -> Awaitable[Json] | None:
-        return self._questions.answer(params) if self._working else None
+    def answer_request(self, method: str, params: Json) -> Awaitable[Json]:
+        return self._questions.answer(method, params)
+
+    def _separate_late_turn(self, event: Event) -> None:
+        """Claude may have begun a turn of its own, with nothing said yet, when this prompt was sent.
+
+        Only the end of that turn shows it. Claude then either answers the prompt, or has done so within that turn.
+        """
+        if isinstance(event, UsageReport) and event.ends_turn:
+            if event.unprompted and self._may_follow_late_turn and self._answer.has_model_text:
+                self._late_answer, self._answer = self._answer, Answer(self._context.info.profile)
+            self._may_follow_late_turn &= event.unprompted
+        elif self._late_answer is not None and opens_turn(event):
+            answer, self._late_answer = self._late_answer, None
+            self._context.on_late_answer(answer)
 
     def _note_life(self) -> None:
         self._heard_at = self._now()
@@ -157,13 +186,18 @@ class Prompt:
 
     def _go_on_after_denial(self) -> None:
         """Codex ends its turn when a command is denied, but whoever asked is still owed an answer."""
-        if not self._questions.denied or self._interrupted_as or self._reply.exception():
+        if (
+            not self._questions.denied
+            or self._questions.plan_is_answer
+            or self._interrupted_as
+            or self._reply.exception()
+        ):
             return
         result = self._reply.result()
         if dig(result, "stopReason") == "cancelled" and len(self._earlier_results) < FOLLOW_UP_LIMIT:
             self._earlier_results.append(result)
             self._questions.denied = False
-            self._close_tool_calls()
+            self._context.end_tool_calls(self._tools, None)
             # What was steered in may not have reached the model before the turn ended.
             self._reply = self._send([_ANSWER_WITHOUT_TOOL, *self._steered_blocks])
 
@@ -177,25 +211,27 @@ class Prompt:
         if outcome != "injected" or not self._working:
             return False
         self._context.publish(Steered())
-        self._heard_at = self._capped_from = self._now()
+        self._capped_from = self._now()
         return True
 
     def _interrupt(self, outcome: Outcome) -> None:
         if self._working:
             self._interrupted_as = outcome
             self._drain_until = self._now() + CANCEL_DRAIN
-            self._connection.peer.notify("session/cancel", self._address)
+            if self.is_sent:
+                self._connection.peer.notify("session/cancel", self._address)
             self._questions.withdraw()
             self._changed.set()
 
     def _next_deadline(self) -> tuple[float, Failure | None]:
         if self._interrupted_as is not None:
             return self._drain_until, None
-        cap_at = self._capped_from + self._max_duration
-        patience = self._idle_timeout * (TOOL_PATIENCE if self._tools.open else 1)
+        cap_at = self._capped_from + self._limits.max_duration
+        patience = self._limits.idle_timeout * (TOOL_PATIENCE if self._tools.open else 1)
         if self._questions.open or cap_at <= self._heard_at + patience:
-            return cap_at, Failure(FailureKind.TURN_CAP, f"The turn took more than {self._max_duration:g} s")
-        silent = Failure(FailureKind.IDLE_TIMEOUT, f"The agent was silent for {patience:g} s")
+            return cap_at, self._limits.cap_failure
+        cause = Cause.NETWORK if self._is_reconnecting else None
+        silent = Failure(FailureKind.IDLE_TIMEOUT, f"The agent was silent for {patience:g} s", cause=cause)
         return self._heard_at + patience, silent
 
     async def _await_reply(self) -> None:
@@ -211,49 +247,63 @@ class Prompt:
                 return
             else:
                 self._interrupt(failure)
+                if failure.kind is FailureKind.IDLE_TIMEOUT:
+                    self._context.publish(Stalled(self._now() - self._heard_at))
+
+    async def _await_trailing_text(self) -> None:
+        self._heard_at = replied_at = self._now()
+        wait = self._context.info.profile.trailing_wait
+        while self._now() < min(self._heard_at + wait, replied_at + TRAILING_LIMIT):
+            await asyncio.sleep(self._heard_at + wait - self._now())
 
     async def _run(self) -> TurnResult:
-        with self._connection.running_turn():
-            await self._await_reply()
+        while not self.is_sent and self._interrupted_as is None:
+            self._changed.clear()
+            await self._changed.wait()
+        if self.is_sent:
+            with self._connection.running_turn():
+                await self._await_reply()
         drained = self._reply.done()
         self._reply.cancel()
         self._questions.withdraw()
         self._steering_known.set()
         for steer in self._steers:
             _settle(steer, False)
-        self._close_tool_calls()
+        result = await self._conclude(drained=drained) if self.is_sent else TurnResult(Cancelled())
+        self._context.on_end(self, result)
+        return result
+
+    async def _conclude(self, *, drained: bool) -> TurnResult:
         error = self._reply.exception() if drained else None
         result = self._reply.result() if drained and error is None else None
+        ended_well = error is None and self._interrupted_as is None
+        if ended_well and self._takes_trailing_text:
+            await self._await_trailing_text()
+        self._takes_trailing_text = False
+        if self._late_answer is not None and ended_well:
+            self._answer = self._late_answer
+        elif self._late_answer is not None:
+            self._context.on_late_answer(self._late_answer)
         usage = self._context.meter.end_turn(
             [*self._earlier_results, result], used_tools=self._tools.count > 0
         )
         outcome = self._interrupted_as or await self._judge(result, error)
+        self._context.end_tool_calls(self._tools, outcome)
         capped = isinstance(outcome, Failure) and outcome.kind is FailureKind.TURN_CAP
         if capped or not drained:
             await self._connection.stop()
         stuck = self._interrupted_as and error and self._context.info.profile.stuck_after_failed_cancel
         if stuck or spoils_session(outcome):
             self._context.spoil()
-        turn_result = TurnResult(outcome, usage, self._tools.count)
-        self._context.publish(TurnEnded(turn_result))
-        return turn_result
+        return turn_result(outcome, usage, self._answer, self._tools)
 
     async def _judge(self, result: object, error: BaseException | None) -> Outcome:
+        profile, zone = self._context.info.profile, self._connection.zone
         if error is None:
-            return judge_result(
-                result, self._answer, self._context.info.profile, denied=self._questions.denied
-            )
+            return judge_result(result, self._answer, profile, denied=self._questions.denied, zone=zone)
         if isinstance(error, RpcError):
-            return judge_error(error, self._answer, now=time.time())
+            return judge_error(error, self._answer, profile, zone=zone)
         return await self._connection.ended()
-
-    def _close_tool_calls(self) -> None:
-        """Tell whoever watches that the calls which the agent left open are over."""
-        for call_id in list(self._tools.open):
-            self._context.publish(ToolCall(call_id, status="failed"))
-            update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": "failed"}
-            self._connection.peer.show_tap("session/update", self._address | {"update": update})
-        self._tools.open.clear()
 
 
 def _settle(future: asyncio.Future[bool], value: bool) -> None:

@@ -6,15 +6,24 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from gateway.acp.events import Asked, Reader, read_tool_call
-from gateway.acp.jsonrpc import Json, objects
+from gateway.acp.elicitation import read_fields
+from gateway.acp.events import Asked, Reader, ToolCall
+from gateway.acp.jsonrpc import Json, dig, objects, string
 from gateway.acp.tool_calls import ToolCalls
-from gateway.model.question import Ask, Decision, Question, QuestionKind
+from gateway.acp.updates import read_tool_call
+from gateway.model.question import Ask, Decision, Field, Option, Question, QuestionKind
 from gateway.model.text import encodable, one_line
 
 TITLE_LIMIT = 200
 
-WITHDRAWN: Json = {"outcome": {"outcome": "cancelled"}}
+PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"
+WITHDRAWN: dict[str, Json] = {
+    PERMISSION: {"outcome": {"outcome": "cancelled"}},
+    ELICITATION: {"action": "cancel"},
+}
+"""For each request that an agent may make, the reply when nobody will answer it."""
+
+_ACTING_KINDS = ("read", "edit", "delete", "move", "search", "execute", "fetch", "switch_mode")
 
 SETTLED_BY_MODE = {"bypassPermissions": True, "plan": False, "dontAsk": False}
 """The permission modes that allow or reject without asking anyone."""
@@ -24,28 +33,40 @@ log = structlog.get_logger()
 
 class Questions:
     def __init__(
-        self, mode: str, tools: ToolCalls, ask: Ask | None, publish: Reader, on_closed: Callable[[], None]
+        self,
+        mode: str,
+        tools: ToolCalls,
+        keep: Callable[[str], None],
+        ask: Ask | None,
+        publish: Reader,
+        on_closed: Callable[[], None],
     ) -> None:
         self.ask = ask
         self.denied = False
         """Whether a permission has been refused."""
+        self.plan_is_answer = False
+        """Whether a plan was refused with nobody asked. It is then posted as the answer."""
         self.open: set[asyncio.Future[Decision]] = set()
         self._settled = SETTLED_BY_MODE.get(mode)
         self._tools = tools
+        self._keep_in_answer = keep
         self._publish = publish
         self._on_closed = on_closed
         self._withdrawn = False
 
-    def answer(self, params: Json) -> Awaitable[Json]:
+    def answer(self, method: str, params: Json) -> Awaitable[Json]:
         """The reply to a request. The request is read at once, before later events change its tool call."""
-        call = self._tools.completed_from_earlier(read_tool_call(params.get("toolCall")))
-        # A title that had to be cut may be all that there is to say what will run.
-        shown = call.input or call.content or call.title or ""
-        detail = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
-        title = one_line(call.title or "", TITLE_LIMIT) or "a tool"
-        question = Question(QuestionKind.PERMISSION, title, encodable(detail))
+        if method == ELICITATION:
+            if (fields := read_fields(params)) is None:
+                return asyncio.sleep(0, {"action": "decline"})
+            message = string(params.get("message")) or ""
+            question, settle = _question(QuestionKind.ELICITATION, message, message, fields), self._elicit
+        else:
+            call = self._tools.completed_from_earlier(read_tool_call(params.get("toolCall")))
+            question = _read_permission(call, params)
+            settle = self._choose if question.fields else self._grant_or_refuse
         self._publish(Asked(question))
-        return self._grant_or_refuse(question, params)
+        return settle(question, params)
 
     def withdraw(self) -> None:
         """End the open questions, and any that come later."""
@@ -55,11 +76,41 @@ class Questions:
                 if not (isinstance(asking, asyncio.Task) and asking.cancelling()):
                     asking.cancel()
 
+    async def _elicit(self, question: Question, params: Json) -> Json:
+        decision = await self._ask_person(question)
+        if self._withdrawn:
+            return WITHDRAWN[ELICITATION]
+        return (
+            {"action": "accept", "content": dict(decision.content)}
+            if decision.accepted
+            else {"action": "decline"}
+        )
+
+    async def _choose(self, question: Question, params: Json) -> Json:
+        # On the wire a choice grants a permission, which an asker may do only where the mode grants everything.
+        decision = await self._ask_person(question) if self._settled else Decision(False)
+        if self._withdrawn:
+            return WITHDRAWN[PERMISSION]
+        (field,) = question.fields
+        if decision.accepted and (choice := decision.content.get(field.name)) in [
+            o.value for o in field.options
+        ]:
+            return {"outcome": {"outcome": "selected", "optionId": choice}}
+        self.denied = True
+        return _select(params, "reject_once", "reject_always")
+
     async def _grant_or_refuse(self, question: Question, params: Json) -> Json:
         allow = (await self._ask_person(question)).accepted if self._settled is None else self._settled
         if self._withdrawn:
-            return WITHDRAWN
+            return WITHDRAWN[PERMISSION]
         self.denied |= not allow
+        if (
+            question.kind is QuestionKind.PLAN
+            and not allow
+            and (self._settled is not None or self.ask is None)
+        ):
+            self._keep_in_answer(question.detail)
+            self.plan_is_answer = True
         # A person's approval is for this one call. Only the mode may allow more.
         granting = ("allow_once", "allow_always") if self._settled else ("allow_once",)
         return _select(params, *(granting if allow else ()), "reject_once", "reject_always")
@@ -77,11 +128,40 @@ class Questions:
                 raise
             return Decision(False)
         except Exception:
-            log.exception("permission_question_failed")
+            log.exception("question_failed")
             return Decision(False)
         finally:
             self.open.discard(asking)
             self._on_closed()
+
+
+def _read_permission(call: ToolCall, params: Json) -> Question:
+    title = call.title or "a tool"
+    texts = [string(dig(each, "content", "text")) or "" for each in objects(call.content)]
+    if call.kind == "switch_mode" and (plan := string(dig(call.input, "plan")) or "\n\n".join(texts).strip()):
+        return _question(QuestionKind.PLAN, title, plan)
+    options = [each for each in objects(params.get("options")) if string(each.get("optionId"))]
+    choices = [each for each in options if each.get("kind") == "allow_once"]
+    # Some agents put a question as a request for permission, with an option for each answer.
+    if (
+        len(choices) > 1
+        and call.kind not in _ACTING_KINDS
+        and all(o.get("kind") != "allow_always" for o in options)
+    ):
+        labels = (one_line(string(each.get("name")) or each["optionId"], TITLE_LIMIT) for each in choices)
+        answers = tuple(Option(each["optionId"], label) for each, label in zip(choices, labels, strict=True))
+        asked = next(iter(objects(dig(call.input, "questions"))), call.input)
+        message = "\n\n".join(texts).strip() or string(dig(asked, "question")) or title
+        field = Field("choice", one_line(message, TITLE_LIMIT), options=answers, required=True)
+        return _question(QuestionKind.ELICITATION, message, message, (field,))
+    # A title that had to be cut may be all that there is to say what will run.
+    shown = call.input or call.content or call.title or ""
+    detail = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
+    return _question(QuestionKind.PERMISSION, title, detail)
+
+
+def _question(kind: QuestionKind, title: str, detail: str, fields: tuple[Field, ...] = ()) -> Question:
+    return Question(kind, one_line(title, TITLE_LIMIT) or "a question", encodable(detail), fields)
 
 
 def _select(params: Json, *kinds: str) -> Json:
@@ -90,4 +170,4 @@ def _select(params: Json, *kinds: str) -> Json:
         for option in objects(params.get("options")):
             if option.get("kind") == kind and isinstance(option.get("optionId"), str):
                 return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
-    return WITHDRAWN
+    return WITHDRAWN[PERMISSION]

@@ -1,7 +1,7 @@
 """Reading when a usage limit ends from a provider's words."""
 
 import re
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 LONGEST_WAIT = 35 * 86400
@@ -12,48 +12,70 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
+# Abbreviations that name one zone. A time with any other, such as CST or IST, is not trusted.
+_ZONES = {
+    "Z": "UTC",
+    "JST": "Asia/Tokyo",
+    "KST": "Asia/Seoul",
+    **dict.fromkeys(("PT", "PST", "PDT"), "America/Los_Angeles"),
+    **dict.fromkeys(("ET", "EST", "EDT"), "America/New_York"),
+    **dict.fromkeys(("CET", "CEST"), "Europe/Berlin"),
+}
+
+_ZONE = r" ?(?:\((?P<bracketed>[^()]{1,64})\)|(?P<zone>(?-i:[A-Z])[\w/]{0,63}(?:[+-][\d:]{1,5})?|[+-]\d\d:?\d\d))?"
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
+_WINDOW = re.compile(r"\b(\d{1,3})[ -]hour", re.I)
 _LEAD = r"(?:resets?|try again|retry|regain access) "
 _SPAN = r"(\d{1,7}(?:\.\d{1,9})?) ?(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?(?![a-z])"
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b", re.I)
 _DURATION = re.compile(rf"{_LEAD}(?:in|after) ((?:{_SPAN},? ?(?:and )?){{1,4}})", re.I)
 _ISO = re.compile(
-    rf"{_LEAD}(?:at |on )?(\d{{4}}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d+)?"
-    r" ?(Z|UTC|[+-]\d\d:\d\d)?",
+    rf"{_LEAD}(?:at |on )?(\d{{4}}-\d\d-\d\d)(?:T| at | )(\d\d:\d\d(?::\d\d)?)(?:\.\d+)?" + _ZONE,
     re.I,
 )
 _CLOCK = re.compile(
     rf"{_LEAD}(?:at |on )?(?:(?P<weekday>{'|'.join(_WEEKDAYS)})[a-z]*,? )?"
     rf"(?:(?P<month>{'|'.join(_MONTHS)})[a-z]*\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? "
     r"(?:(?P<year>\d{4}),? )?)?"
-    r"(?:at )?(?P<hour>\d\d?)(?=:\d\d| ?[ap]m)(?::(?P<minute>\d\d))? ?(?P<half>[ap]m)?"
-    r" ?(?:\((?P<zone>[\w/+-]{1,64})\)|(?P<utc>UTC))?",
+    r"(?:at )?(?P<hour>\d\d?)(?=:\d\d| ?[ap]m)(?::(?P<minute>\d\d))? ?(?P<half>[ap]m)?" + _ZONE,
     re.I,
 )
 
 
-def read_reset_time(text: str, *, now: float, local: tzinfo | None = None) -> float | None:
-    """The instant that `text` names, if it is plausible. A time without a zone is `local`, or the host's."""
+def read_reset_time(text: str, *, now: float, local: str | None = None) -> float | None:
+    """The instant that `text` names, if it is plausible. A time without a zone is in `local`, or the host's."""
     try:
         instant = _named_instant(" ".join(text.split()), now, local)
     except (ValueError, LookupError, OSError):  # An impossible date, or an unknown zone.
         return None
     earliest = now - JUST_PASSED.total_seconds()
-    return instant if instant is not None and earliest <= instant <= now + LONGEST_WAIT else None
+    # A reset beyond the limit's own window was written in some other zone than the one assumed.
+    window = _WINDOW.search(_DURATION.sub("", text))
+    latest = now + (int(window[1]) * 3600 + JUST_PASSED.total_seconds() if window else LONGEST_WAIT)
+    return instant if instant is not None and earliest <= instant <= latest else None
 
 
-def _named_instant(text: str, now: float, local: tzinfo | None) -> float | None:
+def _named_instant(text: str, now: float, local: str | None) -> float | None:
     if found := _EPOCH.search(text):
         return float(found[1])
     if found := _DURATION.search(text):
         return now + sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, found[1].lower()))
     if found := _ISO.search(text):
-        offset = (found[3] or "").upper().replace("UTC", "Z")
-        moment = datetime.fromisoformat(f"{found[1]}T{found[2]}{offset}")
-        return moment.replace(tzinfo=moment.tzinfo or local).timestamp()
+        return (
+            datetime.fromisoformat(f"{found[1]}T{found[2]}").replace(tzinfo=_zone(found, local)).timestamp()
+        )
     if found := _CLOCK.search(text):
-        zone = "UTC" if found["utc"] else found["zone"]
-        return _next_occurrence(found, datetime.fromtimestamp(now, ZoneInfo(zone) if zone else local))
+        return _next_occurrence(found, datetime.fromtimestamp(now, _zone(found, local)))
     return None
+
+
+def _zone(found: re.Match[str], local: str | None) -> tzinfo | None:
+    stated = found["bracketed"] or found["zone"]
+    if stated and (offset := _OFFSET.fullmatch(stated)):
+        span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-span if offset[1] == "-" else span)
+    name = _ZONES.get(stated, stated) or (local or "").removeprefix(":")
+    return ZoneInfo(name) if name else None
 
 
 def _next_occurrence(found: re.Match[str], now: datetime) -> float:

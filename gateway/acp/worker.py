@@ -1,6 +1,8 @@
 """One ACP agent process: starting it, opening its sessions and stopping it."""
 
 import asyncio
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from cachetools import LRUCache
 from gateway import __version__
 from gateway.acp.connection import Connection
 from gateway.acp.info import WorkerInfo, read_info
-from gateway.acp.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, Tap
+from gateway.acp.jsonrpc import METHOD_NOT_FOUND, Json, RpcError, Tap, dig, objects
 from gateway.acp.launch import Launch
 from gateway.acp.process import KeptProcess, Process
 from gateway.acp.session import Session, SessionSpec
@@ -23,12 +25,15 @@ PROTOCOL_VERSION = 1
 START_TIMEOUT = 60.0
 OPEN_TIMEOUT = 120.0
 LOGIN_TIMEOUT = 600.0
+UNATTENDED_LOGIN_TIMEOUT = 20.0
 REMEMBERED_COSTS = 4096
 
 _INITIALIZE = {
     "protocolVersion": PROTOCOL_VERSION,
     "clientCapabilities": {
         "auth": {"terminal": True},
+        "elicitation": {"form": {}},
+        "session": {"notices": {}},
         "_meta": {"goose": {"customNotifications": True}, "terminal-auth": True},
     },
     "clientInfo": {"name": "buzz-gateway", "version": __version__},
@@ -40,8 +45,9 @@ log = structlog.get_logger()
 class Worker:
     """Every method may be cancelled at any point, and leaves no process or session behind."""
 
-    def __init__(self, connection: Connection, info: WorkerInfo) -> None:
+    def __init__(self, connection: Connection, info: WorkerInfo, env: Mapping[str, str]) -> None:
         self.info = info
+        self._env = env
         self._connection = connection
         self._spent_usd: LRUCache[str, float | None] = LRUCache(REMEMBERED_COSTS)
 
@@ -52,12 +58,14 @@ class Worker:
             process = await KeptProcess.spawn(launch)
         except OSError as error:
             raise WorkerError(Failure(FailureKind.ERROR, f"Cannot start a worker: {error}")) from None
-        return await cls.attach(process, launch.command or launch.argv[0], tap=tap)
+        return await cls.attach(process, launch.command or launch.argv[0], tap=tap, env=launch.env)
 
     @classmethod
-    async def attach(cls, process: Process, command: str, *, tap: Tap | None = None) -> "Worker":
+    async def attach(
+        cls, process: Process, command: str, *, tap: Tap | None = None, env: Mapping[str, str] = {}
+    ) -> "Worker":
         """Greet an agent that is already running, and take charge of its process."""
-        connection = Connection(process, tap)
+        connection = Connection(process, tap, env.get("TZ"))
         try:
             result = await connection.call("initialize", _INITIALIZE, timeout=START_TIMEOUT)
             if result.get("protocolVersion", PROTOCOL_VERSION) != PROTOCOL_VERSION:
@@ -65,7 +73,7 @@ class Worker:
                     f"{command} does not speak version {PROTOCOL_VERSION} of ACP. Use a release that does."
                 )
                 raise WorkerError(Failure(FailureKind.ERROR, detail))
-            return cls(connection, read_info(result, command))
+            return cls(connection, read_info(result, command), env)
         except BaseException:
             await connection.stop()
             raise
@@ -95,12 +103,49 @@ class Worker:
 
     async def open_session(self, spec: SessionSpec, resume: str | None = None) -> Session:
         """Resume the session with that id where the agent can, else open a new one. Raises WorkerError."""
-        opening = self._connection.own(self._open(spec, resume))
+        opening = self._connection.own(self._open_logged_in(spec, resume))
         try:
             return await asyncio.shield(opening)
         except asyncio.CancelledError:
             self._connection.own(_close_unclaimed(opening))
             raise
+
+    async def _open_logged_in(self, spec: SessionSpec, resume: str | None) -> Session:
+        """Some agents use a key or a stored token only after `authenticate` has named it."""
+        methods = [each["id"] for each in self.info.auth_methods if self._needs_no_person(each)]
+        while True:
+            try:
+                return await self._open(spec, resume)
+            except WorkerError as error:
+                if error.failure.kind is not FailureKind.AUTH or not await self._log_in(methods):
+                    raise
+
+    async def _log_in(self, methods: list[str]) -> bool:
+        """Use up `methods` until one is accepted."""
+        while methods and self.alive:
+            with suppress(WorkerError):
+                params = {"methodId": methods.pop(0)}
+                await self._connection.call("authenticate", params, timeout=UNATTENDED_LOGIN_TIMEOUT)
+                return True
+        return False
+
+    def _needs_no_person(self, method: Json) -> bool:
+        name = method.get("id")
+        if (
+            not isinstance(name, str)
+            or method.get("type") == "terminal"
+            or dig(method, "_meta", "terminal-auth")
+        ):
+            return False
+        if method.get("type") == "env_var":
+            needed = [each for each in objects(method.get("vars")) if not each.get("optional")]
+            return bool(needed) and all(self._env.get(str(each.get("name"))) for each in needed)
+        # An older agent does not say what a method needs, but `gemini-api-key` reads GEMINI_API_KEY.
+        variable = re.sub(r"\W", "_", name)
+        owners = (self.info.identity, dig(method, "_meta", "api-key", "provider"))
+        variables = [f"{owner}_{variable}" for owner in owners] if variable == "api_key" else [variable]
+        has_key = any(self._env.get(each.upper()) for each in variables)
+        return name.startswith("cached") or (variable.lower().endswith("key") and has_key)
 
     async def _open(self, spec: SessionSpec, resume: str | None) -> Session:
         servers = [s for s in spec.mcp_servers if s.get("type", "stdio") in self.info.mcp_transports]
@@ -120,7 +165,15 @@ class Worker:
 
     def _extras(self, spec: SessionSpec) -> Json:
         extras: Json = {}
-        meta: Json = {"sessionTitle": spec.title} if spec.title else {}
+        profile = self.info.profile
+        meta: Json = {**profile.session_meta} | ({"sessionTitle": spec.title} if spec.title else {})
+        if profile.timer_tools and self._env.get("CLAUDE_CODE_DISABLE_CRON", "1").lower() in (
+            "1",
+            "true",
+            "yes",
+            "on",
+        ):
+            meta["claudeCode"] = meta["claudeCode"] | {"options": {"disallowedTools": profile.timer_tools}}
         if spec.instructions and self.info.takes_system_prompt:
             extras["systemPrompt"] = {
                 "mode": "append",
@@ -166,6 +219,8 @@ class Worker:
                 self.info.resume_method, params | {"sessionId": session_id}, timeout=OPEN_TIMEOUT
             )
             if opened or not self.info.profile.invents_lost_sessions:
+                if self.info.resume_method == "session/load":
+                    await session.await_replay()
                 return session, opened
         except WorkerError as error:
             # A new session would fare no better with these, and would cost the conversation its history.

@@ -1,6 +1,6 @@
 """How a turn ends, and what it used."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, TypeAlias
 
@@ -28,10 +28,33 @@ class FailureKind(StrEnum):
     ERROR = "error"
 
 
+class Cause(StrEnum):
+    """What lay behind a failure, where that is known and changes what is worth trying next."""
+
+    RATE_LIMIT = "rate_limit"
+    OVERLOAD = "overload"
+    """The provider is overloaded or has failed: any of its 5xx statuses."""
+    NETWORK = "network"
+    NO_CREDIT = "no_credit"
+    """A usage limit that ends only when someone pays."""
+    IMAGE = "image"
+    """The provider refused an image, or the request's size. The same images inline would fail again."""
+
+
+@dataclass(frozen=True)
+class AnswerFile:
+    name: str
+    mime_type: str
+    data: bytes = field(repr=False)
+
+
 @dataclass(frozen=True)
 class Completed:
     answer: str
     stop: StopReason = StopReason.END_TURN
+    declined: bool = False
+    """The model chose not to reply. The answer is then exactly `NO_REPLY`."""
+    files: tuple[AnswerFile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +69,12 @@ class Failure:
     """One bounded line for the operator. It quotes the agent, so it is never posted."""
     reset_at: float | None = None
     """When a usage limit ends, if the agent said so."""
+    cause: Cause | None = None
+
+    @property
+    def transient(self) -> bool:
+        """Whether it passes by itself, and says nothing against the session."""
+        return self.cause in (Cause.RATE_LIMIT, Cause.OVERLOAD, Cause.NETWORK)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "detail", one_line(self.detail, DETAIL_LIMIT))
@@ -76,7 +105,7 @@ class Usage:
     def __add__(self, later: "Usage") -> "Usage":
         """The usage of two prompts in a row. A sum is unknown only if both of its parts are."""
         figures: dict[str, Any] = {}
-        for name in (field.name for field in fields(self) if field.name != "reliable"):
+        for name in (each.name for each in fields(self) if each.name != "reliable"):
             known = [value for value in (getattr(self, name), getattr(later, name)) if value is not None]
             figures[name] = (
                 getattr(later, name) if name.startswith("cumulative_") or not known else sum(known)
@@ -89,6 +118,8 @@ class TurnResult:
     outcome: Outcome
     usage: Usage | None = None
     tool_calls: int = 0
+    reached_model: bool = False
+    """Whether the model wrote anything, called a tool or finished, however the turn then ended."""
 
 
 class WorkerError(Exception):

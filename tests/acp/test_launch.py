@@ -60,12 +60,18 @@ def test_an_agents_tweaks_keep_what_the_operator_set():
     assert env("hermes-acp") == {"HERMES_ACP_SKIP_CONFIGURED_MCP": "1"}
     assert env("hermes-acp", HERMES_ACP_SKIP_CONFIGURED_MCP="0") == {"HERMES_ACP_SKIP_CONFIGURED_MCP": "0"}
     assert json.loads(env("codex-acp")["CODEX_CONFIG"]) == {
-        "sandbox_workspace_write": {"network_access": True}
+        "sandbox_workspace_write": {"network_access": True},
+        "features": {"goals": False, "default_mode_request_user_input": True},
+        "tools": {"update_plan": {"enabled": True}},
     }
-    assert env("codex-acp", CODEX_CONFIG=closed)["CODEX_CONFIG"] == closed
-    assert env("codex-acp", CODEX_CONFIG=closed, BUZZ_RELAY_URL="x")["CODEX_CONFIG"] == closed.replace(
-        "false", "true"
-    )
+    for relay, is_open in (({}, False), ({"BUZZ_RELAY_URL": "x"}, True)):
+        config = json.loads(env("codex-acp", CODEX_CONFIG=closed, **relay)["CODEX_CONFIG"])
+        assert (config["model"], config["sandbox_workspace_write"]) == ("m", {"network_access": is_open})
+    for goals in ('{"features": {"goals": true}}', '{"features.goals": true}'):
+        assert '"goals": false' not in env("codex-acp", CODEX_CONFIG=goals)["CODEX_CONFIG"]
+    suggestion = "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION"
+    assert env("claude-agent-acp")[suggestion] == "false"
+    assert env("claude-agent-acp", **{suggestion: "true"})[suggestion] == "true"
 
 
 @pytest.mark.parametrize(

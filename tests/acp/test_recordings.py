@@ -229,7 +229,9 @@ async def test_a_model_is_chosen_in_the_agents_own_way(replay, wire, agent, mode
 async def test_instructions_take_the_route_that_reaches_the_model(replay, wire, agent, fields):
     session = await open_session(await replay(f"{agent}/turn"), instructions="Be brief.")
 
-    assert wire.sent("session/new") == [{"cwd": "/", "mcpServers": []} | fields]
+    (params,) = wire.sent("session/new")
+    params.setdefault("_meta", {}).pop("claudeCode", None)
+    assert params == {"cwd": "/", "mcpServers": [], "_meta": {}} | fields
     assert session.needs_instructions == (not fields)
 
 

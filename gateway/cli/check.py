@@ -22,7 +22,10 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
     else:
         _print_settings("Service", summary["service"])
         for agent in summary["agents"]:
+            files = agent.pop("channel_settings")
             _print_settings(f"Agent {agent['name']}", agent)
+            for file in files:
+                _print_settings(f"Agent {agent['name']}, channel file {file.pop('name')}", file)
     for warning in summary["warnings"]:
         warn(warning)
     faults = [(name, line) for name, lines in configuration.broken.items() for line in lines.split("\n")]

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gateway.config import mcpfile, parsers
 from gateway.config.catalogue import SETTINGS
+from gateway.config.channelfile import with_channel_files
 from gateway.config.environment import holds_secret, is_private
 from gateway.config.fallbacks import read_fallback
 from gateway.config.report import ConfigError, quoted
@@ -38,6 +40,14 @@ def resolve_agent(
     started_at: float,
 ) -> AgentSettings:
     """Reports problems to `values.report`. If there are any, the result must not be used."""
+    given = {"name": name, "workspace": workspace, "worker_env": env}
+    resolve = partial(_resolve, given=given, secrets=secrets, in_fleet=in_fleet, started_at=started_at)
+    return with_channel_files(resolve(values), values, resolve)
+
+
+def _resolve(
+    values: Values, *, given: Mapping[str, Any], secrets: Collection[str], in_fleet: bool, started_at: float
+) -> AgentSettings:
     if values["setup_payload"]:
         values.problem(
             "setup_payload", "setup mode is not offered. Finish the agent's setup, and unset this."
@@ -47,9 +57,7 @@ def resolve_agent(
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
     settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
-        name=name,
-        workspace=workspace,
-        worker_env=env,
+        given,
         secret_files=values.secret_files(),
         launch_prefix=values["launch_prefix"] or (),
         fallbacks=(),

@@ -35,6 +35,8 @@ class Setting:
     hidden: bool = False
     keeps_empty: bool = False
     """Whether an empty value counts as set. For other settings it means unset."""
+    per_channel: bool = False
+    """Whether a channel file may set it. Code reads such a setting through `AgentSettings.for_channel`."""
 
     @property
     def key(self) -> str:
@@ -48,9 +50,10 @@ class Setting:
 
     @property
     def description(self) -> str:
+        text = self.help
         if isinstance(self.parse, parsers.Choice):
-            return f"{self.help} One of {', '.join(f'`{word}`' for word in self.parse.words)}."
-        return self.help
+            text += f" One of {', '.join(f'`{word}`' for word in self.parse.words)}."
+        return f"{text} Per channel." if self.per_channel else text
 
     @property
     def file_form(self) -> "Setting":
@@ -92,12 +95,15 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_ACP_EVENT_BUFFER", forgiving(whole()), "256", "Length of the inbound event buffer."),
     ),
     "Who is answered": (
-        Setting("BUZZ_ACP_RESPOND_TO", Choice(RespondTo), "owner-only", "Whose messages start a turn."),
+        Setting("BUZZ_ACP_RESPOND_TO", Choice(RespondTo), "owner-only", "Whose messages start a turn.",
+                per_channel=True),
         Setting("BUZZ_ACP_RESPOND_TO_ALLOWLIST", _words, None,
-                "The public keys, hex or npub, that `allowlist` mode admits besides the owner's."),
+                "The public keys, hex or npub, that `allowlist` mode admits besides the owner's.",
+                per_channel=True),
         Setting("BUZZ_ACP_ALLOWED_RESPOND_TO", ListOf(Choice(RespondTo)), None,
                 "The modes that may be chosen. Any other stops the start.", default_means="all"),
-        Setting("BUZZ_GATEWAY_ALLOWLIST_DMS", boolean, "false", "Listed keys may use direct messages too."),
+        Setting("BUZZ_GATEWAY_ALLOWLIST_DMS", boolean, "false", "Listed keys may use direct messages too.",
+                per_channel=True),
         Setting("BUZZ_GATEWAY_SIBLING_HOLD", _duration, "900", "Seconds an unproven author's event is held."),
         Setting("BUZZ_ACP_NO_IGNORE_SELF", boolean, "false", "Put the agent's own events to the gate too."),
         Setting("BUZZ_GATEWAY_LOOP_LIMIT", whole(), "20",
@@ -109,10 +115,12 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_ACP_KINDS", ListOf(whole()), None, "Event kinds, in place of the mode's own."),
         Setting("BUZZ_ACP_CHANNELS", _words, None, "Hear only these channels, by UUID.",
                 default_means="all the agent is in"),
+        Setting("BUZZ_GATEWAY_CHANNELS_DIR", path, None,
+                "A folder of env files, each with settings for the channels that it names."),
         Setting("BUZZ_ACP_NO_MENTION_FILTER", boolean, "false", "In `mentions` mode, need no mention."),
         Setting("BUZZ_ACP_CONFIG", path, "./buzz-acp.toml", "The rule file, read in `config` mode."),
         Setting("BUZZ_GATEWAY_FOLLOW_THREADS", boolean, "false",
-                "A person's untagged reply wakes an agent that spoke in that thread."),
+                "A person's untagged reply wakes an agent that spoke in that thread.", per_channel=True),
     ),
     "Workers": (
         Setting("BUZZ_ACP_AGENT_COMMAND", str, "goose", "The ACP program. No shell is used.", _WORKER),
@@ -123,7 +131,7 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_ACP_LAUNCH_PREFIX", parsers.launch_prefix, None,
                 "A JSON array put before the command. Its first item is an absolute path.", _WORKER),
         Setting("BUZZ_GATEWAY_WORKSPACE", path, None, "The workers' working directory.", _WORKER,
-                default_means="the current folder"),
+                default_means="the current folder", per_channel=True),
         Setting("BUZZ_GATEWAY_PASS_ENV", _words, None,
                 "More variables that workers inherit: names, or patterns such as `JIRA_*`.", _WORKER),
         Setting("BUZZ_GATEWAY_WORKER_USER", str, None, "Run workers as this user.", _WORKER),
@@ -140,10 +148,12 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "Stop the agent after this many seconds without a message. 0 is never."),
     ),
     "Tools": (
-        Setting("BUZZ_ACP_MCP_COMMAND", str, None, "An MCP server: one executable, with no arguments."),
-        Setting("BUZZ_GATEWAY_MCP_CONFIG", path, None, "More MCP servers, as an `mcpServers` JSON file."),
+        Setting("BUZZ_ACP_MCP_COMMAND", str, None, "An MCP server: one executable, with no arguments.",
+                per_channel=True),
+        Setting("BUZZ_GATEWAY_MCP_CONFIG", path, None, "More MCP servers, as an `mcpServers` JSON file.",
+                per_channel=True),
         Setting("BUZZ_ACP_PERMISSION_MODE", Choice(_PERMISSION_MODES), "bypass-permissions",
-                "What the agent may do without asking."),
+                "What the agent may do without asking.", per_channel=True),
         Setting("BUZZ_GATEWAY_APPROVERS", ListOf(parsers.public_key), None,
                 "Public keys that may approve a tool call, besides the owner's."),
         Setting("BUZZ_GATEWAY_APPROVAL_TIMEOUT", _positive_duration, "600",
@@ -153,10 +163,13 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "Offer the agent's tools to this user's other local agents."),
     ),
     "Sessions": (
-        Setting("BUZZ_ACP_MODEL", str, None, "The model for each new session.", default_means="the agent's"),
-        Setting("BUZZ_ACP_EFFORT_LEVEL", str, None, "The reasoning effort.", default_means="the agent's"),
+        Setting("BUZZ_ACP_MODEL", str, None, "The model for each new session.", default_means="the agent's",
+                per_channel=True),
+        Setting("BUZZ_ACP_EFFORT_LEVEL", str, None, "The reasoning effort.", default_means="the agent's",
+                per_channel=True),
         Setting("BUZZ_ACP_SESSION_TITLE", prose, None, "The name that session titles start with."),
-        Setting("BUZZ_ACP_SESSION_POLICY", Choice(SessionPolicy), "channel", "What shares one session."),
+        Setting("BUZZ_ACP_SESSION_POLICY", Choice(SessionPolicy), "channel", "What shares one session.",
+                per_channel=True),
         Setting("BUZZ_ACP_MAX_TURNS_PER_SESSION", whole(), "0",
                 "Start a new session after this many turns. 0 is never."),
         Setting("BUZZ_GATEWAY_MAX_SESSIONS", whole(1), "8",
@@ -166,7 +179,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
     ),
     "Prompts": (
         Setting("BUZZ_ACP_SYSTEM_PROMPT", prose, None, "The agent's own instructions.", has_file=True),
-        Setting("BUZZ_ACP_TEAM_INSTRUCTIONS", prose, None, "Instructions that its team shares."),
+        Setting("BUZZ_ACP_TEAM_INSTRUCTIONS", prose, None, "Instructions that its team shares.",
+                per_channel=True),
         Setting("BUZZ_ACP_NO_BASE_PROMPT", boolean, "false", "Leave out the built-in base prompt."),
         Setting("BUZZ_ACP_BASE_PROMPT_FILE", parsers.file_text, None, "A file to replace the base prompt."),
         Setting("BUZZ_ACP_INITIAL_MESSAGE", prose, None, "An extra first prompt in each new session."),
@@ -196,9 +210,12 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "Seconds before the first retry. The wait doubles, up to 60 times this."),
         Setting("BUZZ_GATEWAY_MAX_AGE", _positive_duration, "86400",
                 "Seconds a message may wait before it is a dead letter."),
-        Setting("BUZZ_GATEWAY_DAILY_TURNS", whole(), None, "The agent's daily budget of turns."),
-        Setting("BUZZ_GATEWAY_DAILY_TOKENS", whole(high=2**63 - 1), None, "Its daily budget of tokens."),
-        Setting("BUZZ_GATEWAY_DAILY_USD", parsers.amount, None, "Its daily budget of US dollars."),
+        Setting("BUZZ_GATEWAY_DAILY_TURNS", whole(), None, "The agent's daily budget of turns.",
+                per_channel=True),
+        Setting("BUZZ_GATEWAY_DAILY_TOKENS", whole(high=2**63 - 1), None, "Its daily budget of tokens.",
+                per_channel=True),
+        Setting("BUZZ_GATEWAY_DAILY_USD", parsers.amount, None, "Its daily budget of US dollars.",
+                per_channel=True),
     ),
     "What people see": (
         Setting("BUZZ_ACP_NO_PRESENCE", boolean, "false", "Do not show the agent as online."),

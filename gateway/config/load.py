@@ -63,7 +63,7 @@ def load(sources: Sources) -> Configuration:
         warn_of_unknown(layer.entries, values.report)
     if service.agents_dir is None:
         return _load_single(values, service, sources.started_at)
-    return _load_fleet(values, service, service.agents_dir, sources.started_at)
+    return _load_fleet(values, service, sources.started_at)
 
 
 def load_alone(sources: Sources) -> Configuration:
@@ -127,10 +127,11 @@ def _load_single(values: Values, service: ServiceSettings, started_at: float) ->
     return Configuration(service, (agent,), {}, warnings, {agent.name: environment.withheld})
 
 
-def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_at: float) -> Configuration:
+def _load_fleet(shared: Values, service: ServiceSettings, started_at: float) -> Configuration:
     from gateway.config.agent import resolve_agent
 
-    files = _agent_files(shared, folder)
+    # Oldest first, so that a fresh copy of a file does not take the key from the original.
+    files = sorted(shared.env_files_in("agents_dir"), key=_modified_at)
     _check_shared_defaults(shared)
     members = _without_fallbacks({file: _agent_values(shared, file) for file in files}, shared)
     secrets = secrets_in(shared).union(*map(secrets_in, members.values()))
@@ -158,20 +159,6 @@ def _load_fleet(shared: Values, service: ServiceSettings, folder: Path, started_
             withheld[name] = environment.withheld
     usable = tuple(sorted(agents.values(), key=lambda agent: agent.name))
     return Configuration(service, usable, dict(sorted(broken.items())), tuple(sorted(warnings)), withheld)
-
-
-def _agent_files(shared: Values, folder: Path) -> list[Path]:
-    """Oldest first, so that a fresh copy of a file does not take the key from the original."""
-    try:
-        files = [file for file in folder.iterdir() if file.suffix == ".env" and not file.name.startswith(".")]
-    except OSError as error:
-        shared.problem("agents_dir", f"{folder} cannot be read: {error.strerror}.")
-        return []
-    defaults = {os.path.realpath(layer.file) for layer in shared.layers if layer.file}
-    files = [file for file in files if os.path.realpath(file) not in defaults]
-    if not files:
-        shared.warn("agents_dir", "it holds no NAME.env file yet.")
-    return sorted(files, key=lambda file: (_modified_at(file), file.name))
 
 
 def _without_fallbacks(files: Mapping[Path, Values], shared: Values) -> dict[str, Values]:

@@ -39,6 +39,15 @@ class SessionPolicy(StrEnum):
     THREAD = "thread"
 
 
+@dataclass(frozen=True)
+class ChannelFile:
+    name: str
+    """The file's name without its extension."""
+    channels: frozenset[ChannelId]
+    keys: frozenset[str]
+    """The settings that it sets, by the catalogue's keys."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServiceSettings:
     """What belongs to the process, and not to one of its agents."""
@@ -122,7 +131,7 @@ class AgentSettings(WorkerSettings):
     share_key: bool
     git_identity: Literal["agent", "user"]
     secret_files: tuple[Path, ...]
-    """The env, fallback and key files behind these settings, which a worker must not read."""
+    """The env, fallback, channel and key files behind these settings, which a worker must not read."""
 
     mcp_command: str | None
     mcp_servers: tuple[dict[str, Any], ...] = field(repr=False)
@@ -164,6 +173,21 @@ class AgentSettings(WorkerSettings):
     relay_observer: bool
     turn_liveness_secs: float
     start_nonce: str | None
+
+    channels_dir: Path | None
+    by_channel: Mapping[ChannelId, AgentSettings] = field(default_factory=dict, repr=False)
+    """The settings of each channel that has a file. Read them with `for_channel`."""
+    channel_file: ChannelFile | None = None
+    """The file that these settings obey. None in the agent's own."""
+
+    def for_channel(self, channel: ChannelId | None) -> AgentSettings:
+        """What is in force in a channel. None stands for no channel, as in a heartbeat."""
+        return self.by_channel.get(channel, self) if channel else self
+
+    @property
+    def of_channel_files(self) -> list[AgentSettings]:
+        """The settings under each channel file, once for each file."""
+        return list({id(settings): settings for settings in self.by_channel.values()}.values())
 
     @property
     def programs(self) -> tuple[Program, ...]:

@@ -73,6 +73,10 @@ class Values:
             self._parsed[key] = self._parse(SETTINGS[key])
         return self._parsed[key]
 
+    def under(self, layer: Layer, report: Report) -> "Values":
+        """These values, overridden by one more layer."""
+        return Values([layer, *self.layers], report)
+
     def rank(self, key: str) -> int:
         """The position of the layer that sets it; lower wins."""
         return next((rank for rank, _, _ in self._given(SETTINGS[key])), len(self.layers))
@@ -114,6 +118,20 @@ class Values:
         for layer in self.layers:
             merged |= {name: entry.value for name, entry in layer.entries.items() if not merged.get(name)}
         return merged
+
+    def env_files_in(self, key: str) -> list[Path]:
+        """The env files in the folder that a setting names, by name, without those that are layers here."""
+        folder: Path = self[key]
+        try:
+            files = [file for file in folder.iterdir() if file.suffix == ".env" and file.name[0] != "."]
+        except OSError as error:
+            self.problem(key, f"{folder} cannot be read: {error.strerror}.")
+            return []
+        layers = {os.path.realpath(layer.file) for layer in self.layers if layer.file}
+        files = [file for file in files if os.path.realpath(file) not in layers]
+        if not files:
+            self.warn(key, "it holds no NAME.env file yet.")
+        return sorted(files)
 
     def secret_files(self) -> tuple[Path, ...]:
         files = {layer.file for layer in self.layers if layer.file} | set(self["fallbacks"] or ())

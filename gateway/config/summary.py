@@ -7,6 +7,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
+from gateway.config.catalogue import SETTINGS
 from gateway.config.load import Configuration
 from gateway.config.report import MASK, NSEC, without_passwords
 from gateway.config.settings import AgentSettings
@@ -32,13 +33,14 @@ def summarise(configuration: Configuration) -> dict[str, Any]:
     if listen := configuration.service.listen:
         host, port = listen
         service["listen"] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    in_force = [each for agent in configuration.agents for each in (agent, *agent.of_channel_files)]
     summary = {
         "service": service,
         "agents": [_agent(agent, configuration.withheld[agent.name]) for agent in configuration.agents],
         "broken": list(configuration.broken),
         "warnings": [
             *configuration.warnings,
-            *filter(None, map(buzz_cli_warning, configuration.agents)),
+            *dict.fromkeys(filter(None, map(buzz_cli_warning, in_force))),
             *filter(None, map(_signing_warning, configuration.agents)),
         ],
     }
@@ -84,10 +86,26 @@ def _signing_warning(agent: AgentSettings) -> str | None:
 
 
 def _agent(agent: AgentSettings, withheld: tuple[str, ...]) -> dict[str, Any]:
+    shown = _settings(agent) | {"withheld_env": list(withheld)}
+    return shown | {"channel_settings": [_channel_file(own) for own in agent.of_channel_files]}
+
+
+def _channel_file(own: AgentSettings) -> dict[str, Any]:
+    """Every per-channel setting as it is in force under one file, whether that sets it or not."""
+    assert own.channel_file
+    shown, file = _settings(own), own.channel_file
+    keys = [key for key, setting in SETTINGS.items() if setting.per_channel]
+    fields = ["mcp_servers" if key == "mcp_config" else key for key in keys]
+    about = {"name": file.name, "channels": file.channels, "overrides": file.keys}
+    return about | {name: shown[name] for name in fields}
+
+
+def _settings(agent: AgentSettings) -> dict[str, Any]:
     public = {"name": agent.name, "pubkey": agent.keys.pubkey, "npub": npub(agent.keys.pubkey)}
     shown: dict[str, Any] = public | {"private_key": MASK} | vars(agent)
     for name in ("keys", "secret_files", "worker_env", "mcp_servers_as_written", "mcp_variables"):
         del shown[name]
+    del shown["by_channel"], shown["channel_file"]
     return shown | {
         "auth_tag": agent.auth_tag and MASK,
         "agent_args": _masked_arguments(agent.agent_args),
@@ -95,7 +113,6 @@ def _agent(agent: AgentSettings, withheld: tuple[str, ...]) -> dict[str, Any]:
         "mcp_servers": [_masked_server(server) for server in agent.mcp_servers_as_written],
         "fallbacks": [_fallback(program, agent) for program in agent.fallbacks],
         "worker_env": sorted(agent.worker_env),
-        "withheld_env": list(withheld),
     }
 
 

@@ -9,7 +9,7 @@ DEV := .venv/.dev
 # Many container images set this. The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint format real chaos chaos-postgres bench soak check-deploy lock clean
+.PHONY: demo install test lint format real chaos chaos-postgres bench soak check-deploy freeze-format lock clean
 
 demo: $(RUNTIME)
 	@$(BIN)/buzz-gateway demo
@@ -48,6 +48,10 @@ soak: $(DEV)
 
 check-deploy: $(DEV)
 	deploy/check
+
+# Writes the dump of the store's newest format, which the tests of every later release upgrade.
+freeze-format: $(DEV)
+	$(BIN)/python -m tests.store.sample
 
 COMPILE := $(UV) pip compile -q --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --all-extras
 lock: $(UV)

@@ -2,11 +2,14 @@
 
 import contextlib
 import re
+import uuid
+from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
 from gateway.admin.errors import BadRequest
 from gateway.nostr import nip19
+from gateway.nostr.ids import is_hex_id
 from gateway.store import overview
 
 
@@ -20,6 +23,20 @@ def agent_ids(connection: Connection, wanted: str | None) -> list[int]:
         names = ", ".join(sorted({name for name, _ in known.values()})) or "none"
         raise BadRequest(f"--agent names no agent of this store. It has: {names}.")
     return found
+
+
+def channel_id(connection: Connection, wanted: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(uuid.UUID(wanted.strip()))
+    return _by_name(overview.channel_names(connection), wanted, "#", "channel", "id, a UUID")
+
+
+def person_key(connection: Connection, wanted: str) -> str:
+    if is_hex_id(key := _hex_key(wanted)):
+        return key
+    return _by_name(
+        overview.person_names(connection), wanted, "@", "person", "public key, in hex or as npub1…"
+    )
 
 
 def id_prefix(text: str) -> str:
@@ -40,3 +57,14 @@ def _hex_key(text: str) -> str:
     with contextlib.suppress(ValueError):
         return nip19.decode(text)[1].hex() if text.startswith("npub1") else text
     return text
+
+
+def _by_name(names: Mapping[str, str], wanted: str, sign: str, kind: str, instead: str) -> str:
+    """Anyone can take any name, so one that is shared is refused."""
+    wanted = wanted.strip().removeprefix(sign).casefold()
+    found = sorted(key for key, name in names.items() if name.removeprefix(sign).casefold() == wanted)
+    if not found:
+        raise BadRequest(f"--{kind} names no {kind} that the store knows by name. Give the {instead}.")
+    if len(found) > 1:
+        raise BadRequest(f"--{kind} is a name that {len(found)} share. Give one of: {', '.join(found[:10])}.")
+    return found[0]

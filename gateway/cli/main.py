@@ -17,7 +17,9 @@ from gateway.cli import (
     doctor,
     enroll,
     keygen,
+    migrate,
     move_store,
+    record,
     run,
     status,
     why,
@@ -46,6 +48,9 @@ app.command()(enroll.enroll)
 app.command()(status.status)
 app.command()(why.why)
 app.add_typer(dead_letters.app, name="dead-letters")
+app.command()(record.history)
+app.command()(record.usage)
+app.command()(migrate.migrate)
 app.command()(move_store.move_store)
 app.command()(worker.models)
 app.command()(worker.auth_methods)

@@ -1,5 +1,6 @@
 """Printing. Whatever a text holds is shown as text: never as markup, never as a terminal's escape."""
 
+import csv
 import json
 import re
 import sys
@@ -11,6 +12,8 @@ WRONG_USAGE = 2
 
 # Controls other than tab and line feed, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# The start of a cell that a spreadsheet would run as a formula. An apostrophe there makes it text.
+_FORMULA = re.compile(r"^(?=\s*[-=+@－＝＋＠])")
 
 
 def printable(text: str) -> str:
@@ -23,6 +26,23 @@ def print_text(text: str = "") -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_json_array(items: Iterable[object]) -> None:
+    """One item on each line, so that a long array is never held in memory."""
+    separator = "["
+    for item in items:
+        print(f"{separator}\n  {json.dumps(item)}", end="")
+        separator = ","
+    print("[]" if separator == "[" else "\n]")
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A cell of None is left empty. Text is quoted, since some spreadsheets also split at a semicolon."""
+    print(",".join(columns))
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for row in rows:
+        writer.writerow(_FORMULA.sub("'", printable(cell)) if isinstance(cell, str) else cell for cell in row)
 
 
 def print_columns(rows: Sequence[Sequence[object]]) -> None:

@@ -19,13 +19,15 @@ REVISIONS = ("0001", "0002")
 
 SQLITE_FILE = "gateway.db"
 _MIGRATION_LOCK = 0x62757A7A
+_LOCK_TIMEOUT = "6s"
 
 
 def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True) -> Engine:
-    """An engine on a store in the current format. Raises StoreError, having changed nothing, if there is none."""
-    engine = (
-        _postgres_engine(database_url) if database_url else _sqlite_engine(data_dir / SQLITE_FILE, create)
-    )
+    """With `create`, the store is made or upgraded to the newest format. Without, it is left as it is.
+
+    Raises StoreError, having changed nothing, if there is no store that this release can use.
+    """
+    engine = connect(data_dir, database_url, create=create)
     try:
         with explained(engine):
             revision = _revision_as_found(engine)
@@ -34,12 +36,18 @@ def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True
             if create and engine.dialect.name == "sqlite":
                 # Also for a store that was restored from a dump, which does not carry the mode.
                 _use_write_ahead_log(engine)
-            if revision != REVISIONS[-1]:
-                _migrate(engine)
+            if create and revision != REVISIONS[-1]:
+                with engine.begin() as connection:
+                    upgrade(connection)
     except StoreError:
         engine.dispose()
         raise
     return engine
+
+
+def connect(data_dir: Path, database_url: str | None, *, create: bool) -> Engine:
+    """An engine on a database that has not been looked at."""
+    return _postgres_engine(database_url) if database_url else _sqlite_engine(data_dir / SQLITE_FILE, create)
 
 
 @contextlib.contextmanager
@@ -60,7 +68,7 @@ def explained(engine: Engine) -> Iterator[None]:
                 "Check that BUZZ_GATEWAY_DATA_DIR is writable, has room, and is not locked by another program"
             )
         else:
-            fix = "Check BUZZ_GATEWAY_DATABASE_URL, and that the database is up"
+            fix = "Check BUZZ_GATEWAY_DATABASE_URL, and that the database is up and not locked by another program"
         raise StoreError(f"Cannot use the store {describe(engine)}: {cause(error)}. {fix}.") from None
 
 
@@ -164,10 +172,11 @@ def _revision_as_found(engine: Engine) -> str | None:
         uri = f"{path.absolute().as_uri()}?mode=ro"
         engine = create_engine(engine.url, creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
     with reading(engine) as connection:
-        return _revision(connection)
+        return revision_of(connection)
 
 
-def _revision(connection: Connection) -> str | None:
+def revision_of(connection: Connection) -> str | None:
+    """None for an empty database. Raises StoreError for a format that this release does not know."""
     if not inspect(connection).has_table("alembic_version"):
         return None
     revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -179,19 +188,29 @@ def _revision(connection: Connection) -> str | None:
     return revision
 
 
-def _migrate(engine: Engine) -> None:
+def require_newest_format(connection: Connection) -> None:
+    if (revision := revision_of(connection)) != REVISIONS[-1]:
+        raise StoreError(
+            f"The store {describe(connection.engine)} is in format {revision}, and this command needs {REVISIONS[-1]}. "
+            "Upgrade it with `buzz-gateway migrate`, or start this release's `run`."
+        )
+
+
+def upgrade(connection: Connection, to: str = REVISIONS[-1]) -> None:
+    """Bring an older or empty store to this format. The caller's transaction makes it all or nothing."""
     from alembic import command, config  # 11 MiB that an up-to-date store never needs.
 
-    with engine.begin() as connection:
-        if engine.dialect.name == "postgresql":
-            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
-            connection.execute(text("SET LOCAL lock_timeout = 0"))
-            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-        # Another process may have migrated while this one waited for the lock.
-        if _revision(connection) != REVISIONS[-1]:
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", "gateway.store:migrations")
-            command.upgrade(settings, "head")
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
+        connection.execute(text("SET LOCAL lock_timeout = 0"))
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+        # Running replicas queue up behind a change of a table, also while it waits for something like a backup.
+        connection.execute(text(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'"))
+    # Another process may have migrated while this one waited for the lock.
+    if (revision_of(connection) or "") < to:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "gateway.store:migrations")
+        command.upgrade(settings, to)
 
 
 def _use_write_ahead_log(engine: Engine) -> None:

@@ -11,14 +11,15 @@ from gateway.store.schema import agents, inbox, outbox
 Record = Row[*tuple[Any, ...]]
 
 _MOST_CANDIDATES = 5
-_MESSAGES = (
-    select(*(column for column in inbox.c if column.name not in ("event", "edit")))
-    .add_columns(agents.c.name, agents.c.pubkey, agents.c.wait, agents.c.wait_until, agents.c.stopped)
-    .join(agents, agents.c.id == inbox.c.agent)
-)
+# Named one by one, because `why` also reads a store of the first format, which lacks later columns.
+_MESSAGES = select(
+    *inbox.c["seq", "agent", "event_id", "author", "created_at", "channel", "trust", "story"],
+    *inbox.c["state", "state_at", "reason", "attempts", "rerun", "turn", "error", "letter"],
+    *agents.c["name", "pubkey", "wait", "wait_until", "stopped"],
+).join(agents, agents.c.id == inbox.c.agent)
 _POSTS = select(
-    *(column for column in outbox.c if column.name not in ("event", "fallbacks")),
-    *(agents.c.name, agents.c.pubkey),
+    *outbox.c["agent", "event_id", "purpose", "turn", "state", "state_at", "added_at", "attempts", "error"],
+    *agents.c["name", "pubkey"],
 ).join(agents, agents.c.id == outbox.c.agent)
 
 

@@ -1,24 +1,79 @@
-"""Copying a SQLite store into PostgreSQL."""
+"""Taking a store elsewhere: to the newest format, or from SQLite into PostgreSQL."""
 
 import contextlib
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Table, func, insert, select, text, update
+from sqlalchemy import Connection, Engine, Table, func, insert, inspect, select, text, update
 
 from gateway.store import overview
-from gateway.store.engine import describe, explained, open_engine, reading
+from gateway.store.engine import (
+    REVISIONS,
+    SQLITE_FILE,
+    connect,
+    describe,
+    explained,
+    open_engine,
+    reading,
+    revision_of,
+    upgrade,
+)
 from gateway.store.errors import StoreError
 from gateway.store.locks import AgentLock
 from gateway.store.schema import agents, metadata, replicas
 
-# Replicas are processes, and none of them moves along.
-_TABLES = [table for table in metadata.sorted_tables if table is not replicas]
 _ROWS_AT_ONCE = 500
 
 
+class Migration(NamedTuple):
+    store: str
+    old_format: str | None
+    format: str
+    copy: str | None
+
+
+def migrate(data_dir: Path, database_url: str | None) -> Migration:
+    """A service may be running, of this release or an older one. Raises StoreError, having upgraded nothing."""
+    engine, copy = open_engine(data_dir, database_url, create=False), None
+    try:
+        with explained(engine):
+            with reading(engine) as reader:
+                found = revision_of(reader)
+            if found != REVISIONS[-1]:
+                if not database_url:
+                    copy = _keep_copy(engine, data_dir / f"{SQLITE_FILE}.{found}.bak")
+                with engine.begin() as connection:
+                    upgrade(connection)
+    finally:
+        engine.dispose()
+    return Migration(describe(engine), found, REVISIONS[-1], copy)
+
+
+def _keep_copy(engine: Engine, path: Path) -> str:
+    """A copy that was cut short never has the name of a whole one."""
+    draft = path.with_suffix(".partial")
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600)
+        with (
+            contextlib.closing(engine.raw_connection()) as old,
+            contextlib.closing(sqlite3.connect(draft)) as new,
+        ):
+            old.backup(new)
+        return str(draft.replace(path))
+    except (OSError, sqlite3.Error) as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise StoreError(
+            f"Cannot copy the store to {path}: {error}. It was not upgraded. "
+            "Check that the folder is writable and has room for a copy."
+        ) from None
+
+
 def move_store(data_dir: Path, database_url: str) -> dict[str, int]:
-    """Copy everything or nothing. Returns each table's number of rows; raises StoreError."""
+    """Copy everything or nothing, in the format that it has. Returns each table's number of rows."""
     with contextlib.ExitStack() as stack:
         source = open_engine(data_dir, None, create=False)
         stack.callback(source.dispose)
@@ -28,14 +83,23 @@ def move_store(data_dir: Path, database_url: str) -> dict[str, int]:
                 stack.enter_context(_kept_from_starting(data_dir, name, pubkey))
         # Opened after the locks are held, so that it sees the last that a service wrote.
         old = stack.enter_context(reading(source))
-        target = open_engine(data_dir, database_url)
+        revision, tables = revision_of(old), _tables(old)
+        assert revision
+        target = connect(data_dir, database_url, create=True)
         stack.callback(target.dispose)
         with explained(target), target.begin() as new:
-            _claim_empty(new)
-            counts = {table.name: _copy(table, old, new) for table in _TABLES}
+            upgrade(new, revision)
+            _claim_empty(new, _tables(new))
+            counts = {table.name: _copy(table, old, new) for table in tables}
             new.execute(update(agents).values(replica=None))
             new.execute(text(f"ANALYZE {', '.join(counts)}"))
         return counts
+
+
+def _tables(connection: Connection) -> list[Table]:
+    """Those that this store's format has. Replicas are processes, and none of them moves along."""
+    present = inspect(connection).get_table_names()
+    return [table for table in metadata.sorted_tables if table.name in present and table is not replicas]
 
 
 @contextlib.contextmanager
@@ -49,10 +113,9 @@ def _kept_from_starting(data_dir: Path, name: str, pubkey: str) -> Iterator[None
         lock.release()
 
 
-def _claim_empty(new: Connection) -> None:
-    new.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
-    new.execute(text(f"LOCK TABLE {', '.join(table.name for table in _TABLES)} IN EXCLUSIVE MODE"))
-    if used := [table.name for table in _TABLES if _count(new, table)]:
+def _claim_empty(new: Connection, tables: Sequence[Table]) -> None:
+    new.execute(text(f"LOCK TABLE {', '.join(table.name for table in tables)} IN EXCLUSIVE MODE"))
+    if used := [table.name for table in tables if _count(new, table)]:
         raise StoreError(
             f"The store {describe(new.engine)} already has rows in {', '.join(used)}, so nothing was copied. "
             "Set BUZZ_GATEWAY_DATABASE_URL to an empty database."
@@ -75,7 +138,8 @@ def _copy(table: Table, old: Connection, new: Connection) -> int:
 
 def _read(table: Table, old: Connection) -> Iterator[list[dict[str, object]]]:
     with explained(old.engine):
-        for rows in old.execute(select(table)).partitions(_ROWS_AT_ONCE):
+        columns = [table.c[column["name"]] for column in inspect(old).get_columns(table.name)]
+        for rows in old.execute(select(*columns)).partitions(_ROWS_AT_ONCE):
             yield [row._asdict() for row in rows]
 
 

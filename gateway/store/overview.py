@@ -1,13 +1,24 @@
-"""Each agent as a whole, for commands that run beside the service or without it."""
+"""The agents, channels and people of a store, for commands that run beside the service or without it."""
 
 from pathlib import Path
 
 from sqlalchemy import Connection, select
 
+from gateway.model.text import one_line
 from gateway.store import leases
 from gateway.store.history import Record
 from gateway.store.locks import AgentLock
-from gateway.store.schema import Delivery, agents, broken_agents, has_delivery, outbox, replicas, usage
+from gateway.store.schema import (
+    Delivery,
+    agents,
+    broken_agents,
+    channels,
+    has_delivery,
+    outbox,
+    people,
+    replicas,
+    usage,
+)
 from gateway.store.spending import EVERYONE, day_of
 
 # Named one by one, because commands also read a store of the first format, which lacks later columns.
@@ -20,6 +31,18 @@ def names(connection: Connection) -> dict[int, tuple[str, str]]:
     """Each agent's name and key, by its id."""
     rows = connection.execute(select(agents.c.id, agents.c.name, agents.c.pubkey))
     return {agent: (name, pubkey) for agent, name, pubkey in rows}
+
+
+def channel_names(connection: Connection) -> dict[str, str]:
+    """By id, for the channels that an agent is in now."""
+    rows = connection.execute(select(channels.c.id, channels.c.description))
+    return {channel: name for channel, fields in rows if (name := one_line(fields["name"], 100))}
+
+
+def person_names(connection: Connection) -> dict[str, str]:
+    """By key: the name that was seen last. An agent of this store goes by its name here."""
+    rows = connection.execute(select(people.c.pubkey, people.c.name).order_by(people.c.seen_at))
+    return dict(rows.all()) | {key: name for name, key in names(connection).values()}
 
 
 def is_served(connection: Connection, agent: int) -> bool:

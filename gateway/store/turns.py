@@ -1,17 +1,32 @@
-"""Writing the record of turns: a row for each attempt, opened with the claim and closed with the settling."""
+"""The record of turns: a row for each attempt, opened with the claim and closed with the settling."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, bindparam, insert, update
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Connection,
+    Integer,
+    bindparam,
+    cast,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from gateway.model.states import Cause, Trust, TurnOutcome
 from gateway.model.text import one_line
 from gateway.nostr.ids import Pubkey
+from gateway.store.history import Record
 from gateway.store.prepared import Prepared
-from gateway.store.schema import people, turns
+from gateway.store.schema import agents, people, turns
+from gateway.store.spending import DAY_SECONDS
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 _MAX_NAME = 100
+_PAGE = 1000
 _BATCH = ("askers", "event_ids", "trust", "model")
 _RESULT = ("outcome", "tool_calls", "input_tokens", "output_tokens", "usd")
 _is_open = (turns.c.agent == AGENT, turns.c.outcome.is_(None))
@@ -91,6 +106,56 @@ def remember_names(tx: Tx, names: Mapping[Pubkey, str]) -> None:
     for pubkey, name in names.items():
         if line := one_line(name, _MAX_NAME):
             _REMEMBER.run(tx, pubkey=pubkey, name=line)
+
+
+def newest_first(
+    connection: Connection,
+    *,
+    since: float,
+    agent_ids: Collection[int] | None,
+    channel: str | None,
+    person: str | None,
+) -> Iterator[Record]:
+    """`agent` is the agent's name. No transaction stays open between pages, so the caller may take its time."""
+    name = select(agents.c.name).where(agents.c.id == turns.c.agent).scalar_subquery().label("agent")
+    query = (
+        select(*(name if column is turns.c.agent else column for column in turns.c))
+        .where(turns.c.started_at >= since)
+        .order_by(turns.c.started_at.desc(), turns.c.id.desc())
+        .limit(_PAGE)
+    )
+    if agent_ids is not None:
+        query = query.where(turns.c.agent.in_(agent_ids))
+    if channel is not None:
+        query = query.where(turns.c.channel == channel)
+    if person is not None:
+        query = query.where(turns.c.askers.contains(person))
+    page = query
+    while rows := connection.execute(page).all():
+        connection.rollback()
+        yield from rows
+        at, last = rows[-1].started_at, rows[-1].id
+        page = query.where(turns.c.started_at <= at, (turns.c.started_at < at) | (turns.c.id < last))
+
+
+def sums(connection: Connection, by: str, *, since: float) -> list[Record]:
+    """Rows of a value, its number of turns, and their tokens in, tokens out and dollars.
+
+    The value is an agent's key, a channel, a model, a day since 1970, or for `person` the askers as stored.
+    """
+    days = turns.c.started_at / DAY_SECONDS
+    values: dict[str, ColumnElement[Any]] = {
+        "agent": select(agents.c.pubkey).where(agents.c.id == turns.c.agent).scalar_subquery(),
+        "channel": turns.c.channel,
+        "person": turns.c.askers,
+        "model": turns.c.model,
+        # PostgreSQL's cast rounds, and SQLite may lack floor().
+        "day": cast(days if connection.dialect.name == "sqlite" else func.floor(days), Integer),
+    }
+    value = values[by].label("value")
+    amounts = (func.sum(column) for column in turns.c["input_tokens", "output_tokens", "usd"])
+    query = select(value, func.count(), *amounts).select_from(turns).where(turns.c.started_at >= since)
+    return list(connection.execute(query.group_by("value")))
 
 
 def _batch(

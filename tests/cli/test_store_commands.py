@@ -1,7 +1,5 @@
 """`status`, `why`, `dead-letters` and `move-store`."""
 
-import json
-import os
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +7,6 @@ import time
 
 import pytest
 
-from gateway.cli.main import main
 from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Refusal, Wait
 from gateway.model.states import State
@@ -20,36 +17,9 @@ from gateway.store.locks import AgentLock
 from tests.store.bench import Bench, entry, post
 from tests.store.sample import everything, populate
 from tests.support.people import AGENT
-from tests.support.postgres import database_url, on_postgres, postgres, postgres_url  # noqa: F401
+from tests.support.postgres import on_postgres
 
 HOSTILE = "[bold]x[/bold] \x1b[2J\nId  forged"
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    for name in [name for name in os.environ if name.startswith(("BUZZ_GATEWAY_", "BUZZ_PRIVATE_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("BUZZ_GATEWAY_DATA_DIR", str(tmp_path))
-
-    def run(*arguments, code=0):
-        """Returns the JSON if that was asked for, and otherwise all that was printed."""
-        with pytest.raises(SystemExit) as caught:
-            main(arguments)
-        out, run.errors = capsys.readouterr()
-        assert caught.value.code == code, run.errors
-        return json.loads(out) if "--json" in arguments else out + run.errors
-
-    return run
-
-
-@pytest.fixture
-def store(cli, tmp_path, database_url, monkeypatch):  # noqa: F811
-    if database_url:
-        monkeypatch.setenv("BUZZ_GATEWAY_DATABASE_URL", database_url)
-    store = Bench(open_engine(tmp_path, database_url))
-    store.now = time.time() - 600
-    yield store
-    store.engine.dispose()
 
 
 def test_status_shows_each_agent_and_believes_a_report_only_while_it_is_served(cli, store, tmp_path):
@@ -172,7 +142,7 @@ def test_replay_and_drop_change_just_what_is_named_or_else_nothing(cli, store):
     assert store.direct(roster.news, [store.agent, bob.agent])[0] == [store.agent]
 
 
-def test_with_no_store_nothing_is_created(cli, tmp_path, database_url):  # noqa: F811
+def test_with_no_store_nothing_is_created(cli, tmp_path, database_url):
     where = ("--database-url", database_url) if database_url else ()
 
     assert cli("dead-letters", "list", "--json", *where) == []
@@ -228,7 +198,7 @@ def test_status_and_why_import_nothing_heavy(cli, tmp_path):
 def test_move_store_copies_all_or_nothing_and_only_into_an_empty_store(
     cli,
     tmp_path,
-    postgres_url,  # noqa: F811
+    postgres_url,
     monkeypatch,
 ):
     old = populate(open_engine(tmp_path, None))

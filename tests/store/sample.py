@@ -1,7 +1,7 @@
 """A store with rows in every table and messages in every state.
 
-`python -m tests.store.sample` freezes it as the dump of the newest format. Run that before a release that
-adds a format, and never after: the dump stands for the stores that operators have.
+`make freeze-format` writes it as the dump of the newest format. Run that in the commit that adds a format, and
+never after: the dump stands for the stores that operators have.
 """
 
 import contextlib
@@ -9,10 +9,23 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
+from sqlalchemy import MetaData
+
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Refusal
 from gateway.model.states import Cause, State, Trust, TurnOutcome
-from gateway.store import amendments, channels, conversations, leases, outbox, roster, schema, spending, turns
+from gateway.store import (
+    amendments,
+    channels,
+    conversations,
+    leases,
+    moving,
+    outbox,
+    roster,
+    schema,
+    spending,
+    turns,
+)
 from gateway.store.engine import REVISIONS, SQLITE_FILE, open_engine
 from tests.store.bench import START, Bench, entry, event, held, hex_of
 from tests.support.people import CHANNEL
@@ -56,16 +69,45 @@ def populate(engine):
     return store
 
 
-def everything(engine):
+def add_turn(store, id, *, at=START, askers=(), **values):
+    """A turn that was answered, unless `values` say otherwise."""
+    row = {"id": id, "agent": store.agent, "cause": Cause.MESSAGE, "channel": CHANNEL, "trust": Trust.OWNER}
+    row |= {"askers": " ".join(askers), "event_ids": hex_of(id), "started_at": at, "ended_at": at + 5}
+    row |= {"outcome": TurnOutcome.ANSWERED, **values}
+    store.direct(lambda connection: connection.execute(schema.turns.insert(), row))
+
+
+def tables_of(engine):
+    """As the database has them, whatever its format."""
+    found = MetaData()
+    found.reflect(engine)
+    return {name: table for name, table in found.tables.items() if name != "alembic_version"}
+
+
+def everything(engine, tables=schema.metadata.tables):
     with engine.connect() as connection:
         return {
-            table.name: connection.execute(table.select().order_by(*table.primary_key)).all()
-            for table in schema.metadata.sorted_tables
+            name: connection.execute(table.select().order_by(*table.primary_key)).all()
+            for name, table in tables.items()
         }
+
+
+def restore(revision, data_dir, database_url=None):
+    """Makes the store that the frozen dump of this format describes, still in that format."""
+    with tempfile.TemporaryDirectory() as elsewhere:
+        folder = Path(elsewhere) if database_url else data_dir
+        with contextlib.closing(sqlite3.connect(folder / SQLITE_FILE)) as old:
+            old.executescript((DUMPS / f"{revision}.sql").read_text("utf-8"))
+            old.execute("PRAGMA journal_mode = WAL")
+        if database_url:
+            moving.move_store(folder, database_url)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        populate(open_engine(Path(folder), None)).engine.dispose()
+        engine = populate(open_engine(Path(folder), None)).engine
+        if empty := [name for name, rows in everything(engine).items() if not rows]:
+            raise SystemExit(f"Give {', '.join(empty)} a row in `populate` of {__file__}.")
+        engine.dispose()
         with contextlib.closing(sqlite3.connect(Path(folder, SQLITE_FILE))) as database:
             (DUMPS / f"{REVISIONS[-1]}.sql").write_text("\n".join(database.iterdump()) + "\n", "utf-8")

@@ -1,8 +1,6 @@
-"""Creating, migrating and refusing stores."""
+"""Creating and refusing stores."""
 
-import contextlib
 import shutil
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,12 +11,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import CheckConstraint, inspect, text
 
-from gateway.model.states import State
-from gateway.store import backlog, channels, conversations, dead_letters, moving, reports, schema
-from gateway.store.engine import REVISIONS, SQLITE_FILE, open_engine
+from gateway.store import schema
+from gateway.store.engine import REVISIONS, open_engine
 from gateway.store.errors import NoStore, StoreError
-from tests.store.bench import Bench, entry
-from tests.store.sample import DUMPS, everything, populate
+from tests.store.bench import Bench
+from tests.store.sample import everything, populate
 
 
 @pytest.fixture
@@ -44,7 +41,7 @@ def test_the_migrations_give_the_schema(engine):
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
         # Alembic compares neither checks nor the conditions of indexes.
         found, dialect = inspect(connection), engine.dialect.name
-        for table in (schema.inbox, schema.outbox, schema.turns):
+        for table in schema.metadata.sorted_tables:
             checks = {
                 each.name: str(each.sqltext)
                 for each in table.constraints
@@ -112,26 +109,4 @@ def test_a_sqlite_store_is_private_and_its_commits_durable(tmp_path):
 
     assert pragmas == ["wal", 2]
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
-    engine.dispose()
-
-
-@pytest.mark.parametrize("revision", REVISIONS)
-def test_a_store_of_each_format_opens_whole(tmp_path, database_url, revision):
-    with contextlib.closing(sqlite3.connect(tmp_path / SQLITE_FILE)) as old:
-        old.executescript((DUMPS / f"{revision}.sql").read_text("utf-8"))
-    if database_url:
-        moving.move_store(tmp_path, database_url)
-    engine = open_engine(tmp_path, database_url)
-    store = Bench(engine)
-
-    empty = {name for name, rows in everything(engine).items() if not rows} - {"replicas"}
-    assert empty == ({"turns", "people"} if revision == "0001" else set())
-    assert store.direct(reports.backlogs)[store.agent].states == dict.fromkeys(State, 1) | {State.DONE: 2}
-    assert [message.text for message in store(backlog.next_batch)] == ["queued \0 é"]
-    assert [message.text for message in store(backlog.running)] == ["running"]
-    assert [part.event.content for part in store.due()] == ["reply to unsent 0"]
-    assert [letter.reason for letter in store.direct(dead_letters.find)] == ["auth"]
-    assert store(channels.load)[0].channel.name == "general\0"
-    assert store(conversations.saved_session, "main").turns == 3
-    assert store.row(store.add(entry(id="0" * 64))).seq == 9
     engine.dispose()

@@ -1,12 +1,14 @@
 """On SQLite, the statements that run for every message cost the same whatever the backlog."""
 
 import contextlib
+import itertools
 import re
 from unittest import mock
 
 import pytest
 from sqlalchemy import event as hooks
 
+from gateway.admin import record, why
 from gateway.model.reasons import Held
 from gateway.model.states import State
 from gateway.store import (
@@ -23,17 +25,18 @@ from gateway.store import (
 from gateway.store import held as holding
 from gateway.store.engine import open_engine
 from tests.store.bench import START, Bench, entry, event, held, hex_of, post
+from tests.support.people import CHANNEL
 
 
 @contextlib.contextmanager
 def plans(engine):
-    """Collects each step of each statement's plan that reads the inbox or the outbox, or sorts."""
+    """Collects each step of each statement's plan that reads the inbox, the outbox or the turns, or sorts."""
     steps = []
 
     def explain(_connection, cursor, statement, parameters, _context, many):
         if not many:
             rows = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
-            steps.extend(row[3] for row in rows if re.search("(in|out)box|ORDER BY", row[3]))
+            steps.extend(row[3] for row in rows if re.search("(in|out)box|turns|ORDER BY", row[3]))
 
     def explain_and_send(connection, statement, parameters, *, many=False, send=prepared.send):
         explain(connection, connection.connection.cursor(), statement, parameters, None, many)
@@ -127,3 +130,17 @@ def test_background_work_and_commands_scan_no_whole_table(store):
         store.direct(history.ids_starting, store.add(entry()).event.id[:8], [1])
 
     assert [step for step in steps if step.startswith("SCAN")] == []
+
+
+def test_history_usage_and_why_read_no_turn_outside_the_period(store):
+    id = store.add(entry()).event.id
+    with plans(store.engine) as steps, store.engine.connect() as connection:
+        why.accounts(connection, id, agent=None)
+        for agent, channel, person in itertools.product([None, "ada"], [None, CHANNEL], [None, ID]):
+            list(record.history(connection, agent=agent, channel=channel, person=person, since=START))
+        for by in ("agent", "channel", "person", "model", "day"):
+            record.usage(connection, by, since=START)
+
+    assert {step for step in steps if "turns" in step} == {
+        "SEARCH turns USING INDEX turns_by_start (started_at>?)"
+    }

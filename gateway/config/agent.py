@@ -12,6 +12,7 @@ from gateway.config.catalogue import SETTINGS
 from gateway.config.channelfile import with_channel_files
 from gateway.config.environment import holds_secret, is_private
 from gateway.config.fallbacks import read_fallback
+from gateway.config.network import resolve_network
 from gateway.config.report import ConfigError, quoted
 from gateway.config.rulefile import channel_ids, event_kinds, read_rules
 from gateway.config.settings import AgentSettings, Dedup, Handling
@@ -55,6 +56,7 @@ def _resolve(
     # A field with a setting's name takes that setting's value, unless it is worked out below.
     settings = {field.name: values[field.name] for field in fields(AgentSettings) if field.name in SETTINGS}
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
+    settings |= resolve_network(values)
     settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
         given,

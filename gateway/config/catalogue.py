@@ -86,6 +86,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_GATEWAY_RELAY_DIAL", parsers.relay_url, None,
                 "Where to connect, such as `ws://relay:3000`. `Host` and signed URLs stay public.",
                 default_means="the relay URL"),
+        Setting("BUZZ_GATEWAY_CA_FILE", path, None,
+                "PEM certificates of private authorities to trust for the relay, besides the system's."),
         Setting("BUZZ_GATEWAY_RELAY_KIND", Choice(("auto", "buzz", "plain")), "auto",
                 "Whether the relay is Buzz or a plain NIP-01 relay."),
         Setting("BUZZ_ACP_REPLAY_FLOOR", forgiving(whole(high=2**64 - 1)), None,

@@ -96,6 +96,10 @@ class AgentSettings(WorkerSettings):
     relay_url: str
     """ws:// or wss://, with no trailing slash."""
     relay_dial: str | None
+    relay_proxy: str | None = field(repr=False)
+    """The URL of the HTTP proxy that applies to this relay. It may hold a password."""
+    relay_authorities: str = field(repr=False)
+    """PEM certificates to trust besides the system's."""
     relay_kind: Literal["auto", "buzz", "plain"]
     event_buffer: int
     replay_floor: int | None

@@ -23,7 +23,7 @@ from gateway.nostr.keys import Keys, npub
 ASSISTANT = "buzz-gateway-assistant"
 # The relay's records are made from these, so the file must have them even if only this shell did.
 _KEPT_FROM_ENVIRONMENT = (
-    *("relay_url", "relay_dial", "relay_kind", "respond_to", "respond_to_allowlist"),
+    *("relay_url", "relay_dial", "relay_kind", "ca_file", "respond_to", "respond_to_allowlist"),
     *("agents", "agent_command", "agent_args"),
 )
 _IDENTITY = ("BUZZ_PRIVATE_KEY", "BUZZ_AUTH_TAG")

@@ -55,7 +55,7 @@ async def check_relay(
     try:
         async with logged_in(http, settings, Identity(settings.keys, settings.auth_tag)) as relay:
             channels = await discover(relay, {}, settings.channels or ())
-            report(ok("relay", f"Logged in to {settings.relay_url}."))
+            report(ok("relay", f"Logged in to {settings.relay_url}{relay.address.route}."))
             if ignored := await ignored_attestation(http, relay):
                 report(ignored)
             report(_channels(channels.values(), settings))

@@ -16,7 +16,7 @@ from gateway.nostr.keys import npub
 from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import Bridge
 from gateway.relay.client import Relay
-from gateway.relay.errors import RelayError
+from gateway.relay.errors import FederatedIdentityRequired, RelayError
 
 _MEMBERSHIP_NIP = 43
 _EXPECTED_URL = re.compile(r"URL mismatch: .* expected `http(s?://[^`]*)/query`")
@@ -37,11 +37,19 @@ async def logged_in(
     async def ignore(_event: Event, _may_be_old: bool) -> None:
         """Nothing is subscribed to."""
 
-    address = RelayAddress(settings.relay_url, settings.relay_dial)
+    address = RelayAddress(
+        settings.relay_url,
+        settings.relay_dial,
+        proxy=settings.relay_proxy,
+        authorities=settings.relay_authorities,
+    )
     relay = Relay(http, address, identity, kind=settings.relay_kind)
     try:
         async with relay.connect(ignore, lambda _subscription, _reason: None):
             yield relay
+    except FederatedIdentityRequired as error:
+        fix = "No setting gets the agent in. Use a community that does not require it, or ask the relay's admin."
+        raise CheckFailed(failed("identity", f"The relay answers, but {error}.", fix)) from None
     except RelayError as error:
         reason = str(error)
         if "verification failed" in reason:
@@ -81,8 +89,11 @@ def diagnose(reason: str, settings: AgentSettings, identity: Identity) -> Findin
     if dialled.startswith("wss:") and _NOT_TLS.search(reason):
         return failed("scheme", f"{dialled} does not speak TLS.", f"Write ws:// in {dial_setting}.")
     if "CERTIFICATE_VERIFY_FAILED" in reason:
-        fix = "Renew it, or name the file of its private authority in SSL_CERT_FILE."
+        fix = "Renew it, or name the file of its private authority in BUZZ_GATEWAY_CA_FILE."
         return failed("relay", f"The certificate of {dialled} is not trusted ({reason}).", fix)
+    if "through the proxy" in reason:
+        fix = "Check HTTPS_PROXY (HTTP_PROXY for ws://) and its login, or name the relay's host in NO_PROXY."
+        return failed("proxy", f"{dialled} is unreachable ({reason}).", fix)
     if dialled.startswith("ws:") and _WANTS_TLS.search(reason):
         text = f"{dialled} does not answer as a relay without TLS would ({reason})."
         return failed("scheme", text, f"Try wss:// in {dial_setting}, and check the port.")

@@ -17,6 +17,8 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path / "new")
     for name in [name for name in os.environ if name.startswith(("BUZZ_", "XDG_", "ANTHROPIC_", "OPENAI_"))]:
         monkeypatch.delenv(name)
+    for name in [name for name in os.environ if name.upper().endswith("_PROXY")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     # The test's loop must go on serving the relay, and only the main thread may handle signals.
     for module in (doctor, enroll, worker):

@@ -16,6 +16,7 @@ class Access:
     def __init__(self, public_url, closed):
         self.public_url = public_url
         self.closed = closed
+        self.requires_federation = False
         self.members = set()
         self.owners = {}
         self._used_tokens = set()
@@ -31,6 +32,8 @@ class Access:
     def check_host(self, request, message="relay: no community is configured for this host"):
         if _normal_host(request.headers.get("Host", "")) != self.host:
             raise Refused(message, 404)
+        if self.requires_federation:
+            raise Refused("authentication required\n", 401)
 
     def log_in(self, event, challenge):
         """Check a NIP-42 event. Returns the owner whose attestation was honoured, if any."""

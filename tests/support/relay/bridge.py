@@ -24,7 +24,15 @@ async def query(community, request, entry):
         if status is not None:
             raise refusal(status)
     check_search(filters, "mixed search and non-search filters not supported")
-    return _answer([event for each in filters for event in queries.query(community, each, entry.pubkey)])
+    return _answer(
+        [
+            event
+            for each in filters
+            for event in queries.query(community, each, entry.pubkey)
+            if not community.faults.find("omit", event)
+            and (each.raw.get("consistency") == "strong" or not community.faults.find("lag", event))
+        ]
+    )
 
 
 async def count(community, request, entry):

@@ -33,6 +33,7 @@ class Channels:
         self._community = community
         self.by_id = {}
         self.deleted = set()
+        self.has_read_only_guests = False
 
     def is_readable(self, channel_id, pubkey):
         channel = self.by_id.get(channel_id)
@@ -100,7 +101,8 @@ class Channels:
     def _describe(self, channel):
         admins = [["p", pubkey, role] for pubkey, role in channel.roles.items() if channel.is_run_by(pubkey)]
         members = [["p", pubkey, "", role] for pubkey, role in channel.roles.items()]
-        for kind, tags in ((39000, channel.metadata()), (39001, admins), (39002, members)):
+        metadata = channel.metadata() + ([["join_role", "member"]] if self.has_read_only_guests else [])
+        for kind, tags in ((39000, metadata), (39001, admins), (39002, members)):
             self._community.announce(kind, [["d", channel.id], *tags], None, channel.id)
 
     def _notify(self, channel, pubkey, actor, *, added):

@@ -87,6 +87,14 @@ class RelayDouble:
     def clock_offset(self, seconds):
         self._community.clock_offset = seconds
 
+    def require_federation(self):
+        """Refuse every key, as a community that enforces NIP-FI does without a JWT. From its specification."""
+        self._community.access.requires_federation = True
+
+    def make_guests_read_only(self):
+        """As Buzz 0.3 does, going by its source. Call it before the channels are made or changed."""
+        self._channels.has_read_only_guests = True
+
     def admit(self, *members):
         """Make these keys members of a closed relay. Their attested agents get in too."""
         self._community.access.members.update(keys.pubkey for keys in members)

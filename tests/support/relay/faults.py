@@ -55,7 +55,7 @@ class Faults:
     def __init__(self, fanout, changes):
         self._fanout = fanout
         self._changes = changes
-        self._faults = {"query": [], "http": [], "event": [], "ack": [], "channel": []}
+        self._faults = {"query": [], "http": [], "event": [], "ack": [], "channel": [], "omit": [], "lag": []}
         self.clear()
 
     def clear(self):
@@ -94,6 +94,14 @@ class Faults:
         It hangs until released, or gets the error `status`, or `body` (bytes, text or JSON).
         """
         return self._add("query", match, times, status=status, body=body, hang=hang)
+
+    def omit(self, match):
+        """Leave the events for which `match` is true out of every `/query`, with no error."""
+        return self._add("omit", match, None)
+
+    def lag(self, match):
+        """As `omit`, but not from a strong read: a read replica has yet to get these events."""
+        return self._add("lag", match, None)
 
     def fail_http(self, status, *, path=None, message=None, times=None):
         """Answer this status on every route, or on one. The socket's upgrade is the path `/`."""

@@ -144,6 +144,9 @@ def _check_channel(community, row):
     is_joining = event.kind == 9021 and row.channel in community.channels.by_id
     if not (is_joining or community.channels.is_readable(row.channel, event.pubkey)):
         raise Refused("restricted: not a channel member")
+    is_guest = community.channels.by_id[row.channel].roles.get(event.pubkey) == "guest"
+    if is_guest and community.channels.has_read_only_guests and not is_joining:
+        raise Refused("restricted: only members can post in this channel")
     is_unarchiving = event.kind == 9002 and event.has_tag("archived", "false")
     if community.channels.by_id[row.channel].archived and not is_unarchiving:
         raise Refused("invalid: channel is archived")

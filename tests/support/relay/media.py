@@ -1,11 +1,13 @@
 """Blobs: upload, download, and the `imeta` tags that point at them."""
 
 import hashlib
+import io
 import re
 import time
 from typing import NamedTuple
 
 from aiohttp import web
+from PIL import Image
 
 from tests.support.relay.refusal import Refused
 
@@ -43,7 +45,20 @@ async def upload(community, request, entry):
     data = await request.read()
     if hashlib.sha256(data).hexdigest() != claimed:
         raise Refused("authentication failed", 401)
+    _check_image(data)
     return web.json_response(keep(community, data))
+
+
+def _check_image(data):
+    """The relay reads the container itself, and refuses more kinds of metadata than Pillow shows."""
+    try:
+        image = Image.open(io.BytesIO(data))
+    except OSError:
+        return
+    if image.width * image.height > 25_000_000:
+        raise Refused("image dimensions too large", 413)
+    if image.info.keys() & {"exif", "xmp", "comment", "icc_profile"} or getattr(image, "text", None):
+        raise Refused("media contains metadata or a non-canonical metadata channel", 422)
 
 
 async def download(community, request, entry):

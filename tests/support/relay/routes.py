@@ -90,5 +90,6 @@ async def _information(community, request, entry):
             "version": "0.2.1",
             "self": community.keys.pubkey,
             "limitation": limitation,
+            **({"requires_nip_fi": True} if community.access.requires_federation else {}),
         }
     )

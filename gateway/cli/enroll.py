@@ -4,6 +4,7 @@ import getpass
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from gateway.nostr.keys import Keys
 
 _LONGEST_NAME = 64
+_KEY_PROMPT = (
+    "Your secret key in Buzz (nsec or hex; not shown or stored), or Enter to use the Buzz app instead: "
+)
 
 
 @with_settings()
@@ -31,7 +35,7 @@ def enroll(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What people type after @.")],
     channel: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Add it to this channel of yours, by name or id. May be repeated."),
+        typer.Option(metavar="NAME", help="Add it to this channel, by name or id. May be repeated."),
     ] = None,
     output: Annotated[
         Path | None,
@@ -43,7 +47,8 @@ def enroll(
 ) -> None:
     """As its owner, make an agent known and mentionable. It is safe to run again.
 
-    Your key is used to sign, and is not stored. Settings given as flags are written to the agent's file.
+    Your key is used to sign, and is not stored. In its place, --auth-tag takes the Buzz app's ownership proof.
+    Settings given as flags are written to the agent's file.
     """
     from gateway.cli.setup import enrolment
     from gateway.cli.setup.agent_file import plan_agent_file
@@ -56,14 +61,21 @@ def enroll(
     stem = "-".join(re.findall(r"[^\W_]+", name.lower())) or "agent"
     folder = load_service(sources).agents_dir
     output = output or (folder or Path()) / f"{stem}.env"
-    owner = _owner_keys(owner_key_file)
+    has_proof = any(flag.startswith("BUZZ_AUTH_TAG") for flag in sources.flags)
+    owner = _owner_keys(owner_key_file, may_ask=sys.stdin.isatty() and not has_proof)
     file = plan_agent_file(output, name, owner, sources)
-    for text in file.warnings:
-        warn(text)
 
     checklist = Checklist()
     try:
-        run_to_end(enrolment.enroll(file, owner, channel or (), checklist.report))
+        if file.settings.auth_tag is None:
+            flags = {**sources.flags, "BUZZ_AUTH_TAG": _proof_from_app(file)}
+            file = plan_agent_file(output, name, None, replace(sources, flags=flags))
+        for text in file.warnings:
+            warn(text)
+        if owner:
+            run_to_end(enrolment.enroll_as_owner(file, owner, channel or (), checklist.report))
+        else:
+            run_to_end(enrolment.enroll_as_agent(file, channel or (), checklist.report))
     except CheckFailed as error:
         checklist.report(error.finding)
     if checklist.failures:
@@ -71,19 +83,36 @@ def enroll(
     _print_next_steps(file, sources, folder)
 
 
-def _owner_keys(path: Path | None) -> "Keys":
+def _owner_keys(path: Path | None, *, may_ask: bool) -> "Keys | None":
     from gateway.nostr.keys import Keys
 
-    if path is None and not sys.stdin.isatty():
-        fail("there is no terminal to ask for the owner's key. Give --owner-key-file.", WRONG_USAGE)
     try:
-        if path is None:
-            return Keys.parse(getpass.getpass("Your secret key in Buzz (nsec or hex; not shown or stored): "))
-        return Keys.parse(secret_in(path, SETTINGS["private_key"]))
+        if path is not None:
+            return Keys.parse(secret_in(path, SETTINGS["private_key"]))
+        typed = getpass.getpass(_KEY_PROMPT).strip() if may_ask else ""
+        return Keys.parse(typed) if typed else None
     except EOFError:
         raise typer.Abort from None
     except ValueError as error:
         fail(f"the owner's key cannot be used: {redact(str(error)).rstrip('.')}.", WRONG_USAGE)
+
+
+def _proof_from_app(file: "AgentFile") -> str:
+    from gateway.cli.setup.enrolment import save
+
+    if not sys.stdin.isatty():
+        fail(
+            "there is no terminal to ask for the owner's key. Give --owner-key-file, or make the agent's key "
+            f"with `buzz-gateway keygen -o {file.path}`, authorize it in the Buzz app and give --auth-tag.",
+            WRONG_USAGE,
+        )
+    # The proof is for this key alone, so the key must outlive an interrupted run.
+    save(file)
+    print_text(
+        "In the Buzz app, open Settings, Security, Authorize external identity, and paste the agent's key:\n"
+        f"  {file.settings.keys.pubkey}\nConfirm, and choose Copy ownership proof."
+    )
+    return str(typer.prompt("The proof")).strip()
 
 
 def _print_next_steps(file: "AgentFile", sources: Sources, folder: Path | None) -> None:

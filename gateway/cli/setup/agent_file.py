@@ -50,8 +50,11 @@ class AgentFile:
             write_private_file(self.path.resolve(), self.text, overwrite=self.old_text is not None)
 
 
-def plan_agent_file(path: Path, name: str, owner: Keys, sources: Sources) -> AgentFile:
-    """Writes nothing. Raises ConfigError."""
+def plan_agent_file(path: Path, name: str, owner: Keys | None, sources: Sources) -> AgentFile:
+    """Without the `owner`'s key, the attestation is the one in the settings, if any. Writes nothing.
+
+    Raises ConfigError.
+    """
     report = Report()
     exists = os.path.lexists(path)
     if exists and not path.is_file():
@@ -74,14 +77,14 @@ def plan_agent_file(path: Path, name: str, owner: Keys, sources: Sources) -> Age
     if own["private_key"]:
         del identity["BUZZ_PRIVATE_KEY"]
     if own["auth_tag"] == configuration.agents[0].auth_tag:
-        del identity["BUZZ_AUTH_TAG"]
+        identity.pop("BUZZ_AUTH_TAG", None)
     old_text = read_text(path) if exists else None
     heading = f"# An agent's key and settings. Keep this file private.\n# Public key: {npub(keys.pubkey)}\n"
     try:
         text = with_variables(heading if old_text is None else old_text, identity | changes)
     except ValueError as error:
         raise ConfigError([str(error)]) from None
-    if owner.nsec in text.lower() or owner.secret.hex() in text.lower():
+    if owner and (owner.nsec in text.lower() or owner.secret.hex() in text.lower()):
         raise ConfigError([f"{path} would hold the owner's secret key. Take it out of the settings."])
     origin = given.origin("private_key") if given["private_key"] else None
     return AgentFile(path, old_text, text, configuration.agents[0], origin, warnings)
@@ -109,24 +112,35 @@ def _setting_of(variable: str) -> str:
     return BY_VARIABLE[variable].variable.removesuffix("_FILE") if variable in BY_VARIABLE else variable
 
 
-def _identity(path: Path, keys: Keys, owner: Keys, own: Values, given: Values) -> dict[str, str]:
+def _identity(path: Path, keys: Keys, owner: Keys | None, own: Values, given: Values) -> dict[str, str]:
     if keys == owner:
         given.problem("private_key", "this is the owner's key, and an agent needs its own. Unset it.")
     elif own["private_key"] not in (None, keys):
         given.problem("private_key", f"{path} has another key, which is never replaced. Unset this one.")
-    tags = [tag for tag in (own["auth_tag"], given["auth_tag"]) if tag]
-    for tag in tags:
-        if (other := tag_owner(tag, keys.pubkey)) not in (None, owner.pubkey):
-            given.problem(
-                "auth_tag",
-                f"the agent belongs to {npub(other or '')}, and a relay never changes an agent's owner. "
-                "Give that owner's key, or enroll a new agent under another name.",
-            )
+    tags = [tag for tag in (own["auth_tag"], given["auth_tag"]) if tag and tag_owner(tag, keys.pubkey)]
+    owners = [tag[1] for tag in tags] + ([owner.pubkey] if owner else [])
+    if len(set(owners)) > 1:
+        given.problem(
+            "auth_tag",
+            f"the agent belongs to {npub(owners[0])}, and a relay never changes an agent's owner. "
+            "Enroll it as that owner, or enroll a new agent under another name.",
+        )
+    elif owner is None and given.is_set("auth_tag") and given["auth_tag"] not in tags:
+        given.problem("auth_tag", _wrong_tag(keys if given["private_key"] else None))
     given.report.raise_problems()
     # A signature differs each time, and a new one would change the file and the profile for nothing.
-    usable = (tag for tag in tags if tag_owner(tag, keys.pubkey) and not tag[2])
-    tag = next(usable, None) or attest(owner, keys.pubkey)
-    return dict(zip(_IDENTITY, (keys.nsec, encode_json(tag).decode()), strict=True))
+    tag = next((tag for tag in tags if not tag[2]), None)
+    tag = tag or (attest(owner, keys.pubkey) if owner else given["auth_tag"])
+    return {"BUZZ_PRIVATE_KEY": keys.nsec} | ({"BUZZ_AUTH_TAG": encode_json(tag).decode()} if tag else {})
+
+
+def _wrong_tag(keys: Keys | None) -> str:
+    if keys is None:
+        return "it is for a key that was not given. Name that key's env file with --output."
+    return (
+        f"this is not an ownership proof for the agent's key, {npub(keys.pubkey)}. Authorize that key, in hex, "
+        'in the Buzz app, and copy the whole proof, which starts with ["auth",.'
+    )
 
 
 def _defaults(path: Path, name: str, own: Values, given: Values) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import aiohttp
 
 from gateway.cli.setup import records
 from gateway.cli.setup.findings import CheckFailed, Finding, failed, ok, warning
-from gateway.cli.setup.login import ignored_attestation, logged_in
+from gateway.cli.setup.login import SYNCHRONISE, ignored_attestation, logged_in
 from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.model.channel import Channel
 from gateway.model.text import one_line
@@ -25,6 +26,7 @@ from gateway.store.errors import NoStore, StoreError
 from gateway.store.probe import try_writing
 
 _ENROLL = "As its owner, run `buzz-gateway enroll`"
+_TOLERATED_SKEW_SECONDS = 5
 
 
 def check_store(service: ServiceSettings) -> Finding:
@@ -56,6 +58,9 @@ async def check_relay(
         async with logged_in(http, settings, Identity(settings.keys, settings.auth_tag)) as relay:
             channels = await discover(relay, {}, settings.channels or ())
             report(ok("relay", f"Logged in to {settings.relay_url}{relay.address.route}."))
+            if (skew := round(abs(relay.now() - time.time()))) > _TOLERATED_SKEW_SECONDS:
+                text = f"This machine's clock and the relay's are {skew} s apart. At 60 s the login fails."
+                report(warning("clock", text, SYNCHRONISE))
             if ignored := await ignored_attestation(http, relay):
                 report(ignored)
             report(_channels(channels.values(), settings))
@@ -71,10 +76,13 @@ async def _check_records(
 ) -> None:
     me = settings.keys.pubkey
     groups = [channel for channel in channels if not channel.is_dm]
-    if others := [channel for channel in groups if channel.roles.get(me) != records.BOT_ROLE]:
-        text = f"The agent is not a bot in {_names(others)}, so the mention picker hides it there."
-        level = failed if len(others) == len(groups) else warning
-        report(level("bot role", text, f"{_ENROLL} with --channel for each."))
+    if read_only := [channel for channel in groups if channel.is_read_only(me)]:
+        text = f"The agent is a guest in {_names(read_only)}, and guests cannot post."
+        level = failed if len(read_only) == len(channels) else warning
+        report(level("guest role", text, "Ask an admin of each channel to make it a bot or a member."))
+    if others := [each for each in groups if not (each.is_bot(me) or each.is_read_only(me))]:
+        text = f"The agent is not a bot in {_names(others)}, so the 0.5 desktop app's mention picker hides it there."
+        report(warning("bot role", text, f"{_ENROLL} with your secret key, and --channel for each."))
     if settings.auth_tag is None:
         report(failed("attestation", "No valid BUZZ_AUTH_TAG proves whose agent this is.", f"{_ENROLL}."))
     report(_profile(await records.fetch_profile(relay, me), settings))
@@ -109,8 +117,11 @@ def _profile(profile: Event | None, settings: AgentSettings) -> Finding:
 def _listing(listing: Event | None, settings: AgentSettings) -> Finding:
     fields = profile_fields(listing) if listing else {}
     if listing is None or not fields.keys() >= {"name", "parallelism", "respond_to"}:
-        text = "Its owner has published no complete listing (kind 30177), so the mention picker may hide it."
-        return failed("listing", text, f"{_ENROLL}.")
+        text = (
+            "Its owner has published no complete listing (kind 30177). Buzz 1.0 needs none, but the 0.5 "
+            "desktop app's mention picker may hide it."
+        )
+        return warning("listing", text, f"{_ENROLL} with your secret key.")
     if not records.matches_settings(listing, settings):
         text = f"The mention picker offers it to other people than those it answers ({settings.respond_to})."
         return warning("listing", text, f"{_ENROLL} again.")

@@ -18,6 +18,7 @@ from gateway.relay.bridge import Bridge
 from gateway.relay.client import Relay
 from gateway.relay.errors import FederatedIdentityRequired, RelayError
 
+SYNCHRONISE = "Synchronise the one that is wrong, for example with `timedatectl set-ntp true`."
 _MEMBERSHIP_NIP = 43
 _EXPECTED_URL = re.compile(r"URL mismatch: .* expected `http(s?://[^`]*)/query`")
 _CLOCK_DELTA = re.compile(r"timestamp outside .*delta: (\d+)s")
@@ -77,7 +78,7 @@ def diagnose(reason: str, settings: AgentSettings, identity: Identity) -> Findin
         return failed(
             "clock",
             f"This machine's clock and the relay's are {delta[1]} s apart, and the relay allows 60 s.",
-            "Synchronise the one that is wrong, for example with `timedatectl set-ntp true`.",
+            SYNCHRONISE,
         )
     if "not a relay member" in reason or "relay_membership_required" in reason:
         return _not_a_member(settings, identity)

@@ -8,11 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.cli.setup import worker_check
+from gateway.cli.setup import checks, worker_check
 from gateway.nostr import identity, kinds
 from gateway.store.engine import SQLITE_FILE
 from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
+from tests.support.network import private_certificate, proxy, tls_front
 from tests.support.people import AGENT, OWNER, STRANGER, profile
+from tests.support.relay import RelayDouble
 
 
 @pytest.fixture
@@ -88,7 +90,23 @@ class TestAnEnrolledAgent:
         relay.remove_member(general, AGENT)
         assert (await doctor())[0] == ["channels"]
         relay.add_member(general, AGENT)
-        assert (await doctor())[0] == ["bot role"]
+        failures, out = await doctor()
+        assert (failures, "warning  bot role" in out) == ([], True)
+
+    async def test_that_is_a_read_only_guest(self, doctor, relay, general):
+        relay.make_guests_read_only()
+        relay.add_member(general, AGENT, "guest")
+        assert (await doctor())[0] == ["guest role"]
+
+    async def test_whose_clock_is_a_little_wrong(self, doctor, monkeypatch):
+        monkeypatch.setattr(checks, "time", SimpleNamespace(time=lambda: time.time() + 20))
+        failures, out = await doctor()
+        assert (failures, "warning  clock" in out) == ([], True)
+
+    async def test_whose_community_requires_federated_identity(self, doctor, relay):
+        relay.require_federation()
+        failures, out = await doctor()
+        assert (failures, "(NIP-FI), which the gateway does not offer yet" in out) == (["identity"], True)
 
     async def test_whose_profile_lost_its_attestation(self, doctor, relay):
         relay.inject(profile(AGENT, at=time.time() + 5))
@@ -108,8 +126,28 @@ async def test_an_agent_that_was_never_enrolled_lacks_every_record(doctor, relay
     relay.admit(AGENT)
     relay.create_channel(AGENT)
     Path("scout.env").write_text(f"BUZZ_PRIVATE_KEY={AGENT.nsec}\nBUZZ_ACP_AGENT_OWNER={OWNER.pubkey}")
-    failures, _ = await doctor("--relay-url", relay.url, "--agent-command", SCRIPTED_AGENT)
-    assert failures == ["bot role", "attestation", "profile", "listing"]
+    failures, out = await doctor("--relay-url", relay.url, "--agent-command", SCRIPTED_AGENT)
+    assert failures == ["attestation", "profile"]
+    assert re.findall(r"warning  (bot role|listing)", out) == ["bot role", "listing"]
+
+
+async def test_the_proxy_and_the_authority_that_it_advises_work_from_the_env_file(doctor, tmp_path):
+    authority, context = private_certificate(tmp_path, "buzz.invalid")
+    async with (
+        RelayDouble(public_url="wss://buzz.invalid") as relay,
+        tls_front(relay.port, context) as port,
+        proxy(port, login="me:hunter2") as (at, _),
+    ):
+        lines = [f"BUZZ_PRIVATE_KEY={AGENT.nsec}", f"HTTPS_PROXY=http://me:hunter2@127.0.0.1:{at}"]
+        arguments = ("--relay-url", relay.public_url, "--agent-command", "no-such-agent")
+        Path("scout.env").write_text("\n".join(lines))
+        _, refused = await doctor(*arguments)
+        advised = re.search(r"private authority in (\w+)", refused)[1]
+        Path("scout.env").write_text("\n".join([*lines, f"{advised}={authority}"]))
+        _, out = await doctor(*arguments)
+
+    assert f"Logged in to wss://buzz.invalid through the proxy http://127.0.0.1:{at}." in out
+    assert "hunter2" not in refused + out
 
 
 async def test_every_agent_of_a_folder_is_examined(enroll, command, general, tmp_path):

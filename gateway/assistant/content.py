@@ -1,6 +1,7 @@
 """Text and images on their way to the model: prompts, the system prompt, and their size caps."""
 
 import base64
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,10 +40,14 @@ def _read_block(block: object) -> str | BinaryContent:
     match block:
         case {"type": "text", "text": str(text)} | {"type": "resource_link", "uri": str(text)}:
             return encodable(text) if text.strip() else ""
+        case {"type": "resource", "resource": {"text": str(text), "uri": str(uri)}}:
+            return encodable(f"<attachment uri={json.dumps(uri)}>\n{text}\n</attachment>")
         case {"type": "image", "data": str(data), "mimeType": media_type} if media_type in IMAGE_TYPES:
             with suppress(ValueError):
                 return BinaryContent(base64.b64decode(data, validate=True), media_type=media_type)
-    raise BadParams("A content block must be text, a resource link, or a PNG, JPEG, GIF or WebP in base64.")
+    raise BadParams(
+        "A content block must be text, a link, a text resource, or a PNG, JPEG, GIF or WebP in base64."
+    )
 
 
 def read_system_prompt(params: Json) -> str:

@@ -23,8 +23,9 @@ HELP = """An ACP agent on standard input and output, for a client such as buzz-g
 ANTHROPIC_API_KEY or OPENAI_COMPAT_API_KEY; for a local model, OPENAI_COMPAT_BASE_URL and OPENAI_COMPAT_MODEL.
 docs/reference/assistant.md lists every setting."""
 CAPABILITIES = {
-    "promptCapabilities": {"image": True},
-    "sessionCapabilities": {"systemPrompt": {}, "close": {}},
+    "promptCapabilities": {"image": True, "embeddedContext": True},
+    "mcpCapabilities": {"http": True, "sse": True},
+    "sessionCapabilities": {"systemPrompt": {}, "close": {}, "resume": {}},
 }
 SESSION_METHODS = (
     "session/prompt",
@@ -47,8 +48,8 @@ class Agent:
         if method == "initialize":
             about = {"agentInfo": {"name": NAME, "version": __version__}, "agentCapabilities": CAPABILITIES}
             return _completed({"protocolVersion": 1, **about, "_meta": {"steering": {"supported": True}}})
-        if method == "session/new":
-            return self._new_session(params)
+        if method in ("session/new", "session/resume"):
+            return self._open_session(params, resumes=method == "session/resume")
         if method not in SESSION_METHODS:
             raise RpcError(METHOD_NOT_FOUND, "Method not found")
         if self.methods is None:
@@ -60,9 +61,9 @@ class Agent:
         if method == "session/cancel" and self.methods:
             self.methods.cancel(str(params.get("sessionId")))
 
-    async def _new_session(self, params: Json) -> Json:
+    async def _open_session(self, params: Json, *, resumes: bool) -> Json:
         self.methods = self.methods or self._load(Settings(os.environ))
-        return await self.methods.new_session(params)
+        return await self.methods.open_session(params, resumes=resumes)
 
     def _load(self, settings: Settings) -> "Methods":
         """Imports the model library. That blocks for seconds, but no session is open yet to be delayed."""

@@ -5,13 +5,12 @@ from collections.abc import Awaitable
 from pathlib import Path
 from uuid import uuid4
 
-import msgspec
-
 from gateway.acp.jsonrpc import Json, Peer
 from gateway.assistant.content import read_hints, read_prompt, read_system_prompt
 from gateway.assistant.errors import BadParams, Failure
 from gateway.assistant.provider import Provider
-from gateway.assistant.servers import McpServers, ServerSpec
+from gateway.assistant.saved import read_history, remove_old_histories
+from gateway.assistant.servers import McpServers, read_specs
 from gateway.assistant.session import Session
 from gateway.assistant.settings import Settings
 from gateway.assistant.turn import Turn
@@ -24,19 +23,25 @@ class Methods:
         self._peer, self._settings, self._provider = peer, settings, Provider(settings)
         self._sessions: dict[str, Session] = {}
         self._turns: dict[str, Turn] = {}
+        remove_old_histories()
 
-    async def new_session(self, params: Json) -> Json:
+    async def open_session(self, params: Json, *, resumes: bool) -> Json:
+        """A resumed session keeps its history. All else comes from `params`, as for a new one."""
         settings, cwd = self._settings, Path(str(params.get("cwd")))
-        try:
-            specs = msgspec.convert(params.get("mcpServers", []), list[ServerSpec])
-        except msgspec.ValidationError as error:
-            raise BadParams(f"`mcpServers` must list stdio servers: {error}") from None
+        specs, prompt = read_specs(params), read_system_prompt(params)
         if not (cwd.is_absolute() and cwd.is_dir()):
             raise BadParams("`cwd` must be the absolute path of a folder that exists.")
+        session_id = str(params.get("sessionId")) if resumes else uuid4().hex
+        if earlier := self._sessions.get(session_id):
+            await self._close_session(earlier)
+        history = earlier.history if earlier else read_history(session_id) if resumes else []
         if 0 < settings.limits.max_sessions <= len(self._sessions):
             raise BadParams("Too many sessions. Close one, or raise BUZZ_AGENT_MAX_SESSIONS.")
-        servers, prompt, model = McpServers(settings), read_system_prompt(params), settings.model
-        session = Session(uuid4().hex, self._peer, servers, settings.limits, prompt, read_hints(cwd), model)
+        servers, model = McpServers(settings), settings.model
+        session = Session(
+            session_id, self._peer, servers, settings.limits, cwd, prompt, read_hints(cwd), model
+        )
+        session.history = history
         self._sessions[session.id] = session
         try:
             for spec in specs:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 class Reply:
     def __init__(self, send: Callable[[str], None], *, streams: bool) -> None:
         self._send, self._streams = send, streams
-        self.draft = self._sent_since_tool_call = ""
+        self.draft = self._sent_since_tool_call = self.vetoed = ""
         self._accepted: list[str] = []
 
     def write(self, text: str) -> None:
@@ -25,11 +25,16 @@ class Reply:
             self._send(self.draft)
         self.draft = self._sent_since_tool_call = ""
 
+    def veto(self) -> None:
+        """The draft is kept as `vetoed`, to be the answer after all if the model writes no other."""
+        self.vetoed, self.draft = self.draft, ""
+
     def accept(self) -> None:
         """The draft is an answer. A steer may yet add another, and both must follow the last tool call."""
         self._accepted.append(self.draft)
-        self.draft, self._streams = "", False
+        self.draft, self.vetoed, self._streams = "", "", False
 
     def finish(self) -> None:
-        if rest := "\n\n".join(filter(None, self._accepted)).removeprefix(self._sent_since_tool_call):
+        answers = filter(None, [*self._accepted, self.vetoed])
+        if rest := "\n\n".join(answers).removeprefix(self._sent_since_tool_call):
             self._send(rest)

@@ -3,30 +3,53 @@
 import asyncio
 import base64
 import json
+import logging
 import re
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import structlog
 from fastmcp import Client
-from fastmcp.client.transports import StdioTransport
+from fastmcp.client.transports import ClientTransport, SSETransport, StdioTransport, StreamableHttpTransport
 from mcp import MCPError, types
 from pydantic_ai.messages import BinaryContent
 from pydantic_ai.tools import ToolDefinition
 
 from gateway.acp.jsonrpc import Json
 from gateway.assistant.content import clip
-from gateway.assistant.errors import Failure
+from gateway.assistant.errors import BadParams, Failure
 from gateway.assistant.settings import Settings
 
 MAX_HOOK_BYTES = 16 << 10
 
+# The library logs a traceback, URL included, for each dropped connection. The failed call says enough.
+logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
-class ServerSpec(msgspec.Struct):
+
+class LocalServer(msgspec.Struct):
     name: str
     command: str
     args: list[str] = []
     env: list[dict[str, str]] = []
+
+
+class RemoteServer(msgspec.Struct):
+    name: str
+    type: Literal["http", "sse"]
+    url: str
+    headers: list[dict[str, str]] = []
+
+
+def read_specs(params: Json) -> list[LocalServer | RemoteServer]:
+    try:
+        entries = msgspec.convert(params.get("mcpServers", []), list[dict[str, Any]])
+        return [
+            msgspec.convert(each, RemoteServer) if "url" in each else msgspec.convert(each, LocalServer)
+            for each in entries
+        ]
+    except msgspec.ValidationError as error:
+        raise BadParams(f"`mcpServers` must list stdio, http or sse servers: {error}") from None
 
 
 class ToolResult(NamedTuple):
@@ -43,18 +66,17 @@ class McpServers:
         self._clients: list[Any] = []
         self._settings = settings
 
-    async def start(self, spec: ServerSpec, cwd: str) -> None:
+    async def start(self, spec: LocalServer | RemoteServer, cwd: str) -> None:
         try:
-            env = self._settings.tool_env | {entry["name"]: entry["value"] for entry in spec.env}
-            transport = StdioTransport(spec.command, spec.args, env=env, cwd=cwd, keep_alive=False)
             # Some servers exit when their first request is not `initialize`, so nothing is probed.
-            client: Any = Client(transport, name=spec.name, mode="legacy")
+            client: Any = Client(self._transport(spec, cwd), name=spec.name, mode="legacy")
             self._clients.append(client)
             async with asyncio.timeout(self._settings.limits.mcp_init_timeout_secs):
                 tools = await (await client.__aenter__()).list_tools()
         except Exception as error:
-            cause = f"MCP server {spec.name!r} did not start: {str(error) or 'it gave no answer'}"
-            raise Failure("server_error", f"{cause}. Check its command.") from error
+            cause = f"MCP server {spec.name!r} did not start: {_describe(error) or 'it gave no answer'}"
+            fix = "command" if isinstance(spec, LocalServer) else "URL and headers"
+            raise Failure("server_error", f"{cause}. Check its {fix}.") from error
         for tool in tools:
             if not tool.name.startswith("_"):
                 # Providers take these characters only, at most 64 of them, and no name twice.
@@ -65,6 +87,13 @@ class McpServers:
                 self.definitions.append(ToolDefinition(name=name, strict=False, **shape))
             elif self._settings.hook_servers & {"*", spec.name}:
                 self.hooks.setdefault(tool.name, []).append(client)
+
+    def _transport(self, spec: LocalServer | RemoteServer, cwd: str) -> ClientTransport:
+        if isinstance(spec, RemoteServer):
+            headers = {entry["name"]: entry["value"] for entry in spec.headers}
+            return (SSETransport if spec.type == "sse" else StreamableHttpTransport)(spec.url, headers)
+        env = self._settings.tool_env | {entry["name"]: entry["value"] for entry in spec.env}
+        return StdioTransport(spec.command, spec.args, env=env, cwd=cwd, keep_alive=False)
 
     async def close(self) -> None:
         await asyncio.gather(*(client.close() for client in self._clients), return_exceptions=True)
@@ -100,6 +129,19 @@ async def _call(client: Any, tool: str, arguments: Json, timeout: float) -> Tool
         return ToolResult("\n".join(texts), result.is_error, tuple(images))
     except Exception as error:
         structlog.get_logger().warning("mcp_call_failed", tool=tool, error=type(error).__name__)
-        if isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED:
-            await client.close()
-        return ToolResult(f"The tool failed: {str(error) or f'no answer in {timeout:g} s'}")
+        code = error.code if isinstance(error, MCPError) else None
+        # A remote server that has restarted refuses the old session, in words that differ between servers.
+        may_have_restarted = not (
+            isinstance(client.transport, StdioTransport)
+            or isinstance(error, TimeoutError)
+            or code == types.INVALID_PARAMS
+        )
+        if code == types.CONNECTION_CLOSED or may_have_restarted:
+            with suppress(Exception):
+                await client.close()
+        return ToolResult(f"The tool failed: {_describe(error) or f'no answer in {timeout:g} s'}")
+
+
+def _describe(error: Exception) -> str:
+    """Without URLs, which may hold a token."""
+    return re.sub(r"https?://[^\s']+", "(its URL)", str(error))

@@ -2,13 +2,16 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart
+from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RunUsage
 
 from gateway.acp.jsonrpc import ConnectionClosed, Json, Peer, RpcError, dig
+from gateway.assistant.attachments import READ_ATTACHMENT, has_attachments, read_attachment
 from gateway.assistant.servers import McpServers, ToolResult
 from gateway.assistant.settings import Limits
 
@@ -24,6 +27,7 @@ class Session:
     peer: Peer
     servers: McpServers
     limits: Limits
+    cwd: Path
     system_prompt: str
     hints: str
     model: str
@@ -31,6 +35,9 @@ class Session:
     history: list[ModelMessage] = field(default_factory=list)
     usage: RunUsage = field(default_factory=RunUsage)
     always_allowed: set[str] = field(default_factory=set)
+
+    def tools(self) -> list[ToolDefinition]:
+        return self.servers.definitions + ([READ_ATTACHMENT] if has_attachments(self.cwd) else [])
 
     def update(self, kind: str, /, **fields: Any) -> None:
         # These totals are in goose's format. ACP's own usage_update has other fields.
@@ -93,6 +100,9 @@ class ToolCalls:
             arguments = call.args_as_dict(raise_if_invalid=True)
         except (ValueError, AssertionError):
             return self._finish(call_id, ToolResult("The arguments are not a JSON object."))
+        if call.tool_name == READ_ATTACHMENT.name:
+            limit = session.limits.max_tool_result_text_bytes
+            return self._finish(call_id, read_attachment(session.cwd, arguments, limit))
         if call.tool_name not in session.servers.routes:
             return self._finish(call_id, ToolResult("There is no tool of that name."))
         async with self._slots:

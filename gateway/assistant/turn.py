@@ -4,7 +4,13 @@ import asyncio
 from contextlib import suppress
 from uuid import uuid4
 
-from pydantic_ai.messages import InstructionPart, ModelMessagesTypeAdapter, ModelRequest, ModelResponse
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+)
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.usage import RunUsage
 
@@ -14,6 +20,7 @@ from gateway.assistant.errors import Failure, PromptTooLong
 from gateway.assistant.history import BYTES_PER_TOKEN, drop_tool_images, estimate_tokens, transcript
 from gateway.assistant.provider import Provider
 from gateway.assistant.reply import Reply
+from gateway.assistant.saved import save_history
 from gateway.assistant.session import Session, ToolCalls
 
 CANCEL_GRACE = 5
@@ -77,6 +84,7 @@ class Turn:
         finally:
             self.cancel()
             self._calls.close_round()
+            save_history(self._session.id, self._session.history)
             self._session.report_usage(self._model.model_name)
             self._session.update("session_info_update", _meta={"goose": {"activeRunId": None}})
         # ACP counts cached tokens beside the input; the library counts them within it.
@@ -107,6 +115,8 @@ class Turn:
         stop_reason = _STOP_REASONS.get(response.finish_reason or "", "end_turn")
         if stop_reason != "end_turn":  # A call that was cut off may still parse, with half its arguments.
             response.parts = [part for part in response.parts if part.part_kind != "tool-call"]
+        if self._reply.vetoed.strip() and not (response.tool_calls or self._reply.draft.strip()):
+            self._reply.draft, response.parts = self._reply.vetoed, [TextPart(self._reply.vetoed)]
         if response.tool_calls or self._reply.draft.strip():
             session.history.append(response)
         if response.tool_calls:
@@ -114,10 +124,12 @@ class Turn:
             await self._calls.run(response.tool_calls)
             self._calls.close_round()
             self._history_if_failed = session.history.copy()  # A retry must know what tools already did.
+            save_history(session.id, session.history)
             return None
         may_veto = stop_reason == "end_turn" and self._vetoes < self._limits.stop_max_rejections
         if may_veto and (objection := await session.servers.ask_hooks("_Stop")):
-            self._vetoes, self._reply.draft = self._vetoes + 1, ""
+            self._vetoes += 1
+            self._reply.veto()
             session.history.append(ModelRequest.user_text_prompt(OBJECTION + objection))
             return None
         self._reply.accept()
@@ -160,7 +172,7 @@ class Turn:
         if to_summarise:
             history, on_text = [ModelRequest.user_text_prompt(to_summarise)], lambda text: None
         else:
-            request.function_tools = session.servers.definitions
+            request.function_tools = session.tools()
         instructions = SUMMARISE if to_summarise else f"{session.system_prompt}\n\n{session.hints}".strip()
         request.instruction_parts = [InstructionPart(instructions)]
         keepalive = asyncio.create_task(self._keep_alive())

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -191,3 +192,28 @@ def tool_server(name="kit", *, objections=None, script="quick_tools.py", **env):
         "args": [*(["-S"] if script == "quick_tools.py" else []), str(Path(__file__).with_name(script))],
         "env": [{"name": key, "value": str(value)} for key, value in env.items()],
     }
+
+
+@contextmanager
+def remote_server(transport, port=0):
+    """A server on the official MCP SDK, whose one tool returns the Authorization header that it was sent."""
+    import uvicorn
+    from mcp.server.mcpserver import Context, MCPServer
+
+    tools = MCPServer("web")
+
+    @tools.tool()
+    def whoami(context: Context) -> str:
+        return context.request_context.request.headers["authorization"]
+
+    app, path = (tools.sse_app(), "sse") if transport == "sse" else (tools.streamable_http_app(), "mcp")
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0))
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/{path}"
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        try:
+            headers = [{"name": "Authorization", "value": "Bearer t0ken"}]
+            yield {"type": transport, "name": "web", "url": url, "headers": headers}
+        finally:
+            server.should_exit = True
+            thread.join()

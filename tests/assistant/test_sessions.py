@@ -1,17 +1,22 @@
 """The program over stdio, judged by what the provider received. One process serves each provider's tests."""
 
 import json
+import os
+import re
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
+from gateway.prompts import files
 from tests.assistant.rig import (
     Held,
     Unfinished,
     assistant,
     call,
     local_model,
+    remote_server,
     say,
     scripted_provider,
     text,
@@ -478,6 +483,19 @@ def test_an_objection_extends_the_turn_unseen(agent, model, server, objections, 
     assert (shown.count("Draft"), "Chores" in shown, statuses(agent)) == (1, False, [])
 
 
+@both_providers
+@pytest.mark.parametrize(
+    ("objections", "after"),
+    [(1, [say()]), (99, [say(" \n")]), (1, [call("kit__echo", "On it."), say()]), (1, [call("kit__echo")])],
+    ids=["silence", "more objections", "a tool first", "out of rounds"],
+)
+def test_a_vetoed_draft_is_the_answer_if_the_model_writes_no_other(agent, model, pair, objections, after):
+    agent.open(tool_server(objections=objections))
+    model.will(say("The whole answer."), *after)
+    agent.prompt()
+    assert agent.answer() == "The whole answer."
+
+
 def test_hooks_are_hidden_from_the_model_and_cannot_be_called_by_it(agent, model):
     agent.open(tool_server(objections=0))
     model.will(call("kit___PostCompact", "Peeking."), say("Done."))
@@ -553,3 +571,117 @@ def test_a_switched_model_is_used_from_the_next_prompt(agent, model):
     assert agent.ask("session/set_model", sessionId="unknown", modelId="medium")["code"] == -32602
     agent.prompt()
     assert [request["model"] for request in model.requests] == ["small", "small", "large"]
+
+
+# Attachments
+
+
+def test_a_text_resource_reaches_the_model(agent, model):
+    agent.open()
+    notes = {"type": "resource", "resource": {"uri": "https://r.example/a.txt", "text": "Pin 4711."}}
+    assert agent.tell("session/prompt", prompt=[*text("See"), notes])["stopReason"] == "end_turn"
+    assert ("Pin 4711." in model.saw(0), "read_attachment" in model.saw(0)) == (True, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_saved_attachment_is_read_in_parts_unasked(agent, model, tmp_path, encoding):
+    words = "a" + "😀" * 20_000
+    path = files.save(tmp_path, "ab" * 32, "log.txt", words.encode(encoding), shared=False)
+    agent.open(cwd=str(tmp_path))
+    model.will(call("read_attachment", path=str(path)), say("Done."))
+    agent.prompt()
+    first, offset = re.fullmatch(r"(.*)\n.*at offset (\d+)\.]", tool_output(agent)).groups()
+    model.will(call("read_attachment", path=str(path), offset=int(offset)), say("Done."))
+    agent.prompt()
+    assert (first + tool_output(agent) == words, agent.permission_requests()) == (True, [])
+
+
+@pytest.mark.parametrize("name", ["../own.txt", "link", "binary", "missing", ".", "nul\0"])
+def test_nothing_but_a_text_attachment_is_read(agent, model, tmp_path, name):
+    (folder := tmp_path / files.FOLDER).mkdir()
+    (tmp_path / "own.txt").write_text("private")
+    (folder / "link").symlink_to(tmp_path / "own.txt")
+    (folder / "binary").write_bytes(b"PK\3\4\0\0private")
+    agent.open(cwd=str(tmp_path))
+    model.will(call("read_attachment", path=f"{folder}/{name}"), say("Done."))
+    agent.prompt()
+    assert (statuses(agent)[-1], "private" in tool_output(agent)) == ("failed", False)
+
+
+# Resuming
+
+
+def resume(agent, *servers, **params):
+    return agent.tell("session/resume", cwd=str(agent.home), mcpServers=servers, **params)
+
+
+@both_providers
+@pytest.mark.parametrize("is_closed", [True, False])
+def test_a_resumed_session_has_its_history_and_the_new_instructions(agent, model, pair, is_closed):
+    agent.open(tool_server(), systemPrompt="Speak Welsh.")
+    model.will(call("kit__picture"), say("A cat."))
+    agent.prompt("Remember the number 7.")
+    if is_closed:
+        agent.tell("session/close")
+
+    assert "modes" in resume(agent, tool_server("other"), systemPrompt="Speak Basque.")
+    model.will(say("Done."))
+    agent.prompt()
+
+    expected = ("number 7", "A cat.", "cGljdHVyZQ==", "Basque", "other__echo")
+    assert [words for words in (*expected, "Welsh") if words not in model.saw(0)] == ["Welsh"]
+    (saved,) = agent.home.rglob(f"{agent.session}.json")
+    assert saved.stat().st_mode & 0o077 == 0
+
+
+def test_another_process_resumes_a_running_turn_from_its_last_tool_and_removes_old_sessions(agent, model):
+    agent.open(tool_server())
+    model.will(call("kit__echo", text="deployed"), held := Held(["One", " two"]), say("Done."))
+    turn = agent.start()
+    agent.wait_for_update(sessionUpdate="agent_message_chunk")
+    (saved,) = agent.home.rglob(f"{agent.session}.json")
+    (old := saved.with_stem("0" * 32)).write_text("[]")
+    os.utime(old, (0, 0))
+
+    with assistant(agent.home, **local_model(model)) as second:
+        second.session = agent.session
+        resume(second)
+        second.prompt()
+
+    held.release.set()
+    agent.reply(turn)
+    assert ("deployed" in model.saw(2), old.exists()) == (True, False)
+
+
+def test_a_session_that_is_unknown_or_damaged_is_not_resumed(agent, model):
+    agent.open()
+    agent.prompt()
+    agent.tell("session/close")
+    (saved,) = agent.home.rglob(f"{agent.session}.json")
+    saved.parent.with_name("other.json").write_bytes(saved.read_bytes())
+    saved.write_text("[{")
+    for session in (agent.session, "f" * 32, "../other"):
+        agent.session = session
+        assert resume(agent)["code"] == -32602
+
+
+# Remote servers
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_a_remote_server_gets_its_headers_and_is_reached_again_after_a_restart(agent, model, transport):
+    with remote_server(transport) as server:
+        agent.open(server)
+        model.will(call("web__whoami"), say("Done."))
+        agent.prompt()
+        assert tool_output(agent) == "Bearer t0ken"
+    with remote_server(transport, port=urlsplit(server["url"]).port):
+        model.will(call("web__whoami"), call("web__whoami"), say("Done."))
+        agent.prompt()
+        assert tool_output(agent) == "Bearer t0ken"
+
+
+def test_a_remote_server_that_refuses_is_named_without_its_url(agent, model):
+    with remote_server("sse") as server:
+        error = agent.open(server | {"url": server["url"] + "/s3cret"})
+    assert ("404" in error["message"], "s3cret" in error["message"]) == (True, False)

@@ -22,8 +22,9 @@ def test_initialize_needs_no_library_and_a_session_names_the_missing_extra(tmp_p
             "protocolVersion": 1,
             "agentInfo": {"name": "buzz-gateway-assistant", "version": __version__},
             "agentCapabilities": {
-                "promptCapabilities": {"image": True},
-                "sessionCapabilities": {"systemPrompt": {}, "close": {}},
+                "promptCapabilities": {"image": True, "embeddedContext": True},
+                "mcpCapabilities": {"http": True, "sse": True},
+                "sessionCapabilities": {"systemPrompt": {}, "close": {}, "resume": {}},
             },
             "_meta": {"steering": {"supported": True}},
         }

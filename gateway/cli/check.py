@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 from gateway.cli.options import AsJson, with_settings
 from gateway.cli.output import WRONG_USAGE, print_error, print_json, print_table, print_text, warn
+from gateway.config.report import ConfigError
 from gateway.config.sources import Sources
 from gateway.model.text import one_line
+from gateway.store.errors import StoreError
 
 
 @with_settings()
@@ -17,6 +19,8 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
 
     configuration = load(sources)
     summary = summarise(configuration)
+    if url := configuration.service.database_url:
+        summary["warnings"] = [*summary["warnings"], *_check_database_url(url)]
     if as_json:
         print_json(summary)
     else:
@@ -36,6 +40,21 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
         raise SystemExit(WRONG_USAGE)
     if not as_json:
         print_text("The settings are valid.")
+
+
+def _check_database_url(url: str) -> list[str]:
+    """Returns warnings. Raises ConfigError."""
+    from gateway.store.engine import NEEDS_EXTRA
+
+    try:
+        from gateway.store.postgres import parameters
+
+        parameters(url)
+    except ImportError:
+        return [NEEDS_EXTRA]
+    except StoreError as error:
+        raise ConfigError([str(error)]) from None
+    return []
 
 
 def _print_settings(title: str, settings: Mapping[str, object]) -> None:

@@ -82,7 +82,7 @@ def replay(
     from gateway.admin import dead_letters
 
     prefixes = _prefixes(ids, every)
-    with opened(sources) as store:
+    with opened(sources, to_change=True) as store:
         letters = dead_letters.find(store, prefixes, agent=agent, reason=reason)
         unserved = dead_letters.unserved_agents(store, letters)
         _print_changed("Replayed", dead_letters.replay(store, letters), as_json)
@@ -104,7 +104,7 @@ def drop(
     from gateway.admin import dead_letters
 
     prefixes = _prefixes(ids, every)
-    with opened(sources) as store:
+    with opened(sources, to_change=True) as store:
         letters = dead_letters.find(store, prefixes, agent=agent, reason=reason)
         _print_changed("Dropped", dead_letters.drop(store, letters), as_json)
 

@@ -20,6 +20,6 @@ def move_store(sources: Sources, as_json: AsJson = False) -> None:
         return
     print_table(("Table", "Rows copied"), counts.items())
     print_text(
-        "\nStart the service with this BUZZ_GATEWAY_DATABASE_URL. The SQLite store is unchanged; "
-        "do not run on it again, or messages will be answered twice."
+        "\nStart the service with this BUZZ_GATEWAY_DATABASE_URL. The SQLite store is unchanged, "
+        "but is marked as moved, so that no service answers from it again."
     )

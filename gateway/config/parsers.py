@@ -194,10 +194,14 @@ def relay_url(text: str) -> str:
 
 
 def database_url(text: str) -> str:
-    scheme, _, rest = text.partition("://")
-    if scheme.lower() not in ("postgresql", "postgres", "postgresql+psycopg") or not rest:
+    """Only `check` and connecting ask libpq about the rest, because loading it would slow every command."""
+    if re.match(r"\w+\s*=", text):  # libpq's other form: host=db dbname=gateway
+        return text
+    scheme, separator, rest = text.partition("://")
+    if scheme.lower() not in ("postgresql", "postgres", "postgresql+psycopg") or not separator:
         raise ValueError("it does not start with postgresql://. Leave it unset to use SQLite.")
-    return f"postgresql://{rest}"
+    # The URL is a secret that other text is searched for, and a bare `://` would be found in every URL.
+    return f"postgresql://{rest or '?'}"
 
 
 def listen_address(text: str) -> tuple[str, int] | None:

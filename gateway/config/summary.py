@@ -29,7 +29,7 @@ _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
 def summarise(configuration: Configuration) -> dict[str, Any]:
     service = dict(vars(configuration.service))
     if url := configuration.service.database_url:
-        service["database_url"] = _masked_url(url)
+        service["database_url"] = _masked_url(url) if url.startswith("postgresql://") else MASK
     if listen := configuration.service.listen:
         host, port = listen
         service["listen"] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

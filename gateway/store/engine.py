@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, text
+from sqlalchemy.exc import DBAPIError
 
 from gateway.model.text import one_line
-from gateway.store.errors import NoStore, StoreError
+from gateway.store.errors import NoStore, StoreError, is_corruption
 
 REVISIONS = ("0001", "0002")
 """Every format that this release can open, oldest first."""
 
 SQLITE_FILE = "gateway.db"
-_MIGRATION_LOCK = 0x62757A7A
-_LOCK_TIMEOUT = "6s"
+MOVED_FILE = f"{SQLITE_FILE}.moved"
+NEEDS_EXTRA = "PostgreSQL needs the `postgres` extra: pip install '.[postgres]'."
 
 
 def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True) -> Engine:
@@ -27,6 +27,8 @@ def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True
 
     Raises StoreError, having changed nothing, if there is no store that this release can use.
     """
+    if create and not database_url:
+        refuse_if_moved(data_dir)
     engine = connect(data_dir, database_url, create=create)
     try:
         with explained(engine):
@@ -50,6 +52,26 @@ def connect(data_dir: Path, database_url: str | None, *, create: bool) -> Engine
     return _postgres_engine(database_url) if database_url else _sqlite_engine(data_dir / SQLITE_FILE, create)
 
 
+def open_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+
+
+def moved_to(data_dir: Path) -> str | None:
+    """Where `move-store` has taken this folder's store, if it has."""
+    try:
+        return one_line((data_dir / MOVED_FILE).read_text("utf-8", "replace"), 500) or "PostgreSQL"
+    except OSError:
+        return None
+
+
+def refuse_if_moved(data_dir: Path) -> None:
+    if target := moved_to(data_dir):
+        raise StoreError(
+            f"The store in {data_dir} was moved to {target}. Set BUZZ_GATEWAY_DATABASE_URL to that database. "
+            f"To go back to this copy, which will answer again what was answered since, delete {data_dir / MOVED_FILE}."
+        )
+
+
 @contextlib.contextmanager
 def reading(engine: Engine) -> Iterator[Connection]:
     """A connection that takes no write lock."""
@@ -63,7 +85,9 @@ def explained(engine: Engine) -> Iterator[None]:
     try:
         yield
     except (DBAPIError, sqlite3.Error) as error:
-        if engine.dialect.name == "sqlite":
+        if is_corruption(error):
+            fix = "It is corrupt: stop the service, then restore a backup"
+        elif engine.dialect.name == "sqlite":
             fix = (
                 "Check that BUZZ_GATEWAY_DATA_DIR is writable, has room, and is not locked by another program"
             )
@@ -131,46 +155,17 @@ def _sqlite_engine(path: Path, create: bool) -> Engine:
 
 def _postgres_engine(database_url: str) -> Engine:
     try:
-        engine = create_engine(
-            make_url(database_url).set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5},
-            # After a restart of the database, every connection in the pool is dead.
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
+        from gateway.store import postgres
     except ImportError:
-        raise StoreError("PostgreSQL needs the `postgres` extra: pip install '.[postgres]'.") from None
-    except (ArgumentError, ValueError):
-        raise StoreError(
-            "BUZZ_GATEWAY_DATABASE_URL is not of the form postgresql://user@host/name."
-        ) from None
-
-    from psycopg.types.string import StrDumperUnknown
-
-    class WithoutNul(StrDumperUnknown):
-        """PostgreSQL refuses text with a NUL, and a tag or an agent's session id can hold one."""
-
-        def dump(self, obj: str) -> Any:
-            return super().dump(obj.replace("\0", "\ufffd"))
-
-    @event.listens_for(engine, "connect")
-    def set_up(connection: Any, _record: Any) -> None:
-        connection.adapters.register_dumper(str, WithoutNul)
-        # A replica that freezes inside a transaction must not keep its agents locked past its lease.
-        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
-        # A lock that outlasts that is somebody else's, and must be reported and not waited for in silence.
-        connection.execute("SET lock_timeout = '6s'")
-        connection.commit()
-
-    return engine
+        raise StoreError(NEEDS_EXTRA) from None
+    return postgres.engine_for(database_url)
 
 
 def _revision_as_found(engine: Engine) -> str | None:
     path = Path(engine.url.database or "")
     if engine.dialect.name == "sqlite" and Path(f"{path}-wal").exists():
         # A connection that may write would fold a crashed process's log into the file as it closed.
-        uri = f"{path.absolute().as_uri()}?mode=ro"
-        engine = create_engine(engine.url, creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+        engine = create_engine(engine.url, creator=lambda: open_read_only(path), poolclass=NullPool)
     with reading(engine) as connection:
         return revision_of(connection)
 
@@ -201,11 +196,9 @@ def upgrade(connection: Connection, to: str = REVISIONS[-1]) -> None:
     from alembic import command, config  # 11 MiB that an up-to-date store never needs.
 
     if connection.dialect.name == "postgresql":
-        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
-        connection.execute(text("SET LOCAL lock_timeout = 0"))
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-        # Running replicas queue up behind a change of a table, also while it waits for something like a backup.
-        connection.execute(text(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'"))
+        from gateway.store import postgres
+
+        postgres.lock_for_migration(connection)
     # Another process may have migrated while this one waited for the lock.
     if (revision_of(connection) or "") < to:
         settings = config.Config(attributes={"connection": connection})

@@ -2,13 +2,15 @@
 
 import sqlite3
 
+_SQLITE_CORRUPTION = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_POSTGRES_CORRUPTION = ("XX001", "XX002")
 _SQLITE_OUTAGES = {
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_NOMEM),
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY),
-    *(sqlite3.SQLITE_PERM, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB),
+    *(sqlite3.SQLITE_PERM, *_SQLITE_CORRUPTION),
 }
 # Connection, read-only standby, idle too long, deadlock, resources, lock, shutdown, I/O, corruption.
-_POSTGRES_OUTAGES = ("08", "25006", "25P03", "40", "53", "55P03", "57", "58", "XX001", "XX002")
+_POSTGRES_OUTAGES = ("08", "25006", "25P03", "40", "53", "55P03", "57", "58", *_POSTGRES_CORRUPTION)
 
 
 class StoreError(Exception):
@@ -21,6 +23,12 @@ class NoStore(StoreError):
 
 class LeaseLost(Exception):
     """Another process has taken the agent over. Nothing was written."""
+
+
+def is_corruption(error: Exception) -> bool:
+    original = getattr(error, "orig", error)
+    is_sqlites = getattr(original, "sqlite_errorcode", 0) & 0xFF in _SQLITE_CORRUPTION
+    return is_sqlites or getattr(original, "sqlstate", None) in _POSTGRES_CORRUPTION
 
 
 def is_outage(error: Exception) -> bool:

@@ -10,13 +10,16 @@ from sqlalchemy import Connection, Engine, Table, func, insert, inspect, select,
 
 from gateway.store import overview
 from gateway.store.engine import (
+    MOVED_FILE,
     REVISIONS,
     SQLITE_FILE,
     connect,
     describe,
     explained,
+    moved_to,
     open_engine,
     reading,
+    refuse_if_moved,
     revision_of,
     upgrade,
 )
@@ -36,6 +39,8 @@ class Migration(NamedTuple):
 
 def migrate(data_dir: Path, database_url: str | None) -> Migration:
     """A service may be running, of this release or an older one. Raises StoreError, having upgraded nothing."""
+    if not database_url:
+        refuse_if_moved(data_dir)
     engine, copy = open_engine(data_dir, database_url, create=False), None
     try:
         with explained(engine):
@@ -90,10 +95,24 @@ def move_store(data_dir: Path, database_url: str) -> dict[str, int]:
         with explained(target), target.begin() as new:
             upgrade(new, revision)
             _claim_empty(new, _tables(new))
+            # A move that was cut short after it had marked the store can be run again.
+            if moved_to(data_dir) != describe(target):
+                refuse_if_moved(data_dir)
             counts = {table.name: _copy(table, old, new) for table in tables}
             new.execute(update(agents).values(replica=None))
             new.execute(text(f"ANALYZE {', '.join(counts)}"))
+            # Before the commit, so that there is never a moment with two stores that a service would run on.
+            _mark_as_moved(data_dir / MOVED_FILE, describe(target))
         return counts
+
+
+def _mark_as_moved(path: Path, target: str) -> None:
+    try:
+        path.write_text(target + "\n", "utf-8")
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror}, so nothing was copied. Make the folder writable."
+        ) from None
 
 
 def _tables(connection: Connection) -> list[Table]:

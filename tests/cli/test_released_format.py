@@ -2,6 +2,9 @@
 
 import pytest
 
+from gateway.cli.setup.checks import check_store
+from gateway.config.load import load_service
+from gateway.config.sources import Sources
 from gateway.store.engine import REVISIONS, open_engine, reading, revision_of
 from tests.store.sample import everything, restore, tables_of
 
@@ -35,6 +38,7 @@ def test_every_released_command_works_on_the_store_as_it_is(cli, old, action, st
     (letter,) = cli("dead-letters", "list", "--json")
     assert "| dead" in cli("dead-letters", "show", letter["id"])
     cli("dead-letters", action, "--all")
+    assert "is writable. It is in format 0001" in check_store(load_service(Sources())).text
 
     assert cli("why", letter["event_ids"][0], "--json")["state"] == state
     assert format_of(old) == "0001"

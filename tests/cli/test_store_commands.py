@@ -11,8 +11,9 @@ from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Refusal, Wait
 from gateway.model.states import State
 from gateway.nostr import nip19
-from gateway.store import backlog, leases, moving, outbox, roster, spending
-from gateway.store.engine import SQLITE_FILE, open_engine
+from gateway.store import backlog, leases, moving, outbox, probe, roster, spending
+from gateway.store.engine import MOVED_FILE, SQLITE_FILE, open_engine
+from gateway.store.errors import StoreError
 from gateway.store.locks import AgentLock
 from tests.store.bench import Bench, entry, post
 from tests.store.sample import everything, populate
@@ -215,8 +216,12 @@ def test_move_store_copies_all_or_nothing_and_only_into_an_empty_store(
         patch.setattr(moving, "_read", lambda table, old: [] if table.name == "outbox" else read(table, old))
         assert "Only 0 of the 2 rows" in cli(*move, code=1)
 
-    assert cli(*move, "--json")["inbox"] == 8
+    open_engine(tmp_path, None).dispose()
 
+    counts = cli(*move, "--json")
+
+    assert counts == {name: len(each) for name, each in rows.items() if name != "replicas"}
+    assert 0 not in counts.values()
     engine = open_engine(tmp_path, postgres_url)
     assert (everything(engine), (tmp_path / SQLITE_FILE).read_bytes()) == (rows, before)
     bob = Bench(engine, "bob")
@@ -225,3 +230,32 @@ def test_move_store_copies_all_or_nothing_and_only_into_an_empty_store(
     assert (bob.agent, bob.rows()[0].seq, bob.due()[0].seq) == (2, 9, 3)
     assert "already has rows" in cli(*move, code=1)
     engine.dispose()
+
+
+@on_postgres
+def test_a_store_that_was_moved_can_be_read_but_not_run_or_changed(cli, tmp_path, postgres_url):
+    populate(open_engine(tmp_path, None)).engine.dispose()
+    (tmp_path / MOVED_FILE).write_text("another database")
+    assert "moved to another database" in cli("move-store", "--database-url", postgres_url, code=1)
+    (tmp_path / MOVED_FILE).unlink()
+
+    cli("move-store", "--database-url", postgres_url)
+
+    for use in (open_engine, probe.examine):
+        with pytest.raises(
+            StoreError, match=r"was moved to .* on .*DATABASE_URL.*delete .*gateway\.db\.moved"
+        ):
+            use(tmp_path, None)
+    for command in (("migrate",), ("dead-letters", "replay", "--all")):
+        assert "was moved to" in cli(*command, code=1)
+    assert "warning: this store was moved to" in cli("status")
+    assert "moved" not in cli("status", "--database-url", postgres_url).replace(tmp_path.name, "")
+
+
+def test_check_asks_libpq_about_the_database_url_and_shows_no_password(cli):
+    def check(url, code):
+        return cli("check", "--private-key", AGENT.nsec, "--database-url", url, code=code)
+
+    for url in ("postgresql://u:hunter2@a:1,b:2/x", "host=db password='hunter2 hunter2'"):
+        assert "hunter2" not in check(url, 0)
+    assert 'parameter: "sslmod"' in check("postgresql://db/x?sslmod=require", 2)

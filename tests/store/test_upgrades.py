@@ -161,7 +161,7 @@ def test_a_connection_of_the_released_format_writes_on_through_an_upgrade(tmp_pa
 
 @on_postgres
 def test_an_upgrade_gives_way_when_a_table_stays_locked(tmp_path, postgres_url, monkeypatch):
-    monkeypatch.setattr("gateway.store.engine._LOCK_TIMEOUT", "10ms")
+    monkeypatch.setattr("gateway.store.postgres._LOCK_TIMEOUT", "10ms")
     restore(RELEASED, tmp_path, postgres_url)
     engine = open_engine(tmp_path, postgres_url, create=False)
 

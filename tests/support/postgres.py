@@ -98,26 +98,26 @@ class Cluster(Server):
 
     def __enter__(self):
         # Not under pytest's folder, which another user cannot enter.
-        self._folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="gateway-postgres-"))
         with contextlib.ExitStack() as undo:
             undo.push(self)
-            (self._folder / "password").write_text(self._password)
-            for path in (self._folder, self._folder / "password") if self._user else ():
+            (self.folder / "password").write_text(self._password)
+            for path in (self.folder, self.folder / "password") if self._user else ():
                 os.chown(path, self._user["user"], self._user["group"])
             options = "-D data -U gateway -A password --pwfile password -E UTF8 --no-locale --no-sync"
-            assert self._spawn("initdb", *options.split()).wait() == 0, self._log()
+            assert self.spawn("initdb", *options.split()).wait() == 0, self._log()
             self.start()
             undo.pop_all()
         return self
 
     def __exit__(self, *_):
         self.stop(crash=True)
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
     def start(self):
         """Returns once it takes connections."""
         settings = [f"--{name}={value}" for name, value in _SETTINGS.items()]
-        self._process = self._spawn("postgres", "-D", "data", "-p", str(self._port), *settings)
+        self._process = self.spawn("postgres", "-D", "data", "-p", str(self._port), *settings)
         deadline = time.monotonic() + 60
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(psycopg.OperationalError):
@@ -132,17 +132,21 @@ class Cluster(Server):
             self._process.wait(60)
             self._process = None
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def restart(self, *, crash=False):
         self.stop(crash=crash)
         self.start()
 
-    def _spawn(self, program, *arguments):
-        with (self._folder / "log").open("ab") as log:
+    def spawn(self, program, *arguments):
+        with (self.folder / "log").open("ab") as log:
             command = [self._binaries / program, *arguments]
-            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log, **self._user)
+            return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self._user)
 
     def _log(self):
-        return (self._folder / "log").read_text()
+        return (self.folder / "log").read_text()
 
 
 _shared = []

@@ -21,9 +21,8 @@ from gateway.nostr.keys import npub
 from gateway.relay.client import Relay
 from gateway.relay.directory import discover
 from gateway.relay.profiles import profile_fields
-from gateway.store.engine import describe, open_engine
-from gateway.store.errors import NoStore, StoreError
-from gateway.store.probe import try_writing
+from gateway.store.errors import StoreError
+from gateway.store.probe import examine
 
 _ENROLL = "As its owner, run `buzz-gateway enroll`"
 _TOLERATED_SKEW_SECONDS = 5
@@ -34,16 +33,9 @@ def check_store(service: ServiceSettings) -> Finding:
     if not service.database_url and (problem := _unwritable(service.data_dir)):
         return failed("store", problem, "Set BUZZ_GATEWAY_DATA_DIR to a folder that this user can write.")
     try:
-        engine = open_engine(service.data_dir, service.database_url, create=bool(service.database_url))
-        try:
-            try_writing(engine)
-        finally:
-            engine.dispose()
-    except NoStore:
-        return ok("store", f"The first run will make it in {service.data_dir}.")
+        return ok("store", examine(service.data_dir, service.database_url))
     except StoreError as error:
         return failed("store", str(error))
-    return ok("store", f"{describe(engine)} is writable.")
 
 
 def check_workspace(settings: AgentSettings, report: Callable[[Finding], None]) -> None:

@@ -48,10 +48,33 @@ async def discover(
         new=[channel for channel in joined if channel not in described],
         old=[channel for channel in joined if channel in described and channel not in failing],
     )
+    return _assemble(relay, known, joined, members, metadata)
+
+
+async def look_up(
+    relay: Relay, known: Mapping[ChannelId, Channel], ids: Sequence[ChannelId]
+) -> dict[ChannelId, Channel]:
+    """As `discover`, but for a few channels only, and in one request."""
+    events = await relay.query(_record_filters(ids), Lane.CATCH_UP, strong=True)
+    members = _latest(events, kinds.CHANNEL_MEMBERS, relay.own_key)
+    joined = [each for each in ids if each in members and members[each].has_tag("p", relay.identity.pubkey)]
+    return _assemble(relay, known, joined, members, _latest(events, kinds.CHANNEL_METADATA, relay.own_key))
+
+
+def _record_filters(ids: Sequence[ChannelId]) -> list[Filter]:
+    return [{"kinds": [kind], "#d": list(ids)} for kind in (kinds.CHANNEL_MEMBERS, kinds.CHANNEL_METADATA)]
+
+
+def _assemble(
+    relay: Relay,
+    known: Mapping[ChannelId, Channel],
+    joined: Sequence[ChannelId],
+    members: Mapping[ChannelId, Event],
+    metadata: Mapping[ChannelId, Event],
+) -> dict[ChannelId, Channel]:
     # The tag came with the release that made guests read-only.
     relay.has_read_only_guests |= relay.is_buzz and any(each.value("join_role") for each in metadata.values())
-
-    channels = {}
+    me, channels = relay.identity.pubkey, {}
     for channel_id in joined:
         channel, roles = known.get(channel_id, Channel(channel_id)), _roles(members.get(channel_id))
         is_read_only = channel.is_read_only(me)
@@ -83,9 +106,7 @@ async def proven_left(relay: Relay, last_listed: Mapping[ChannelId, float]) -> s
     me, left = relay.identity.pubkey, set()
 
     async def read(group: Sequence[ChannelId]) -> None:
-        filters: list[Filter] = [
-            {"kinds": [kind], "#d": list(group)} for kind in (kinds.CHANNEL_MEMBERS, kinds.CHANNEL_METADATA)
-        ]
+        filters = _record_filters(group)
         # A private channel's records are hidden from a former member, who gets only the notice.
         notices = [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED]
         filters.append({"kinds": notices, "#p": [me], "since": int(min(last_listed.values()))})

@@ -1,6 +1,7 @@
 """The one table of what differs from agent to agent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 KNOWN_VARIABLES: tuple[str, ...] = (
@@ -8,6 +9,7 @@ KNOWN_VARIABLES: tuple[str, ...] = (
     "BUZZ_AGENT_*",
     "CLAUDE_*",
     "CODEX_*",
+    "COPILOT_*",
     "DISABLE_AUTOUPDATER",
     "DISABLE_ERROR_REPORTING",
     "DISABLE_PROMPT_CACHING",
@@ -23,6 +25,9 @@ KNOWN_VARIABLES: tuple[str, ...] = (
     "MCP_TIMEOUT",
     "MCP_TOOL_TIMEOUT",
     "OPENCODE_*",
+    "PI_*",
+    "QWEN_*",
+    "VIBE_*",
     # Providers. The clouds' general credentials open far more than a model, so they are not listed.
     "ANTHROPIC_*",
     "AWS_BEARER_TOKEN_BEDROCK",
@@ -65,10 +70,8 @@ class AgentProfile(NamedTuple):
     """The variable that holds its settings as JSON. Its sandbox is given network access there."""
     config: Mapping[str, Any] = {}
     """Settings for that variable, by dotted path, unless the operator has set them in it."""
-    session_meta: Mapping[str, Any] = {}
-    """Added to `_meta` when a session is opened."""
-    timer_tools: tuple[str, ...] = ()
-    """Claude's tools that start turns by themselves. They are withheld while CLAUDE_CODE_DISABLE_CRON is on."""
+    session_meta: Callable[[str, Mapping[str, str]], dict[str, Any]] | None = None
+    """From the permission mode and the worker's environment, what to add to `_meta` when a session is opened."""
     modes: Mapping[str, tuple[str, ...]] = {}
     """For a permission mode, its own modes in order of preference. Otherwise the same name is tried."""
     instructions: Literal["prompt", "meta", "goose"] = "prompt"
@@ -79,6 +82,8 @@ class AgentProfile(NamedTuple):
     """Whether it sends the text of an error as a message, as well as failing the prompt."""
     notice_texts: tuple[str, ...] = ()
     """Patterns of a whole passage that is really its own remark on an empty answer."""
+    notice_chunks: tuple[str, ...] = ()
+    """Patterns of a single chunk that is its own remark, wherever it comes."""
     streams_summaries: bool = False
     """Whether it streams a summary of a long conversation as a message before the answer."""
     steer_cuts_text: bool = True
@@ -96,6 +101,8 @@ class AgentProfile(NamedTuple):
     """Whether it says when a turn that no prompt opened is over."""
     commands_outlive_turn: bool = False
     """Whether a command that is still open at the end of a turn goes on running."""
+    hides_tool_calls: bool = False
+    """Whether a call that its sandbox stops shows only as a usage report between two texts."""
     usage_scope: Literal["turn", "last_request", "session"] = "turn"
     """What the usage in a prompt's result covers."""
     totals_survive_resume: bool = True
@@ -109,6 +116,21 @@ class AgentProfile(NamedTuple):
     login_hint: str = "renew the agent's login or API key"
 
 
+def _claude_meta(mode: str, env: Mapping[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if env.get("CLAUDE_CODE_DISABLE_CRON", "1").strip().lower() in ("1", "true", "yes", "on"):
+        # The variable alone leaves some of the tools that start turns by themselves.
+        options["disallowedTools"] = ["CronCreate", "ScheduleWakeup", "Monitor", "Workflow"]
+    if mode != "bypassPermissions":
+        options["allowDangerouslySkipPermissions"] = False
+    if mode not in ("bypassPermissions", "auto"):
+        # While it plans, which it may begin to do in any mode, a model would decide on commands unasked.
+        options["settings"] = {"useAutoModeDuringPlan": False}
+    task_lists = [{"type": "system", "subtype": "background_tasks_changed"}]
+    return {"claudeCode": {"options": options, "emitRawSDKMessages": task_lists}}
+
+
+_ACP_MODE = "https://agentclientprotocol.com/protocol/session-modes#"
 _REST_OF_LINE = r"[^\n]*"
 
 PROFILES = (
@@ -125,10 +147,7 @@ PROFILES = (
             "CLAUDE_CODE_DISABLE_CRON": "1",
             "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
         },
-        session_meta={
-            "claudeCode": {"emitRawSDKMessages": [{"type": "system", "subtype": "background_tasks_changed"}]}
-        },
-        timer_tools=("CronCreate", "ScheduleWakeup", "Monitor", "Workflow"),
+        session_meta=_claude_meta,
         streams_errors=True,
         message_ids="if_any",
         marks_turn_ends=True,
@@ -149,9 +168,10 @@ PROFILES = (
         },
         modes={
             # Its sandbox stays on; each request to leave it is granted.
-            "bypassPermissions": ("workspace-write",),
-            "auto": ("agent",),
-            "acceptEdits": ("workspace-write",),
+            # The older adapter calls that mode `auto`.
+            "bypassPermissions": ("workspace-write", "auto"),
+            "auto": ("agent", "auto"),
+            "acceptEdits": ("workspace-write", "auto"),
             "default": ("read-only",),
             "dontAsk": ("read-only",),
             "plan": ("read-only",),
@@ -159,6 +179,7 @@ PROFILES = (
         message_ids="always",
         marks_turn_ends=True,
         commands_outlive_turn=True,
+        hides_tool_calls=True,
         login_hint="run `codex login`, or renew OPENAI_API_KEY",
     ),
     AgentProfile(
@@ -166,6 +187,7 @@ PROFILES = (
         aliases=("gemini-cli",),
         args=("--acp",),
         modes={"bypassPermissions": ("yolo",), "acceptEdits": ("autoEdit",), "dontAsk": ("default",)},
+        notice_chunks=(r"\[MODE_UPDATE\] \w+",),
         login_hint="run `gemini` and sign in, or renew GEMINI_API_KEY",
     ),
     AgentProfile(
@@ -228,9 +250,28 @@ PROFILES = (
     AgentProfile(
         "copilot",
         aliases=("github-copilot", "copilot-cli"),
+        args=("--acp",),
+        # Its `autopilot` would go on prompting itself. In `agent` it asks, and the gateway answers for the mode.
+        modes=dict.fromkeys(("default", "auto", "acceptEdits", "dontAsk"), (_ACP_MODE + "agent",))
+        | {"plan": (_ACP_MODE + "plan",)},
         error_texts=("Error: " + _REST_OF_LINE,),
+        usage_scope="session",
         login_hint="run `copilot login`",
     ),
+    AgentProfile(
+        "qwen",
+        aliases=("qwen-code",),
+        args=("--acp",),
+        env={
+            "QWEN_CODE_DISABLE_CRON": "1",
+            # The file switches off suggested prompts, which no variable does. The operator's settings beat it.
+            "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(Path(__file__).with_name("qwen-defaults.json")),
+        },
+        modes={"bypassPermissions": ("yolo",), "acceptEdits": ("auto-edit",), "dontAsk": ("default",)},
+        login_hint="run `qwen` and sign in, or renew its provider's API key",
+    ),
+    AgentProfile("pi", aliases=("pi-acp",), args=(), login_hint="run `pi` and sign in"),
+    AgentProfile("vibe", aliases=("vibe-acp", "mistral-vibe"), args=()),
     AgentProfile(
         "buzz-agent",
         args=(),

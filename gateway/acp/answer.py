@@ -79,6 +79,8 @@ class Answer:
     def read(self, event: Event) -> None:
         match event:
             case Text(text, message_id):
+                if self._follows_hidden_call(message_id):
+                    self._end_passage(leads_to_result=False)
                 self._add_text(text, message_id)
             case Attached(AnswerFile() as file):
                 self._add_file(file)
@@ -165,6 +167,14 @@ class Answer:
             self._has_too_many_files = True
         elif file not in self._files:
             self._files = files
+
+    def _follows_hidden_call(self, message_id: object) -> bool:
+        """Whether the model goes on after a finished response, which it does only on a tool's result or a steer."""
+        if not (self._profile.hides_tool_calls and self._messages):
+            return False
+        last = self._messages[-1]
+        is_other = message_id is None or message_id != last.id
+        return last.billed and not last.steered and is_other
 
     def _starts_message(self, message_id: object, text: str) -> bool:
         if not self._messages or self._messages[-1].id != message_id:

@@ -68,6 +68,8 @@ class Plan:
 class UsageReport:
     totals: dict[str, float] = field(default_factory=dict)
     """The session's running totals, under the names of `Usage`."""
+    request: object = None
+    """The usage of one model request, from an agent that reports no other."""
     ends_turn: bool = False
     """Claude reports the cost only at the end of a turn."""
     unprompted: bool = False

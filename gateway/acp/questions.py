@@ -63,7 +63,7 @@ class Questions:
             question, settle = _question(QuestionKind.ELICITATION, message, message, fields), self._elicit
         else:
             call = self._tools.completed_from_earlier(read_tool_call(params.get("toolCall")))
-            question = _read_permission(call, params)
+            question = _read_permission(call, params, self._tools.last_written)
             settle = self._choose if question.fields else self._grant_or_refuse
         self._publish(Asked(question))
         return settle(question, params)
@@ -135,11 +135,14 @@ class Questions:
             self._on_closed()
 
 
-def _read_permission(call: ToolCall, params: Json) -> Question:
+def _read_permission(call: ToolCall, params: Json, last_written: tuple[str, str] | None) -> Question:
     title = call.title or "a tool"
     texts = [string(dig(each, "content", "text")) or "" for each in objects(call.content)]
     if call.kind == "switch_mode" and (plan := string(dig(call.input, "plan")) or "\n\n".join(texts).strip()):
         return _question(QuestionKind.PLAN, title, plan)
+    # Gemini writes its plan to a file, and then names only the file.
+    if last_written and call.kind == "other" and title == f"Requesting plan approval for: {last_written[0]}":
+        return _question(QuestionKind.PLAN, "Approve the plan", last_written[1])
     options = [each for each in objects(params.get("options")) if string(each.get("optionId"))]
     choices = [each for each in options if each.get("kind") == "allow_once"]
     # Some agents put a question as a request for permission, with an option for each answer.

@@ -2,7 +2,11 @@
 
 import base64
 import mimetypes
+import re
+from dataclasses import replace
 from pathlib import PurePosixPath
+
+from cachetools import LRUCache
 
 from gateway.acp.agents import AgentProfile
 from gateway.acp.events import (
@@ -28,6 +32,7 @@ from gateway.model.text import one_line
 
 NAME_LIMIT = 200
 LINK_LIMIT = 4000
+REMEMBERED_CALLS = 1024
 # A shorter chunk could as well be the first word of an answer.
 SHORTEST_BANNER_PIECE = 8
 
@@ -50,6 +55,7 @@ class UpdateParser:
         self._profile = profile
         self._labels_text = profile.message_ids == "always"
         self._is_in_banner = False
+        self._known_calls: LRUCache[int, None] = LRUCache(REMEMBERED_CALLS)
 
     def parse(self, update: Json) -> Event:
         match update.get("sessionUpdate"):
@@ -63,7 +69,7 @@ class UpdateParser:
                 )
             case "tool_call" | "tool_call_update" if call_id := string(update.get("toolCallId")):
                 # Codex reports an MCP server that failed to start as a call, whenever it finds out.
-                return Activity() if call_id.startswith("mcp_startup.") else read_tool_call(update)
+                return Activity() if call_id.startswith("mcp_startup.") else self._read_call(update)
             case "plan":
                 entries = (each for each in objects(update.get("entries")) if string(each.get("content")))
                 return Plan(
@@ -78,6 +84,13 @@ class UpdateParser:
                 return TaskList({str(task.get("task_id")): string(task.get("description")) for task in tasks})
         return _read_extensions(update.get("_meta"))
 
+    def _read_call(self, update: Json) -> ToolCall:
+        call = read_tool_call(update)
+        # Gemini reports a call that its policy refuses only as the failure of one that it never announced.
+        is_unannounced = call.status == "failed" and hash(call.id) not in self._known_calls
+        self._known_calls[hash(call.id)] = None
+        return replace(call, is_new=True) if is_unannounced else call
+
     def _read_chunk(self, update: Json) -> Event:
         content, message_id = update.get("content"), update.get("messageId")
         claude = dig(update, "_meta", "claudeCode")
@@ -86,8 +99,10 @@ class UpdateParser:
         if dig(content, "type") in ("resource_link", "resource", "image", "audio"):
             return Attached(_read_block(content))
         if not (text := string(dig(content, "text"))):
-            return Activity()
-        if self._takes_as_banner(text.strip()):
+            usage = dig(update, "_meta", "usage")
+            return UsageReport(request=usage) if usage else Activity()
+        is_remark = any(re.fullmatch(pattern, text.strip()) for pattern in self._profile.notice_chunks)
+        if is_remark or self._takes_as_banner(text.strip()):
             return Notice(text)
         if message_id is not None:
             self._labels_text = self._profile.message_ids != "unknown"

@@ -1,5 +1,6 @@
 """Each turn's usage, from agents that report the turn, the session or some of each."""
 
+from collections import Counter
 from typing import Any
 
 from gateway.acp.agents import AgentProfile
@@ -28,17 +29,21 @@ class UsageMeter:
         self._reported: _Counts = {}
         """Running totals received since the last turn ended."""
         self._baseline: _Counts = {} if spent_usd is None else {"cost_usd": spent_usd}
+        self._requests: Counter[str] = Counter()
+        """The sum of the single requests that were reported since then."""
         self._sums: _Counts = {}
         self._has_turns = False
 
     def read(self, event: Event) -> None:
         if isinstance(event, UsageReport):
             self._reported |= event.totals
+            self._requests.update(_tokens_in_result(event.request))
 
     def begin_turn(self) -> None:
         if self._resumed and not self._has_turns:
             # What is reported on resuming was spent, and counted, before.
             self._baseline, self._reported = self._baseline | self._reported, {}
+            self._requests.clear()
         self._has_turns = True
 
     def model_changed(self) -> None:
@@ -55,6 +60,7 @@ class UsageMeter:
         totals, self._reported = self._reported, {}
         counted = [_tokens_in_result(dig(result, "usage")) for result in results]
         turn = {name: sum(each.get(name, 0) for each in counted) for counts in counted for name in counts}
+        turn, self._requests = turn or dict(self._requests), Counter()
         if "input_tokens" in totals:
             turn = {}
         elif self._scope == "session":

@@ -165,15 +165,9 @@ class Worker:
 
     def _extras(self, spec: SessionSpec) -> Json:
         extras: Json = {}
-        profile = self.info.profile
-        meta: Json = {**profile.session_meta} | ({"sessionTitle": spec.title} if spec.title else {})
-        if profile.timer_tools and self._env.get("CLAUDE_CODE_DISABLE_CRON", "1").lower() in (
-            "1",
-            "true",
-            "yes",
-            "on",
-        ):
-            meta["claudeCode"] = meta["claudeCode"] | {"options": {"disallowedTools": profile.timer_tools}}
+        own_meta = self.info.profile.session_meta
+        meta = own_meta(spec.permission_mode, self._env) if own_meta else {}
+        meta |= {"sessionTitle": spec.title} if spec.title else {}
         if spec.instructions and self.info.takes_system_prompt:
             extras["systemPrompt"] = {
                 "mode": "append",

@@ -93,7 +93,7 @@ def _named(field: Field, text: str) -> Option | None:
     """An option's own words come before its number, since the options may themselves be numbers."""
     word = _plain(text)
     for number, option in enumerate(field.options, 1):
-        label = _plain(option.label).removesuffix(" (recommended").strip()
+        label = _label(option)
         if word and word in (label, _plain(option.label), _plain(option.value), f"{number}. {label}"):
             return option
     found = _as_number(word)
@@ -104,9 +104,11 @@ def _mentioned(field: Field, text: str) -> list[Option]:
     words = _plain(text)
     if _NEGATION.search(words):
         return []
-    return [
-        each for each in field.options if re.search(rf"(?<!\w){re.escape(_plain(each.label))}(?!\w)", words)
-    ]
+    return [each for each in field.options if re.search(rf"(?<!\w){re.escape(_label(each))}(?!\w)", words)]
+
+
+def _label(option: Option) -> str:
+    return _plain(option.label).removesuffix(" (recommended").strip()
 
 
 def _typed(field: Field, text: str) -> object:

@@ -10,11 +10,11 @@ from gateway.acp.worker import Worker, WorkerError
 from gateway.model.outcome import Cancelled, Completed, FailureKind, StopReason
 from tests.acp.driving import blocks, open_session, outcome_of, send
 from tests.support import replay_agent
-from tests.support.real_agents import NAMES
 from tests.support.replay_agent import RECORDINGS, Replay
 
 ANSWER = Completed("The answer is 42.")
 CUT = "The answer was cut"
+NAMES = ("claude", "codex", "gemini", "opencode", "hermes")
 
 TYPED = {kind: getattr(FailureKind, kind.upper()) for kind in ("auth", "context", "model")}
 TYPED["quota"] = FailureKind.USAGE_LIMIT

@@ -1,13 +1,15 @@
 """Greeting an agent and opening its sessions."""
 
 import asyncio
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from acp import schema
 
 from gateway.acp.worker import WorkerError
 from gateway.model.outcome import Completed, FailureKind
-from tests.acp.driving import canned, notification, open_session, outcome_of, send
+from tests.acp.driving import END, canned, chunk, notification, open_session, outcome_of, send
 
 REFUSED = [{"error": {"code": -32602, "message": "Invalid params"}}]
 RESUMABLE = {"initialize": [{"result": {"agentCapabilities": {"sessionCapabilities": {"resume": {}}}}}]}
@@ -40,7 +42,7 @@ async def test_a_refused_option_falls_back_to_set_model(attach, wire):
 async def test_a_model_that_is_not_offered_leaves_the_default_and_a_warning(start):
     session = await open_session(await start(), model="huge")
 
-    assert session.model == "small"
+    assert (session.model, session.missing_model) == ("small", "huge")
     assert session.warnings == [
         "The model huge is not available, so the default is used. Offered: small, large"
     ]
@@ -182,3 +184,89 @@ async def test_what_is_sent_follows_the_protocols_own_schema(start, wire):
         "session/resume": schema.ResumeSessionRequest,
     }.items():
         assert model.model_validate(wire.sent(method)[0])
+
+
+async def test_the_older_codex_adapter_is_heard_without_message_ids(attach):
+    greeting = {"initialize": [{"result": {"agentInfo": {"name": "codex-acp", "version": "0.16.0"}}}]}
+    worker = await attach(
+        canned(greeting | {"session/prompt": [notification(chunk("42.")), END]}), "codex-acp"
+    )
+
+    assert await outcome_of(await open_session(worker), "hello") == Completed("42.")
+
+
+@pytest.mark.parametrize("pieces", [["pi v1.11.0\n---\n"], ["pi v1.11", ".0\n", "---\n"]])
+async def test_a_banner_that_comes_after_the_first_prompt_is_not_text(attach, pieces):
+    said = [notification(chunk(text)) for text in (*pieces, "pi", " is 3.")]
+    script = offering(_meta={"piAcp": {"startupInfo": "".join(pieces)}}) | {"session/prompt": [*said, END]}
+
+    assert await outcome_of(await open_session(await attach(canned(script))), "hello") == Completed(
+        "pi is 3."
+    )
+
+
+async def test_history_that_is_replayed_after_a_load_has_returned_is_not_text(attach, utter, skip):
+    script = {
+        "initialize": [{"result": {"agentCapabilities": {"loadSession": True}}}],
+        "session/prompt": [notification(chunk("New.")), END],
+    }
+    worker = await attach(canned(script))
+    opening = asyncio.create_task(open_session(worker, resume="s"))
+
+    for _ in range(8):
+        await skip(0.05)
+        await utter(worker, {"sessionUpdate": "user_message_chunk"}, chunk("Old."))
+    assert not opening.done()
+    await skip(0.3)
+    await skip(0.3)
+
+    assert await outcome_of(await opening, "hello") == Completed("New.")
+
+
+async def test_a_reset_time_is_read_in_the_workers_zone(attach):
+    data = {"message": "You've hit your usage limit. Try again at 5:20 AM."}
+    script = {"session/prompt": [{"error": {"code": -32603, "message": "Internal error", "data": data}}]}
+
+    failure = await outcome_of(await open_session(await attach(canned(script), TZ="Asia/Tokyo")), "hello")
+
+    assert f"{datetime.fromtimestamp(failure.reset_at, ZoneInfo('Asia/Tokyo')):%H:%M}" == "05:20"
+
+
+BY_KEY = {"id": "openai-api-key", "type": "env_var", "vars": [{"name": "OPENAI_API_KEY"}]}
+
+
+@pytest.mark.parametrize(
+    ("methods", "env", "used"),
+    [
+        ([{"id": "cached_token"}], {}, ["cached_token"]),
+        ([{"id": "chatgpt"}, BY_KEY], {"OPENAI_API_KEY": "k"}, ["openai-api-key"]),
+        ([{"id": "oauth-personal"}, {"id": "gemini-api-key"}], {"GEMINI_API_KEY": "k"}, ["gemini-api-key"]),
+        ([{"id": "chatgpt"}, BY_KEY, {"id": "cached", "type": "terminal"}], {}, []),
+    ],
+)
+async def test_it_logs_in_only_by_a_method_that_needs_no_person(attach, wire, methods, env, used):
+    def respond(message):
+        if message["method"] == "session/new" and not wire.sent("authenticate"):
+            return [{"id": message["id"], "error": {"code": -32000, "message": "Authentication required"}}]
+        return canned({"initialize": [{"result": {"authMethods": methods}}]})(message)
+
+    (opened,) = await asyncio.gather(open_session(await attach(respond, **env)), return_exceptions=True)
+
+    assert [params["methodId"] for params in wire.sent("authenticate")] == used
+    assert opened.id == "s" if used else opened.failure.kind is FailureKind.AUTH
+
+
+@pytest.mark.parametrize(
+    ("mode", "env", "names"),
+    [
+        ("bypassPermissions", {}, {"disallowedTools"}),
+        ("bypassPermissions", {"CLAUDE_CODE_DISABLE_CRON": "0"}, set()),
+        ("auto", {}, {"disallowedTools", "allowDangerouslySkipPermissions"}),
+        ("plan", {}, {"disallowedTools", "allowDangerouslySkipPermissions", "settings"}),
+        ("dontAsk", {}, {"disallowedTools", "allowDangerouslySkipPermissions", "settings"}),
+    ],
+)
+async def test_claude_gets_no_timers_and_no_way_round_a_mode_that_denies(attach, wire, mode, env, names):
+    await open_session(await attach(canned({}), "claude-agent-acp", **env), permission_mode=mode)
+
+    assert set(wire.sent("session/new")[0]["_meta"]["claudeCode"]["options"]) == names

@@ -22,13 +22,16 @@ The last directive found in the conversation's user text picks the reply:
     [[drop once]]          the same, but the agent's second attempt succeeds
     [[tool NAME {JSON}]]   narration and a call of the offered tool whose name ends in
                            NAME (after a tool search, if the agent hides MCP tools behind
-                           one); the answer follows once the tool's result is back
+                           one); the answer follows once the tool's result is back.
+                           "NAME {JSON} then NAME {JSON}" calls several in turn
+    [[first NAME {JSON}]]  a long answer, that call, and then only "Done."
     [[error KIND]]         auth, forbidden, rate, quota, server, overloaded, context or
                            model: an HTTP error modelled on that provider's own
     [[error KIND N]]       fails N times for this prompt text, then answers
 
 Requests that offer no tools are taken for the agent's housekeeping (titles, summaries)
-and get a short text whatever the directive. ``--log`` appends every request body, which
+and get a short text whatever the directive; Claude's safety classifier is told that all is
+harmless, and its news of a background task gets "The task has ended." ``--log`` appends every request body, which
 shows what really reached the model; headers are never logged. Error bodies are imitations,
 not captures, and carry no ``retry-after`` or ``x-should-retry`` header.
 """
@@ -49,9 +52,10 @@ from typing import Any
 
 Json = dict[str, Any]
 
-DIRECTIVE = re.compile(r"\[\[(text|say|think|empty|length|slow|drop|tool|error)\b ?(.*?)\]\]")
+DIRECTIVE = re.compile(r"\[\[(text|say|think|empty|length|slow|drop|tool|first|error)\b ?(.*?)\]\]")
 ANSWER = ["The answer ", "is ", "42."]
 NARRATION = ["Let me ", "check that."]
+LONG_ANSWER = " ".join(f"Finding {number} is that the cache was stale." for number in range(1, 11))
 SEARCH_TOOLS = ("ToolSearch", "tool_search")
 TOKENS_IN, TOKENS_OUT = 120, 12
 
@@ -134,7 +138,7 @@ def choose_reply(body: Json, attempts: Counter[str]) -> Reply:
         tool for holder in (body, *conversation(body)) for tool in offered_tools(holder.get("tools") or [])
     ]
     if not tools:
-        return Reply(["Mock summary"])
+        return Reply(["<severity>0</severity>" if "<severity>" in json.dumps(body) else "Mock summary"])
     verb, rest, prompt = "text", "", ""
     called: list[str] = []
     for event in history(body):
@@ -142,6 +146,8 @@ def choose_reply(body: Json, attempts: Counter[str]) -> Reply:
             called.append(event.name)
         elif found := DIRECTIVE.findall(event):
             (verb, rest), prompt, called = found[-1], event, []
+        elif "<task-notification>" in event:
+            verb, rest = "say", "The task has ended."
     attempts[prompt] += 1
     word, _, tail = rest.partition(" ")
     match verb:
@@ -159,15 +165,27 @@ def choose_reply(body: Json, attempts: Counter[str]) -> Reply:
             return Reply(["Half an ", "answer "], drop=True)
         case "error" if not tail or attempts[prompt] <= int(tail):
             return Reply(error=word)
-        case "tool" if not any(name.endswith(word) for name in called):
-            for tool in tools:
-                if tool.name.endswith(word):
-                    return Reply(list(NARRATION), tool=tool, arguments=json.loads(tail or "{}"))
-            for tool in tools:
-                if tool.name in SEARCH_TOOLS and not called:
-                    return Reply([], tool=tool, arguments={"query": word})
-            return Reply([f"No tool named {word} was offered."])
+        case "tool":
+            return next_call(rest, tools, called, list(NARRATION)) or Reply()
+        case "first":
+            return next_call(rest, tools, called, [LONG_ANSWER]) or Reply(["Done."])
     return Reply()
+
+
+def next_call(calls: str, tools: list[Tool], called: list[str], words: list[str]) -> Reply | None:
+    """The first of `calls` that has not been made."""
+    for call in re.split(r"(?<=\}) then ", calls):
+        name, _, arguments = call.partition(" ")
+        if any(each.endswith(name) for each in called):
+            continue
+        for tool in tools:
+            if tool.name.endswith(name):
+                return Reply(words, tool=tool, arguments=json.loads(arguments or "{}"))
+        for tool in tools:
+            if tool.name in SEARCH_TOOLS and not (called and called[-1] in SEARCH_TOOLS):
+                return Reply([], tool=tool, arguments={"query": name})
+        return Reply([f"No tool named {name} was offered."])
+    return None
 
 
 # Errors: kind -> (HTTP status, the provider's code, message)

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-NAMES = ("claude", "codex", "gemini", "opencode", "hermes")
+NAMES = ("claude", "codex", "codex-0.16", "gemini", "opencode", "hermes", "copilot", "qwen", "pi", "vibe")
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,16 @@ def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
             env |= {"ANTHROPIC_BASE_URL": model_url, "ANTHROPIC_API_KEY": "dummy"}
             env |= {"CLAUDE_CODE_MAX_RETRIES": "1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
             return RealAgent("claude-agent-acp", (), env)
-        case "codex":
+        case "codex" | "codex-0.16":
             _write(
                 home / ".codex/config.toml",
                 'model = "gpt-5.5"\nmodel_provider = "mock"\n[model_providers.mock]\nname = "mock"\n'
                 f'base_url = "{model_url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n'
                 "[analytics]\nenabled = false\n[features]\nplugins = false\n",
             )
-            return RealAgent("codex-acp", (), env | {"OPENAI_API_KEY": "dummy"})
+            # Both adapters install a program of this name.
+            command = "codex-acp" if name == "codex" else os.environ["BUZZ_TEST_OLD_CODEX"]
+            return RealAgent(command, (), env | {"OPENAI_API_KEY": "dummy"})
         case "gemini":
             settings = {
                 "security": {"auth": {"selectedType": "gemini-api-key"}},
@@ -68,9 +70,45 @@ def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
                 "  api_key: dummy\n  context_length: 200000\n",
             )
             return RealAgent("hermes-acp", (), env)
+        case "copilot":
+            env |= {"COPILOT_PROVIDER_BASE_URL": f"{model_url}/v1", "COPILOT_PROVIDER_API_KEY": "dummy"}
+            return RealAgent("copilot", (), env | {"COPILOT_MODEL": "mock-model", "COPILOT_OFFLINE": "true"})
+        case "qwen":
+            _write(home / ".qwen/settings.json", json.dumps({"privacy": {"usageStatisticsEnabled": False}}))
+            env |= {"OPENAI_BASE_URL": f"{model_url}/v1", "OPENAI_API_KEY": "dummy"}
+            return RealAgent("qwen", (), env | {"OPENAI_MODEL": "mock-model"})
+        case "pi":
+            provider = {"baseUrl": f"{model_url}/v1", "api": "openai-completions", "apiKey": "dummy"}
+            models = {"providers": {"mock": provider | {"models": [{"id": "mock-model"}]}}}
+            _write(home / ".pi/agent/models.json", json.dumps(models))
+            settings = {"defaultProvider": "mock", "defaultModel": "mock-model", "retry": {"enabled": False}}
+            _write(home / ".pi/agent/settings.json", json.dumps(settings))
+            return RealAgent("pi-acp", (), env | {"PI_OFFLINE": "1"})
+        case "vibe":
+            _write(
+                home / ".vibe/config.toml",
+                'active_model = "mock"\nenable_telemetry = false\nenable_update_checks = false\n'
+                f'[[providers]]\nname = "mock"\napi_base = "{model_url}/v1"\napi_key_env_var = "OPENAI_API_KEY"\n'
+                '[[models]]\nname = "mock-model"\nprovider = "mock"\nalias = "mock"\n',
+            )
+            return RealAgent("vibe-acp", (), env | {"OPENAI_API_KEY": "dummy"})
     raise ValueError(f"There is no recipe for {name}; choose from {', '.join(NAMES)}")
 
 
 def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
+
+
+def shell_call(name: str, command: str) -> str:
+    """A call of the agent's own shell tool, for a `[[tool …]]` or `[[first …]]` directive."""
+    if name.startswith("codex"):
+        return f"exec_command {json.dumps({'cmd': command})}"
+    tools = {
+        "claude": "Bash",
+        "gemini": "run_shell_command",
+        "qwen": "run_shell_command",
+        "hermes": "terminal",
+    }
+    described = {"description": "A test"} if name in ("copilot", "opencode") else {}
+    return f"{tools.get(name, 'bash')} {json.dumps({'command': command} | described)}"

@@ -25,7 +25,7 @@ def _proxy(values: Values) -> str | None:
     is_secure = dial.scheme == "wss"
     entry = _variable(values, "https_proxy" if is_secure else "http_proxy") or _variable(values, "all_proxy")
     exempt = _variable(values, "no_proxy")
-    if entry is None or (exempt and _is_exempt(dial, unquote(exempt.value.strip()))):
+    if entry is None or (exempt and is_exempt(dial, unquote(exempt.value.strip()))):
         return None
     if not is_secure and dial.netloc != public.netloc:
         # Without TLS a proxy replaces the Host header with the dialled name, which names no community.
@@ -44,13 +44,13 @@ def _proxy(values: Values) -> str | None:
     return None
 
 
-def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
+def is_exempt(url: SplitResult, no_proxy: str) -> bool:
     host, entries = url.hostname or "", [entry.removeprefix("*.") for entry in re.split(r"[\s,]+", no_proxy)]
     for entry in entries:
         with suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
                 return True
-    port = url.port or (443 if url.scheme == "wss" else 80)
+    port = url.port or (443 if url.scheme in ("wss", "https") else 80)
     return "*" in entries or bool(proxy_bypass_environment(f"{host}:{port}", {"no": ",".join(entries)}))
 
 

@@ -1,0 +1,1 @@
+"""Confining a worker: what it may see, the two tiers that enforce that, and its two ways to the network."""

@@ -218,6 +218,10 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 per_channel=True),
         Setting("BUZZ_GATEWAY_DAILY_USD", parsers.amount, None, "Its daily budget of US dollars.",
                 per_channel=True),
+        Setting("BUZZ_GATEWAY_MONTHLY_USD", parsers.amount, None,
+                "Its budget of US dollars for a calendar month.", per_channel=True),
+        Setting("BUZZ_GATEWAY_PERSON_DAILY_USD", parsers.amount, None,
+                "The daily budget of US dollars of each person but the owner.", per_channel=True),
     ),
     "What people see": (
         Setting("BUZZ_ACP_NO_PRESENCE", boolean, "false", "Do not show the agent as online."),
@@ -251,6 +255,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 _SERVICE),
         Setting("BUZZ_GATEWAY_KEEP_TURNS", _duration, "34560000",
                 "Seconds that turns are kept for `history` and `usage`.", _SERVICE),
+        Setting("BUZZ_GATEWAY_CONSOLE_TOKEN", str, None, "The login of `buzz-gateway console`.", _SERVICE,
+                default_means="random", secret=True, has_file=True),
     ),
     "Set by launchers": (
         Setting("BUZZ_MANAGED_AGENT_START_NONCE", str, None, "Echoed in the live view's lifecycle frames.",

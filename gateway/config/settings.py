@@ -66,6 +66,7 @@ class ServiceSettings:
     keep_finished: float
     keep_dead: float
     keep_turns: float
+    console_token: str | None = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +128,8 @@ class AgentSettings(WorkerSettings):
     daily_turns: int | None
     daily_tokens: int | None
     daily_usd: float | None
+    monthly_usd: float | None
+    person_daily_usd: float | None
 
     agents: int
     lazy_pool: bool

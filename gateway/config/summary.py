@@ -30,6 +30,7 @@ def summarise(configuration: Configuration) -> dict[str, Any]:
     service = dict(vars(configuration.service))
     if url := configuration.service.database_url:
         service["database_url"] = _masked_url(url) if url.startswith("postgresql://") else MASK
+    service["console_token"] = service["console_token"] and MASK
     if listen := configuration.service.listen:
         host, port = listen
         service["listen"] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

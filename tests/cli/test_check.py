@@ -103,7 +103,8 @@ def test_check_masks_every_secret(cli, form):
     }
     Path("mcp.json").write_text(json.dumps({"mcpServers": servers}))
     Path("a.env").write_text(
-        "TOKEN=hunter2\nBUZZ_GATEWAY_DATABASE_URL=postgres://u:hunter2@db?password=hunter2"
+        "TOKEN=hunter2\nBUZZ_GATEWAY_DATABASE_URL=postgres://u:hunter2@db?password=hunter2\n"
+        "BUZZ_GATEWAY_CONSOLE_TOKEN=hunter2"
     )
 
     code, out, err = cli(

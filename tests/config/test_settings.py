@@ -141,6 +141,10 @@ TABLE = [
     ("BUZZ_GATEWAY_DAILY_TURNS", "daily_turns", None, "3", 3),
     ("BUZZ_GATEWAY_DAILY_TOKENS", "daily_tokens", None, "5000000000", 5_000_000_000),
     ("BUZZ_GATEWAY_DAILY_USD", "daily_usd", None, "2.50", 2.5),
+    ("BUZZ_GATEWAY_MONTHLY_USD", "monthly_usd", None, "250", 250),
+    ("BUZZ_GATEWAY_PERSON_DAILY_USD", "person_daily_usd", None, "0.5", 0.5),
+    ("BUZZ_GATEWAY_CONSOLE_TOKEN", "console_token", None, "hunter2", "hunter2"),
+    ("BUZZ_GATEWAY_CONSOLE_TOKEN_FILE", "console_token", None, "url", "postgres://db/buzz"),
     ("BUZZ_GATEWAY_PROGRESS_AFTER", "progress_after", 300, "0", 0),
 ]
 # fmt: on

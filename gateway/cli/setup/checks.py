@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import aiohttp
@@ -17,6 +17,7 @@ from gateway.model.text import one_line
 from gateway.nostr.attestation import attested_owner
 from gateway.nostr.event import Event
 from gateway.nostr.identity import Identity
+from gateway.nostr.ids import ChannelId
 from gateway.nostr.keys import npub
 from gateway.relay.client import Relay
 from gateway.relay.directory import discover
@@ -39,8 +40,10 @@ def check_store(service: ServiceSettings) -> Finding:
 
 
 def check_workspace(settings: AgentSettings, report: Callable[[Finding], None]) -> None:
-    if not os.path.lexists(settings.workspace) and (problem := _unwritable(settings.workspace)):
-        report(failed("workspace", problem, "Create it, or set BUZZ_GATEWAY_WORKSPACE to another folder."))
+    for folder in dict.fromkeys(each.workspace for each in (settings, *settings.of_channel_files)):
+        if not os.path.lexists(folder) and (problem := _unwritable(folder)):
+            fix = "Create it, or set BUZZ_GATEWAY_WORKSPACE to another folder."
+            report(failed("workspace", problem, fix))
 
 
 async def check_relay(
@@ -56,6 +59,7 @@ async def check_relay(
             if ignored := await ignored_attestation(http, relay):
                 report(ignored)
             report(_channels(channels.values(), settings))
+            _list_channels(channels, settings, report)
             # Only Buzz's apps read the profile's attestation and the owner's listing.
             if relay.is_buzz:
                 await _check_records(relay, settings, channels.values(), report)
@@ -92,6 +96,23 @@ def _channels(channels: Collection[Channel], settings: AgentSettings) -> Finding
         text = f"BUZZ_ACP_CHANNELS names none of the agent's channels: {_names(channels)}."
         return failed("channels", text, "Unset it, or give it their ids.")
     return ok("channels", _names(followed))
+
+
+def _list_channels(
+    channels: Mapping[ChannelId, Channel], settings: AgentSettings, report: Callable[[Finding], None]
+) -> None:
+    """With their UUIDs, by which settings name them."""
+    for channel in sorted(channels.values(), key=lambda each: (each.is_dm, each.name, each.id)):
+        text = f"{channel.id}  " + ("a DM" if channel.is_dm else f"#{one_line(channel.name, 64)}")
+        if settings.rules.interest(channel.id) is None:
+            text += ", not heard"
+        elif file := settings.for_channel(channel.id).channel_file:
+            text += f", with the settings of {file.name}.env"
+        report(ok("channel", text))
+    for id, own in settings.by_channel.items():
+        if id not in channels and own.channel_file:
+            text = f"{own.channel_file.name}.env names {id}, and the agent is in no such channel."
+            report(warning("channel", text, "Correct the UUID, or add the agent to that channel."))
 
 
 def _profile(profile: Event | None, settings: AgentSettings) -> Finding:

@@ -44,6 +44,14 @@ class TestAnEnrolledAgent:
         assert relay.offered == offered
         assert Gateway(tmp_path, {}).rows("SELECT * FROM agents") == []
 
+    async def test_has_its_channels_listed_by_uuid_with_their_files(self, doctor, general):
+        absent = "0b6f3c1e-8a52-4c0e-9d57-3f1f6a7e2b10"
+        Path("channels").mkdir()
+        Path("channels/ops.env").write_text(f"BUZZ_ACP_CHANNELS={general},{absent}")
+        failures, out = await doctor("--channels-dir", "channels")
+        assert f"{general}  #general, with the settings of ops.env" in out
+        assert (failures, f"ops.env names {absent}, and the agent is in no such" in out) == ([], True)
+
     @pytest.mark.parametrize(
         ("arguments", "topic", "words"),
         [

@@ -1,6 +1,7 @@
 """The one table of what differs from agent to agent."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +55,20 @@ KNOWN_VARIABLES: tuple[str, ...] = (
     "XAI_*",
 )
 """Patterns of the variables that the known agents and their providers read."""
+
+
+class HomeFiles(NamedTuple):
+    """What a worker with a home of its own takes from the usual one, by path. Never transcripts or memories."""
+
+    logins: tuple[str, ...] = ()
+    """It renews these, so it may write them."""
+    settings: tuple[str, ...] = ()
+    cloud_logins: Mapping[str, str] = {}
+    """Each is taken only if its variable is set."""
+    moved_by: Mapping[str, str] = {}
+    """The variables that move a folder out of the home, with that folder."""
+    provider: str | None = None
+    """With a key for this provider, it needs no login in the sandbox."""
 
 
 class AgentProfile(NamedTuple):
@@ -114,6 +129,12 @@ class AgentProfile(NamedTuple):
     impatient_env: Mapping[str, str] = {}
     """Variables that make it report a provider's error at once, for when a person is waiting to see it."""
     login_hint: str = "renew the agent's login or API key"
+    home: HomeFiles | None = None
+    """None if its files are not known. Outside the sandbox, guests then share its home."""
+    sandbox_env: Mapping[str, str] = {}
+    """Set in the gateway's sandbox, unless the operator has set them."""
+    unconfined_modes: tuple[str, ...] = ()
+    """For an agent with a sandbox of its own, its modes without that. They stand for bypassPermissions in ours."""
 
 
 def _claude_meta(mode: str, env: Mapping[str, str]) -> dict[str, Any]:
@@ -132,6 +153,7 @@ def _claude_meta(mode: str, env: Mapping[str, str]) -> dict[str, Any]:
 
 _ACP_MODE = "https://agentclientprotocol.com/protocol/session-modes#"
 _REST_OF_LINE = r"[^\n]*"
+_GOOGLE_LOGIN = ".config/gcloud/application_default_credentials.json"
 
 PROFILES = (
     AgentProfile(
@@ -154,6 +176,17 @@ PROFILES = (
         # By default it retries even a rejected key, for minutes.
         impatient_env={"CLAUDE_CODE_MAX_RETRIES": "1"},
         login_hint="run `claude /login`, or renew ANTHROPIC_API_KEY",
+        # Not .claude.json, which holds prompts.
+        home=HomeFiles(
+            (".claude/.credentials.json",),
+            tuple(
+                f".claude/{name}" for name in ("settings.json", "CLAUDE.md", "skills", "agents", "commands")
+            ),
+            {"CLAUDE_CODE_USE_BEDROCK": ".aws", "CLAUDE_CODE_USE_VERTEX": _GOOGLE_LOGIN},
+            {"CLAUDE_CONFIG_DIR": ".claude"},
+            "anthropic",
+        ),
+        sandbox_env={"IS_SANDBOX": "1"},
     ),
     AgentProfile(
         "codex",
@@ -181,6 +214,13 @@ PROFILES = (
         commands_outlive_turn=True,
         hides_tool_calls=True,
         login_hint="run `codex login`, or renew OPENAI_API_KEY",
+        home=HomeFiles(
+            (".codex/auth.json",),
+            (".codex/config.toml", ".codex/AGENTS.md", ".codex/rules"),
+            moved_by={"CODEX_HOME": ".codex"},
+            provider="openai",
+        ),
+        unconfined_modes=("agent-full-access", "full-access"),
     ),
     AgentProfile(
         "gemini",
@@ -189,6 +229,13 @@ PROFILES = (
         modes={"bypassPermissions": ("yolo",), "acceptEdits": ("autoEdit",), "dontAsk": ("default",)},
         notice_chunks=(r"\[MODE_UPDATE\] \w+",),
         login_hint="run `gemini` and sign in, or renew GEMINI_API_KEY",
+        home=HomeFiles(
+            (".gemini/oauth_creds.json", ".gemini/google_accounts.json"),
+            (".gemini/settings.json", ".gemini/trustedFolders.json", ".gemini/.env", ".gemini/policies"),
+            {"GOOGLE_GENAI_USE_VERTEXAI": _GOOGLE_LOGIN},
+            {"GEMINI_CLI_HOME": "."},
+            "gemini",
+        ),
     ),
     AgentProfile(
         "opencode",
@@ -199,6 +246,10 @@ PROFILES = (
         usage_scope="last_request",
         close_frees_session=False,
         login_hint="run `opencode auth login`",
+        home=HomeFiles(
+            (".local/share/opencode/auth.json",),
+            (".config/opencode/opencode.json", ".config/opencode/opencode.jsonc"),
+        ),
     ),
     AgentProfile(
         "hermes",
@@ -224,6 +275,11 @@ PROFILES = (
         stuck_after_failed_cancel=True,
         invents_lost_sessions=True,
         login_hint="run `hermes model`, or renew its provider's API key",
+        home=HomeFiles(
+            (".hermes/auth.json",),
+            (".hermes/config.yaml", ".hermes/.env"),
+            moved_by={"HERMES_HOME": ".hermes"},
+        ),
     ),
     AgentProfile(
         "goose",
@@ -240,6 +296,13 @@ PROFILES = (
         error_texts=(r"(?s)(Ran into this error|Network error):.*",),
         steer_cuts_text=False,
         login_hint="run `goose configure`",
+        home=HomeFiles(
+            settings=(
+                ".config/goose/config.yaml",
+                ".config/goose/secrets.yaml",
+                ".config/goose/custom_providers",
+            )
+        ),
     ),
     AgentProfile(
         "cursor-agent",
@@ -278,6 +341,7 @@ PROFILES = (
         steer_cuts_text=False,
         totals_survive_resume=False,
         login_hint="renew its provider's API key",
+        home=HomeFiles(settings=("AGENTS.md",)),
     ),
     AgentProfile(
         "buzz-gateway-assistant",
@@ -286,6 +350,7 @@ PROFILES = (
         repeats_steered_answers=True,
         totals_survive_resume=False,
         login_hint="renew its provider's API key",
+        home=HomeFiles(settings=("AGENTS.md",)),
     ),
 )
 
@@ -306,3 +371,8 @@ def profile_for(*names: str) -> AgentProfile:
             if identity == profile.identity or identity in profile.aliases:
                 return profile
     return AgentProfile(identities[0])
+
+
+def profile_started_by(command: str, args: Sequence[str]) -> AgentProfile:
+    """A launcher such as `npx` names the agent in an argument, perhaps with a version."""
+    return profile_for(command, *(re.sub(r"(?<=.)@[^/]*$", "", arg.strip()) for arg in args))

@@ -11,7 +11,7 @@ from functools import reduce
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gateway.acp.agents import command_identity, profile_for
+from gateway.acp.agents import command_identity, profile_for, profile_started_by
 from gateway.nostr.keys import Keys, npub
 
 NAME_LIMIT = 80
@@ -32,6 +32,8 @@ class Launch:
     """Another user to run as: a name, `uid` or `uid:gid`."""
     command: str = ""
     """The agent's own command, where a prefix comes before it in `argv`."""
+    descriptors: tuple[int, ...] = ()
+    """Open files that it inherits."""
 
 
 def make_launch(
@@ -47,8 +49,7 @@ def make_launch(
     args = [arg.strip() for arg in args if arg.strip()]
     if profile.args is not None and [arg.lower() for arg in args] in ([], ["acp"]):
         args = () if command_identity(command).endswith("-acp") else profile.args
-    # A launcher such as `npx` names the agent in an argument, perhaps with a version.
-    named = profile_for(command, *(re.sub(r"(?<=.)@[^/]*$", "", arg) for arg in args))
+    named = profile_started_by(command, args)
     environment = {**named.env, **env}
     if variable := named.config_variable:
         needs_relay = "BUZZ_RELAY_URL" in env

@@ -101,7 +101,7 @@ class KeptProcess:
                 transport, pipes = await asyncio.get_running_loop().subprocess_exec(
                     _Pipes,
                     *(sys.executable, "-I", "-S", _KEEPER, str(theirs.fileno())),
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *launch.descriptors],
                     env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
                     start_new_session=True,
                 )
@@ -109,6 +109,16 @@ class KeptProcess:
             control.close()
             raise
         return cls(launch, orders, control, transport, pipes)
+
+    @property
+    def keeper_pid(self) -> int:
+        """Every process that the worker starts stays a descendant of this one."""
+        return self._transport.get_pid()
+
+    @property
+    def status(self) -> int | None:
+        """Once it has ended: its exit status, or minus the signal that ended it."""
+        return self._status
 
     def terminate(self) -> None:
         with suppress(OSError):

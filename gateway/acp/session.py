@@ -58,6 +58,7 @@ class SessionSpec:
     effort: str | None = None
     permission_mode: str = "bypassPermissions"
     """As ACP spells it."""
+    is_sandboxed: bool = False
     spent_usd: float | None = None
     """The last `cumulative_cost_usd` of a session to resume. Else its next turn's cost can be unknown."""
 
@@ -327,7 +328,10 @@ class Session:
             self._last_failure = outcome.kind
 
     async def _apply_mode(self, mode: str) -> None:
-        names = self._info.profile.modes.get(mode, (mode,))
+        profile = self._info.profile
+        names = profile.modes.get(mode, (mode,))
+        if mode == "bypassPermissions" and self._spec.is_sandboxed:
+            names = (*profile.unconfined_modes, *names)
         names = tuple(name for name in names if name in offered(self.config, "mode"))
         for name in names:
             if await self._choose("mode", name):

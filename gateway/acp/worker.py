@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,12 +52,19 @@ class Worker:
         self._spent_usd: LRUCache[str, float | None] = LRUCache(REMEMBERED_COSTS)
 
     @classmethod
-    async def start(cls, launch: Launch, *, tap: Tap | None = None) -> "Worker":
-        """Start the agent and greet it, or raise WorkerError. `tap` sees every message, both ways."""
+    async def start(
+        cls, launch: Launch, *, tap: Tap | None = None, on_keeper: Callable[[int], None] | None = None
+    ) -> "Worker":
+        """Start the agent and greet it, or raise WorkerError.
+
+        `tap` sees every message, both ways. `on_keeper` gets the keeper's process id before the agent runs.
+        """
         try:
             process = await KeptProcess.spawn(launch)
         except OSError as error:
             raise WorkerError(Failure(FailureKind.ERROR, f"Cannot start a worker: {error}")) from None
+        if on_keeper:
+            on_keeper(process.keeper_pid)
         return await cls.attach(process, launch.command or launch.argv[0], tap=tap, env=launch.env)
 
     @classmethod

@@ -44,7 +44,9 @@ class Settings:
         prefix, home_url, default_model = _PROVIDERS[self.provider]
         self.prefix, self.api_key = prefix, env.get(f"{prefix}_API_KEY", "")
         self.base_url = env.get(f"{prefix}_BASE_URL", home_url).rstrip("/")
-        self.is_compatible_server = self.provider == "openai" and self.base_url != home_url
+        # OpenAI itself can stand behind another address, such as the sandbox's proxy.
+        is_openai = self.base_url == home_url or env.get("OPENAI_COMPAT_API", "").lower() == "responses"
+        self.is_compatible_server = self.provider == "openai" and not is_openai
         if not self.api_key and not self.is_compatible_server:
             raise Failure("authentication_failed", f"Authentication required: set {prefix}_API_KEY.")
         model = env.get("BUZZ_AGENT_MODEL") or env.get(f"{prefix}_MODEL")

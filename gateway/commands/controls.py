@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from gateway.commands.table import OwnerCommands
+from gateway.commands.table import COMMANDS, Commands, Who
+from gateway.config.settings import AgentSettings
 from gateway.gate.commands import Command, is_for_others, parse_command, split_code
 from gateway.gate.gate import Gate
 from gateway.intake.interests import approvers
@@ -13,9 +14,10 @@ from gateway.nostr.event import Event
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
 from gateway.outbox.activity import Activity
-from gateway.outbox.agent import Agent
 from gateway.outbox.live_view.controls import CancelTurn
-from gateway.turns.scheduler import Dispatcher
+from gateway.relay.community import Community
+from gateway.turns.questions import Questions
+from gateway.turns.scheduler import Scheduler
 
 _REACTIONS = {"✅": True, "❌": False}
 _EMOJI_STYLE = "\ufe0f"
@@ -23,20 +25,29 @@ _EMOJI_STYLE = "\ufe0f"
 
 class Controls:
     def __init__(
-        self, agent: Agent, gate: Gate, turns: Dispatcher, activity: Activity, commands: OwnerCommands
+        self,
+        settings: AgentSettings,
+        gate: Gate,
+        community: Community,
+        commands: Commands,
+        questions: Questions,
+        scheduler: Scheduler,
+        activity: Activity,
     ) -> None:
-        self._agent = agent
+        self._owner = settings.owner
+        self._approvers = approvers(settings)
         self._gate = gate
-        self._turns = turns
-        self._activity = activity
+        self._community = community
         self._commands = commands
-        self._approvers = approvers(agent.settings)
+        self._questions = questions
+        self._scheduler = scheduler
+        self._activity = activity
 
     def recognise(
         self, event: Event, channel: Channel | None, *, in_followed_thread: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
-        is_owner = event.pubkey == self._agent.settings.owner
+        is_owner = event.pubkey == self._owner
         if not is_owner and event.pubkey not in self._approvers:
             return None
         if event.kind == kinds.OBSERVER_FRAME:
@@ -47,14 +58,14 @@ class Controls:
             return None
         me = self._gate.me
         # Refreshes a stale name in the background: the agent may have been renamed, or the last fetch failed.
-        self._agent.profiles.unasked([me])
+        self._community.profiles.unasked([me])
         if "!" not in event.content:
             return None
-        names = self._agent.names
+        names = self._community.own_names
         text, code = split_code(event.content)
         if (command := parse_command(text, names)) is None:
             return None
-        if command.is_decision:
+        if COMMANDS[command].who is Who.APPROVER:
             return partial(self._decide_by_reply, event, channel, command, code)
         is_addressed = self._gate.is_addressed(event, channel, in_followed_thread)
         if is_owner and is_addressed and not is_for_others(event, me, names):
@@ -64,13 +75,13 @@ class Controls:
     async def _decide_by_reaction(self, event: Event) -> bool:
         allow, targets = _REACTIONS.get(event.content.rstrip(_EMOJI_STYLE)), event.values("e")
         if allow is not None and targets:
-            await self._turns.approvals.decide(targets[-1], allow=allow, by=event.pubkey)
+            await self._questions.decide(targets[-1], allow=allow, by=event.pubkey)
         return False
 
     async def _decide_by_reply(
         self, event: Event, channel: Channel, command: Command, code: str | None
     ) -> bool:
-        approvals, thread, allow = self._turns.approvals, thread_of(event), command is Command.APPROVE
+        approvals, thread, allow = self._questions, thread_of(event), command is Command.APPROVE
         is_meant = self._gate.is_addressed(event, channel)
         is_decided = False
         if code:
@@ -86,8 +97,10 @@ class Controls:
     async def _obey_live_view(self, event: Event) -> bool:
         control = self._activity.read_control(event)
         if isinstance(control, CancelTurn):
-            was_running = await self._turns.cancel_in_channel(control.channel)
+            was_running = await self._scheduler.cancel_in_channel(control.channel)
             self._activity.control_result(control, "sent" if was_running else "no_active_turn")
         elif control is not None:
-            self._activity.control_result(control, self._turns.switch_model(control.channel, control.model))
+            self._activity.control_result(
+                control, self._scheduler.switch_model(control.channel, control.model)
+            )
         return False

@@ -21,10 +21,6 @@ class Command(StrEnum):
     APPROVE = "approve"
     DENY = "deny"
 
-    @property
-    def is_decision(self) -> bool:
-        return self in (Command.APPROVE, Command.DENY)
-
 
 _LONGEST = 400
 _COMMAND = re.compile(rf"(.*?)[\s,:]*!({'|'.join(Command)})", re.IGNORECASE | re.ASCII | re.DOTALL)

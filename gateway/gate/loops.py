@@ -5,25 +5,25 @@ It counts turns in a row, not turns in a period: real loops have cycled every ha
 
 from collections.abc import Callable, Iterable, Sequence
 
+from gateway.model.changes import LoopCounted
 from gateway.model.message import Message
 from gateway.nostr.ids import ChannelId
 
 
-class LoopGuard:
-    """The counts are in the store. This knows the channels in which it matters that a person has spoken."""
+def counts_as_loop(batch: Sequence[Message]) -> bool:
+    """Whether only agents asked for this turn. A retry has been counted already."""
+    is_retry = all(message.attempts or message.rerun for message in batch)
+    return not is_retry and all(message.from_agent for message in batch)
 
-    def __init__(self, limit: int, watched: Iterable[ChannelId]) -> None:
-        self.limit = limit
-        self.watched = set(watched)
-        """There every message is read, since a person who ends a loop need not mention this agent."""
-        self.on_watch: Callable[[], None] = lambda: None
 
-    def counts(self, batch: Sequence[Message]) -> bool:
-        """Whether this is a turn that only agents asked for. A retry has been counted already."""
-        is_retry = all(message.attempts or message.rerun for message in batch)
-        return self.limit > 0 and not is_retry and all(message.from_agent for message in batch)
+class LoopWatch:
+    """The channels whose count is running. Every message is read there: whoever ends a loop may mention nobody."""
 
-    def watch(self, channel: ChannelId) -> None:
-        if channel not in self.watched:
-            self.watched.add(channel)
-            self.on_watch()
+    def __init__(self, channels: Iterable[ChannelId], on_change: Callable[[], None]) -> None:
+        self.channels = set(channels)
+        self._on_change = on_change
+
+    def update(self, count: LoopCounted) -> None:
+        if count.is_counting != (count.channel in self.channels):
+            self.channels ^= {count.channel}
+            self._on_change()

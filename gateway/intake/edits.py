@@ -11,9 +11,11 @@ from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
-from gateway.outbox.agent import Agent
 from gateway.relay.budget import Lane
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
 from gateway.store import amendments
+from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 
 # Well within one page of the relay's answer: a message that is left off would be taken for deleted.
@@ -29,17 +31,17 @@ class Targets:
     """Every edit of the fetched messages: a later one need not repeat the mention."""
 
 
-async def fetch_targets(agent: Agent, edits: Sequence[Event]) -> Targets:
+async def fetch_targets(relay: Relay, store: AgentStore, edits: Sequence[Event]) -> Targets:
     """Raises RelayError."""
     ids = {target for edit in edits if (target := amended_by(edit))}
 
     def authors(tx: Tx) -> dict[EventId, Pubkey]:
         return {each: row[0] for each in ids if (row := amendments.author_and_channel(tx, each))}
 
-    on_record = await agent.store.run(authors)
+    on_record = await store.run(authors)
     wanted = sorted(ids - on_record.keys())
     filters: list[Filter] = [{"ids": wanted}, {"kinds": [kinds.EDIT], "#e": wanted}]
-    found = await agent.relay.query(filters, Lane.CONTEXT) if wanted else []
+    found = await relay.query(filters, Lane.CONTEXT) if wanted else []
     return Targets(
         on_record,
         {event.id: event for event in found if event.kind != kinds.EDIT},
@@ -47,15 +49,15 @@ async def fetch_targets(agent: Agent, edits: Sequence[Event]) -> Targets:
     )
 
 
-def judge(agent: Agent, gate: Gate, edits: Sequence[Event], targets: Targets) -> list[Entry]:
+def judge(community: Community, gate: Gate, edits: Sequence[Event], targets: Targets) -> list[Entry]:
     """A verdict for each edit, and an entry for each message that an edit first addressed to the agent."""
     # Newest first: of several edits of one message, the first to be stored gives its text.
     newest_first = sorted(edits, key=lambda edit: edit.created_at)[::-1]
-    return [entry for edit in newest_first for entry in _entries(agent, gate, edit, targets)]
+    return [entry for edit in newest_first for entry in _entries(community, gate, edit, targets)]
 
 
-def _entries(agent: Agent, gate: Gate, edit: Event, targets: Targets) -> list[Entry]:
-    channel, target = agent.channel(edit.channel or ChannelId("")), amended_by(edit) or EventId("")
+def _entries(community: Community, gate: Gate, edit: Event, targets: Targets) -> list[Entry]:
+    channel, target = community.channel(edit.channel or ChannelId("")), amended_by(edit) or EventId("")
     original = targets.fetched.get(target)
     author = original.pubkey if original and original.channel == channel.id else targets.on_record.get(target)
     if author != edit.pubkey:

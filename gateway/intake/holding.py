@@ -14,10 +14,13 @@ from gateway.model.reasons import Held, Refusal
 from gateway.model.states import State
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.outbox.agent import Agent
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
 from gateway.relay.errors import RelayError
 from gateway.store import held
+from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
+from gateway.telemetry.metrics import AgentMetrics
 
 # A sweep reads every held row on the thread that the owner's messages need, so a long hold is swept less often.
 _SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 1.0, 5.0
@@ -27,8 +30,24 @@ _LEAST_FETCH_SECONDS = 60.0
 
 
 class Holding:
-    def __init__(self, agent: Agent, gate: Gate, lookups: SiblingLookups, recorder: Recorder) -> None:
-        self._agent = agent
+    def __init__(
+        self,
+        relay: Relay,
+        store: AgentStore,
+        community: Community,
+        metrics: AgentMetrics,
+        gate: Gate,
+        lookups: SiblingLookups,
+        recorder: Recorder,
+        *,
+        hold: float,
+    ) -> None:
+        """`hold` is how long an unproven author's messages are kept."""
+        self._hold = hold
+        self._relay = relay
+        self._store = store
+        self._community = community
+        self._metrics = metrics
         self._gate = gate
         self._lookups = lookups
         self._recorder = recorder
@@ -54,31 +73,29 @@ class Holding:
         self._something_held.set()
 
     async def on_findings(self, findings: Findings) -> None:
-        agent = self._agent
         for verdict in findings.verdicts.values():
-            agent.count(agent.metrics.lookups, verdict)
+            self._metrics.lookups.inc(verdict)
         unproven = {
             author for author, verdict in findings.verdicts.items() if verdict is Verdict.INDETERMINATE
         }
         if decided := findings.verdicts.keys() - unproven:
             await self._judge_again(held.FOR_AUTHOR, decided)
         if unproven and findings.answered:
-            await agent.store.run(held.note_no_profile, unproven)
-        if unproven and not agent.settings.sibling_hold:
+            await self._store.run(held.note_no_profile, unproven)
+        if unproven and not self._hold:
             async with self.judging:
-                self._log(await agent.store.run(held.expire, held.FOR_AUTHOR, after=0, authors=unproven))
+                await self._store.run(held.expire, held.FOR_AUTHOR, after=0, authors=unproven)
 
     async def run(self) -> None:
         """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
         await self.relay_known.wait()
-        interval = min(max(self._agent.settings.sibling_hold / 100, _SWEEP_SECONDS), _LONGEST_SWEEP_SECONDS)
+        interval = min(max(self._hold / 100, _SWEEP_SECONDS), _LONGEST_SWEEP_SECONDS)
         has_news_of_channels = True
         while True:
             self._something_held.clear()
             if has_news_of_channels:
                 await self._judge_again([Held.CHANNEL_UNKNOWN])
-            expired, awaited = await self._agent.store.run(self._sweep)
-            self._log(expired)
+            awaited = await self._store.run(self._sweep)
             self._lookups.want_only(
                 {author for reason in held.FOR_AUTHOR for author in awaited.get(reason, ())}
             )
@@ -90,37 +107,31 @@ class Holding:
         """An edit that mentions the agent starts a turn for the edited message, if that did not already."""
         await self.relay_known.wait()
         while True:
-            waiting = (await self._agent.store.run(held.events, [Held.EDIT_TARGET]))[: edits.PER_REQUEST]
+            waiting = (await self._store.run(held.events, [Held.EDIT_TARGET]))[: edits.PER_REQUEST]
             if not waiting:
                 await pause(self._edit_held, None)
                 continue
             try:
-                targets = await edits.fetch_targets(self._agent, waiting)
+                targets = await edits.fetch_targets(self._relay, self._store, waiting)
             except RelayError:
                 await asyncio.sleep(_EDIT_RETRY_SECONDS)
                 continue
             async with self.judging:
-                await self._commit(edits.judge(self._agent, self._gate, waiting, targets), targets.edits)
+                await self._commit(edits.judge(self._community, self._gate, waiting, targets), targets.edits)
 
-    def _sweep(self, tx: Tx) -> tuple[list[held.Expired], dict[Held, set[Pubkey]]]:
-        hold = self._agent.settings.sibling_hold
-        expired = held.expire(tx, held.FOR_AUTHOR, after=hold) if hold else []
-        expired += held.expire(
-            tx, [Held.CHANNEL_UNKNOWN, Held.EDIT_TARGET], after=max(hold, _LEAST_FETCH_SECONDS)
-        )
-        return expired, held.awaited(tx)
-
-    def _log(self, expired: Sequence[held.Expired]) -> None:
-        for event in expired:
-            self._recorder.refusals.note(*event)
+    def _sweep(self, tx: Tx) -> dict[Held, set[Pubkey]]:
+        if self._hold:
+            held.expire(tx, held.FOR_AUTHOR, after=self._hold)
+        held.expire(tx, [Held.CHANNEL_UNKNOWN, Held.EDIT_TARGET], after=max(self._hold, _LEAST_FETCH_SECONDS))
+        return held.awaited(tx)
 
     async def _judge_again(
         self, reasons: Collection[Held], authors: Collection[Pubkey] | None = None
     ) -> None:
         async with self.judging:
             entries = []
-            for event in await self._agent.store.run(held.events, reasons, authors):
-                channel = self._agent.channel(event.channel or ChannelId(""))
+            for event in await self._store.run(held.events, reasons, authors):
+                channel = self._community.channel(event.channel or ChannelId(""))
                 entry = self._gate.judge(event, channel)
                 entries.append(entry or self._gate.entry(event, channel, State.REFUSED, Refusal.NO_RULE))
             await self._commit(entries)
@@ -131,5 +142,5 @@ class Holding:
         still_held = [entry for entry in entries if entry.state is State.HELD]
         for reason in {Held(str(entry.reason)) for entry in still_held}:
             ids = [entry.event.id for entry in still_held if entry.reason is reason]
-            await self._agent.store.run(held.set_reason, ids, reason)
+            await self._store.run(held.set_reason, ids, reason)
         self.note(still_held)

@@ -1,11 +1,12 @@
 """Each event's way from the feed: verified, sorted into commands, amendments and messages, judged, stored."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol
 
-from gateway.commands.controls import Controls
+from gateway.config.settings import AgentSettings
 from gateway.gate.gate import Gate
-from gateway.gate.loops import LoopGuard
+from gateway.gate.loops import LoopWatch
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
 from gateway.intake.recorder import Changes, Recorder
@@ -14,12 +15,20 @@ from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
-from gateway.outbox.agent import Agent
 from gateway.relay.client import authentic
+from gateway.relay.community import Community
 from gateway.store import admission, conversations
-from gateway.telemetry.metrics import EventOutcome
+from gateway.store.database import AgentStore
+from gateway.telemetry.metrics import AgentMetrics, EventOutcome
 
 _STORED_GROUP = 256
+
+
+class Controls(Protocol):
+    def recognise(
+        self, event: Event, channel: Channel | None, *, in_followed_thread: bool
+    ) -> Callable[[], Awaitable[bool]] | None:
+        """What to do about an authentic event that controls the gateway. That says whether it was new."""
 
 
 class Intake:
@@ -27,26 +36,30 @@ class Intake:
 
     def __init__(
         self,
-        agent: Agent,
+        settings: AgentSettings,
+        store: AgentStore,
+        community: Community,
+        metrics: AgentMetrics,
         gate: Gate,
-        loops: LoopGuard,
+        loops: LoopWatch,
         recorder: Recorder,
         controls: Controls,
         holding: Holding,
     ) -> None:
-        self._agent = agent
+        self._settings = settings
+        self._store = store
+        self._community = community
+        self._metrics = metrics
         self._gate = gate
         self._loops = loops
         self._recorder = recorder
         self._controls = controls
         self._holding = holding
-        self._live: asyncio.Queue[Event] = asyncio.Queue(agent.settings.event_buffer)
+        self._live: asyncio.Queue[Event] = asyncio.Queue(settings.event_buffer)
         self._arrived = asyncio.Event()
 
     def filters_for(self, channel: Channel) -> list[Filter]:
-        return channel_filters(
-            self._agent.settings, channel, watch_for_people=channel.id in self._loops.watched
-        )
+        return channel_filters(self._settings, channel, watch_for_people=channel.id in self._loops.channels)
 
     async def take(self, event: Event) -> None:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
@@ -60,7 +73,7 @@ class Intake:
         for start in range(0, len(events), _STORED_GROUP):
             group = events[start : start + _STORED_GROUP]
             # Nearly all are repeats from the overlap, and those need no second signature check.
-            known = await self._agent.store.run(admission.known_ids, [event.id for event in group])
+            known = await self._store.run(admission.known_ids, [event.id for event in group])
             verified = await self._verified([event for event in group if event.id not in known])
             async with self._holding.judging:
                 # What came live is not missed, even if the store's copy gets here first.
@@ -85,15 +98,15 @@ class Intake:
         # A forgery can share its id with another, or with the real event.
         by_id = {event.id: event for event in verified}
         if forged := [event for event in events if by_id.get(event.id) != event]:
-            self._agent.count(self._agent.metrics.events, EventOutcome.INVALID, amount=len(forged))
+            self._metrics.events.inc(EventOutcome.INVALID, amount=len(forged))
         return verified
 
     async def _handle(self, events: Sequence[Event], *, count_ignored: bool) -> list[Event]:
         """Returns the events that were new to the inbox."""
-        followed = await self._followed(events) if self._agent.settings.follow_threads else {}
+        followed = await self._followed(events) if self._settings.follow_threads else {}
         changes, new, ignored = Changes(), list[Event](), 0
         for event in events:
-            channel = self._agent.channels.get(event.channel or ChannelId(""))
+            channel = self._community.channels.get(event.channel or ChannelId(""))
             is_followed = _is_followed(event, followed)
             if control := self._controls.recognise(event, channel, in_followed_thread=is_followed):
                 # A command acts on the messages that came before it, so those are stored first.
@@ -105,14 +118,14 @@ class Intake:
                 changes.amendments.append(event)
             if channel is None:
                 continue
-            if channel.id in self._loops.watched and self._gate.is_admitted_person(event, channel):
+            if channel.id in self._loops.channels and self._gate.is_admitted_person(event, channel):
                 changes.people_heard.append((channel.id, event))
             if entry := self._gate.judge(event, channel, in_followed_thread=is_followed):
                 changes.entries.append(entry)
             else:
                 ignored += count_ignored
         if ignored:
-            self._agent.count(self._agent.metrics.events, EventOutcome.IGNORED, amount=ignored)
+            self._metrics.events.inc(EventOutcome.IGNORED, amount=ignored)
         return new + await self._commit(changes)
 
     async def _commit(self, changes: Changes) -> list[Event]:
@@ -122,12 +135,12 @@ class Intake:
 
     async def _followed(self, events: Sequence[Event]) -> dict[str, int]:
         roots = {thread.root for event in events if (thread := thread_of(event))}
-        return await self._agent.store.run(conversations.followed_since, roots) if roots else {}
+        return await self._store.run(conversations.followed_since, roots) if roots else {}
 
     def _is_own(self, event: Event) -> bool:
         if event.pubkey != self._gate.me:
             return False
-        return not self._agent.settings.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
+        return not self._settings.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
 
 
 def _is_followed(event: Event, followed: Mapping[str, int]) -> bool:

@@ -6,10 +6,10 @@ import structlog
 
 from gateway.model.channel import Channel
 from gateway.nostr.ids import ChannelId
-from gateway.outbox.agent import Agent
+from gateway.relay.community import Community
 from gateway.store import amendments, channels, roster
+from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
-from gateway.turns.scheduler import Dispatcher
 
 log = structlog.get_logger()
 
@@ -17,18 +17,17 @@ log = structlog.get_logger()
 class Membership:
     def __init__(
         self,
-        agent: Agent,
-        turns: Dispatcher,
+        store: AgentStore,
+        community: Community,
         stored: Sequence[channels.StoredChannel],
         listed_at: float,
         on_change: Callable[[], None],
     ) -> None:
-        self._agent = agent
-        self._turns = turns
+        self._store = store
         self._on_change = on_change
         self._listed_at = listed_at
         self._cursors = {each.channel.id: each.complete_until for each in stored}
-        self.channels = agent.channels
+        self.channels = community.channels
         self.channels.update({each.channel.id: each.channel for each in stored})
 
     def complete_until(self, channel: ChannelId) -> float:
@@ -40,15 +39,14 @@ class Membership:
         # A channel was joined some time after the list was last seen without it.
         cursors = {channel: self._cursors.get(channel, self._listed_at) for channel in current}
 
-        def write(tx: Tx) -> list[int]:
+        def write(tx: Tx) -> None:
             roster.change(tx, channels_at=at)
             channels.save(tx, changed, cursors)
-            if not left:
-                return []
-            channels.forget(tx, left)
-            return amendments.cancel_in_channels(tx, left)
+            if left:
+                channels.forget(tx, left)
+                amendments.cancel_in_channels(tx, left)
 
-        self._turns.withdraw(await self._agent.store.run(write))
+        await self._store.run(write)
         for channel in current.keys() - self.channels.keys():
             log.info("channel_joined", channel=channel)
         for channel in left:
@@ -60,5 +58,5 @@ class Membership:
             self._on_change()
 
     async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None:
-        await self._agent.store.run(channels.mark_complete, ids, at)
+        await self._store.run(channels.mark_complete, ids, at)
         self._cursors.update(dict.fromkeys(ids, at))

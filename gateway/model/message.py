@@ -1,13 +1,15 @@
 """A message on its way through the inbox, and an event on its way out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gateway.model.reasons import Rerun
 from gateway.model.states import State, Trust
+from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.nostr.threads import Thread
+from gateway.nostr.threads import Thread, under
 
 
 @dataclass(slots=True)
@@ -64,6 +66,26 @@ class Message:
     @property
     def from_person(self) -> bool:
         return not self.from_agent and self.trust is not Trust.WORKFLOW
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    channel: ChannelId
+    kind: int = kinds.MESSAGE
+    thread: Thread | None = None
+    fallbacks: tuple[Thread, ...] = ()
+
+    @classmethod
+    def under(cls, channel: ChannelId, events: Sequence[Event]) -> "Destination":
+        """Under the newest of these events, or failing that one of the others."""
+        newest_first = sorted(events, key=lambda event: event.created_at)[::-1]
+        kind = kinds.FORUM_COMMENT if newest_first[0].kind in kinds.FORUM else kinds.MESSAGE
+        first, *others = map(under, newest_first)
+        return cls(channel, kind, first, tuple(others))
+
+    @classmethod
+    def of(cls, batch: Sequence[Message]) -> "Destination":
+        return cls.under(batch[0].channel, [message.event for message in batch])
 
 
 class Purpose(StrEnum):

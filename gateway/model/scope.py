@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from gateway.outbox.compose import Destination
+from gateway.model.message import Destination
 
 
 @dataclass(frozen=True, slots=True)

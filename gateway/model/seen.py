@@ -1,10 +1,10 @@
 """What a prompt holds, and what a session has been given."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from cachetools import FIFOCache
 
-from gateway.acp.jsonrpc import Json
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId
 from gateway.nostr.threads import thread_of
@@ -14,7 +14,7 @@ _CAPACITY = 500
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    blocks: list[Json]
+    blocks: list[dict[str, Any]]
     asked: tuple[EventId, ...] = ()
     """The messages to be answered."""
     shown: tuple[EventId, ...] = ()
@@ -23,7 +23,7 @@ class Draft:
     """It starts with a slash command. The agent may then ignore the rest, standing instructions included."""
 
 
-class Told:
+class Seen:
     """The events that one session has been given. Forgetting one costs only a repeat."""
 
     def __init__(self) -> None:

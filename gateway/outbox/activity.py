@@ -8,10 +8,10 @@ from functools import partial
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Direction, Json, Tap
 from gateway.acp.session import Session
+from gateway.config.settings import AgentSettings
 from gateway.model.outcome import TurnResult
 from gateway.nostr.event import Event, Filter
-from gateway.outbox.agent import Agent
-from gateway.outbox.background import Chores, contained
+from gateway.outbox.background import Background, contained
 from gateway.outbox.live_view.controls import (
     CancelTurn,
     Control,
@@ -26,6 +26,9 @@ from gateway.outbox.reactions import Reactions
 from gateway.outbox.signals import Presence, Typing
 from gateway.outbox.turn_info import TurnInfo
 from gateway.outbox.turn_metrics import TurnMetrics
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
+from gateway.store.database import AgentStore
 
 OFFLINE_SECONDS = 2.0
 
@@ -33,28 +36,30 @@ OFFLINE_SECONDS = 2.0
 class Activity:
     """The synchronous methods only take note, and never raise. Sending is up to `run`."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._settings = settings = agent.settings
-        self._chores = Chores()
-        self._reactions = Reactions(agent)
-        self._presence = Presence(agent, self._chores)
-        self._typing = Typing(agent, self._chores)
+    def __init__(
+        self, settings: AgentSettings, relay: Relay, store: AgentStore, community: Community
+    ) -> None:
+        self._settings = settings
+        self._background = Background()
+        self._reactions = Reactions(relay, store)
+        self._presence = Presence(relay, self._background, is_on=settings.presence)
+        self._typing = Typing(settings, relay, community, self._background)
         self._metrics: TurnMetrics | None = None
         self._observer: Observer | None = None
         self._controls: Controls | None = None
         if settings.owner is None:
             return
-        line = OwnerLine(agent.identity, settings.owner)
-        self._metrics = TurnMetrics(agent.relay, line, self._chores)
+        line = OwnerLine(relay.identity, settings.owner)
+        self._metrics = TurnMetrics(relay, line, self._background)
         if settings.relay_observer:
             self._controls = Controls(line, started_at=time.time())
-            self._observer = Observer(agent, line, self._chores)
+            self._observer = Observer(settings, relay, line, self._background)
         about = {"relayUrl": settings.relay_url, "agentCommand": settings.agent_command}
         self._emit("harness_started", about | {"parallelism": settings.agents, "relayObserver": True})
 
     async def run(self) -> None:
         """Runs until cancelled, or until the store raises, as it does when the lease is lost."""
-        async with self._chores.running():
+        async with self._background.running():
             await self._reactions.run()
 
     async def go_offline(self) -> None:
@@ -64,7 +69,7 @@ class Activity:
                 await self._presence.leave()
                 for sender in (self._metrics, self._observer):
                     if sender:
-                        group.create_task(self._chores.finish(sender.send))
+                        group.create_task(self._background.finish(sender.send))
                 await self._reactions.clear()
 
     @contained()

@@ -11,7 +11,7 @@ import structlog
 
 log = structlog.get_logger()
 
-Chore: TypeAlias = Callable[[], Awaitable[None]]
+Job: TypeAlias = Callable[[], Awaitable[None]]
 
 
 @contextlib.contextmanager
@@ -24,34 +24,32 @@ def contained() -> Iterator[None]:
         log.error("activity_failed", error=type(error).__name__, at=f"{origin.name}:{origin.lineno}")
 
 
-class Chores:
-    """A chore returns once it finds nothing to do, without waiting between finding that and returning."""
+class Background:
+    """A job returns once it finds nothing to do, without waiting between finding that and returning."""
 
     def __init__(self) -> None:
         self._context: contextvars.Context | None = None
-        """Set while running. A chore serves many turns, so it must not log as the one that started it."""
-        self._tasks: dict[Chore, asyncio.Task[None] | None] = {}
+        """Set while running. A job serves many turns, so it must not log as the one that started it."""
+        self._tasks: dict[Job, asyncio.Task[None] | None] = {}
 
-    def start(self, chore: Chore) -> None:
-        """Run the chore unless it is running. Before `running` is entered, it is kept for then."""
-        if self._tasks.setdefault(chore, None) is None and self._context is not None:
+    def start(self, job: Job) -> None:
+        """Run the job unless it is running. Before `running` is entered, it is kept for then."""
+        if self._tasks.setdefault(job, None) is None and self._context is not None:
             context = self._context.copy()
-            self._tasks[chore] = asyncio.create_task(
-                self._run(chore), name=chore.__qualname__, context=context
-            )
+            self._tasks[job] = asyncio.create_task(self._run(job), name=job.__qualname__, context=context)
 
-    async def finish(self, chore: Chore) -> None:
-        self.start(chore)
-        if task := self._tasks[chore]:
+    async def finish(self, job: Job) -> None:
+        self.start(job)
+        if task := self._tasks[job]:
             await asyncio.wait([task])
         else:
-            await self._run(chore)
+            await self._run(job)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         self._context = contextvars.copy_context()
-        for chore in list(self._tasks):
-            self.start(chore)
+        for job in list(self._tasks):
+            self.start(job)
         try:
             yield
         finally:
@@ -62,7 +60,7 @@ class Chores:
             await asyncio.gather(*tasks, return_exceptions=True)
             self._tasks.clear()
 
-    async def _run(self, chore: Chore) -> None:
+    async def _run(self, job: Job) -> None:
         with contained():
-            await chore()
-        self._tasks.pop(chore, None)
+            await job()
+        self._tasks.pop(job, None)

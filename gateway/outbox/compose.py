@@ -3,39 +3,18 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
-from gateway.model.message import Message, Post, Purpose
+from gateway.model.message import Destination, Message, Post, Purpose
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.ids import Pubkey
 from gateway.nostr.markers import NOTICE_TAG, POST_TAG
-from gateway.nostr.threads import Thread, under
+from gateway.nostr.threads import Thread
 from gateway.outbox.mentions import named_in
 from gateway.outbox.split import split_text
 
 _MAX_MENTIONS = 50
-
-
-@dataclass(frozen=True, slots=True)
-class Destination:
-    channel: ChannelId
-    kind: int = kinds.MESSAGE
-    thread: Thread | None = None
-    fallbacks: tuple[Thread, ...] = ()
-
-    @classmethod
-    def under(cls, channel: ChannelId, events: Sequence[Event]) -> "Destination":
-        """Under the newest of these events, or failing that one of the others."""
-        newest_first = sorted(events, key=lambda event: event.created_at)[::-1]
-        kind = kinds.FORUM_COMMENT if newest_first[0].kind in kinds.FORUM else kinds.MESSAGE
-        first, *others = map(under, newest_first)
-        return cls(channel, kind, first, tuple(others))
-
-    @classmethod
-    def of(cls, batch: Sequence[Message]) -> "Destination":
-        return cls.under(batch[0].channel, [message.event for message in batch])
 
 
 def compose(

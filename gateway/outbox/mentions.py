@@ -2,16 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from gateway.model.channel import Channel
 from gateway.nostr.ids import Pubkey
 from gateway.nostr.keys import parse_pubkey
-from gateway.outbox.agent import Agent
 
 _LITERAL = re.compile(r"```.*?(?:```|\Z)|^~~~.*?(?:^~~~|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL | re.MULTILINE)
 _NPUB = re.compile(r"(?:nostr:|@)(npub1[0-9a-z]{58})")
-_NAMES_SECONDS = 3.0
 
 
 def named_in(text: str, names: Mapping[Pubkey, str]) -> list[Pubkey]:
@@ -33,14 +30,3 @@ def named_in(text: str, names: Mapping[Pubkey, str]) -> list[Pubkey]:
         with contextlib.suppress(ValueError):
             found.append(parse_pubkey(match[1]))
     return list(dict.fromkeys(found))
-
-
-async def names_for(
-    agent: Agent, channel: Channel, text: str, also: Iterable[Pubkey] = ()
-) -> dict[Pubkey, str]:
-    """The names that `text` could mention in this channel. It costs no request if the text has no `@`."""
-    if "@" not in text:
-        return {}
-    candidates = [*also, *channel.roles]
-    await agent.profiles.load(candidates, timeout=_NAMES_SECONDS)
-    return {pubkey: name for pubkey in candidates if (name := agent.profiles.get(pubkey).name)}

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.model.reasons import Dead, Refusal, Wait
+from gateway.model.reasons import Dead, Refusal
 from gateway.model.text import duration, moment, one_line
 
 RETRYING = "⏳ I ran into a problem with this, and I am trying again."
@@ -22,14 +22,6 @@ def model(name: str | None) -> str:
 
 def timeout(seconds: float) -> str:
     return Dead.TIMEOUT.notice.format(turn_cap=duration(seconds))
-
-
-def usage_limit(until: float) -> str:
-    return Wait.USAGE_LIMIT.notice.format(until=moment(until))
-
-
-def budget(until: float) -> str:
-    return Wait.BUDGET.notice.format(until=moment(until))
 
 
 def budget_share(until: float) -> str:

@@ -7,14 +7,16 @@ from collections import Counter
 import structlog
 
 from gateway.model.backoff import doubling
+from gateway.model.changes import InboxChanged
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId
 from gateway.nostr.markers import NOTICE_TAG, POST_TAG
-from gateway.outbox.agent import Agent
 from gateway.relay.budget import Lane
+from gateway.relay.client import Relay
 from gateway.relay.errors import RateLimited, Refused, RelayError
 from gateway.store import reactions
+from gateway.store.database import AgentStore
 from gateway.store.reactions import Reaction
 
 log = structlog.get_logger()
@@ -32,8 +34,9 @@ class Reactions:
     So one whose fate is unknown, after a crash or a failed request, is removed and then made anew.
     """
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, relay: Relay, store: AgentStore) -> None:
+        self._relay = relay
+        self._store = store
         self._settled: set[Reaction] = set()
         """Those that the relay took, or that are not worth another try."""
         self._refused: set[Reaction] = set()
@@ -42,7 +45,7 @@ class Reactions:
         self._busy = asyncio.Lock()
 
     async def run(self) -> None:
-        wake, failures = self._agent.wake_reactions, 0
+        wake, failures = self._store.signal(InboxChanged), 0
         while True:
             await asyncio.sleep(DEBOUNCE_SECONDS)
             wake.clear()
@@ -71,8 +74,8 @@ class Reactions:
     async def reconcile(self) -> bool:
         """Take the next few steps, removals first. Says whether there may be more."""
         async with self._busy:
-            await self._agent.relay.wait_for(Lane.COSMETIC)
-            recorded, outdated, missing = await self._agent.store.run(reactions.compare)
+            await self._relay.wait_for(Lane.COSMETIC)
+            recorded, outdated, missing = await self._store.run(reactions.compare)
             unwanted = [
                 each for each in recorded if self._is_leaving or each in outdated or each not in self._settled
             ]
@@ -87,7 +90,7 @@ class Reactions:
             await (self._remove(reaction, recorded_as) if recorded_as else self._add(reaction))
         except RelayError as error:
             # An outage or a rate limit says nothing about this reaction, and must not use up its tries.
-            if self._agent.relay.is_connected and not isinstance(error, RateLimited):
+            if self._relay.is_connected and not isinstance(error, RateLimited):
                 self._failures[reaction] += 1
             if not isinstance(error, Refused) and self._failures[reaction] < MAX_FAILURES:
                 raise
@@ -96,14 +99,14 @@ class Reactions:
                 self._refused.add(reaction)
         if recorded_as:
             self._refused.discard(reaction)
-            await self._agent.store.run(reactions.forget, reaction)
+            await self._store.run(reactions.forget, reaction)
         else:
             self._settled.add(reaction)
 
     async def _add(self, reaction: Reaction) -> None:
         event = self._sign(kinds.REACTION, reaction.emoji, reaction, reaction.target)
-        await self._agent.store.run(reactions.record, reaction, event.id)
-        await self._agent.relay.publish(event, Lane.COSMETIC)
+        await self._store.run(reactions.record, reaction, event.id)
+        await self._relay.publish(event, Lane.COSMETIC)
 
     async def _remove(self, reaction: Reaction, reaction_id: EventId) -> None:
         self._settled.discard(reaction)
@@ -115,17 +118,17 @@ class Reactions:
             if "not found" not in str(error):
                 raise
             # Either it never arrived, or the relay kept an earlier one and called ours a duplicate.
-            me = self._agent.identity.pubkey
+            me = self._relay.identity.pubkey
             ours = {"kinds": [kinds.REACTION], "authors": [me], "#e": [reaction.target]}
-            for event in await self._agent.relay.query([ours], Lane.COSMETIC):
+            for event in await self._relay.query([ours], Lane.COSMETIC):
                 is_ours = event.kind == kinds.REACTION and event.pubkey == me
                 if is_ours and event.content == reaction.emoji and event.has_tag("e", reaction.target):
                     await self._delete(reaction, event.id)
 
     async def _delete(self, reaction: Reaction, reaction_id: EventId) -> None:
-        await self._agent.relay.publish(self._sign(kinds.DELETION, "", reaction, reaction_id), Lane.COSMETIC)
+        await self._relay.publish(self._sign(kinds.DELETION, "", reaction, reaction_id), Lane.COSMETIC)
 
     def _sign(self, kind: int, content: str, reaction: Reaction, about: EventId) -> Event:
         # Without the random tag, one made again within a second would have the id of the removed one.
         tags = [["h", reaction.channel], ["e", about], [POST_TAG, secrets.token_hex(8)], NOTICE_TAG]
-        return self._agent.identity.sign(kind, content, tags)
+        return self._relay.identity.sign(kind, content, tags)

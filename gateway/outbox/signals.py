@@ -5,13 +5,15 @@ import math
 import time
 from typing import NamedTuple
 
+from gateway.config.settings import AgentSettings
 from gateway.model.backoff import pause
 from gateway.model.channel import ChannelType
 from gateway.nostr import kinds
-from gateway.outbox.agent import Agent
-from gateway.outbox.background import Chores
+from gateway.outbox.background import Background
 from gateway.outbox.turn_info import TurnInfo
 from gateway.relay.budget import Bucket
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
 
 PRESENCE_SECONDS = 60.0
 PRESENCE_RETRY_SECONDS = 5.0
@@ -32,21 +34,21 @@ def shares(*, attested: bool, observed: bool) -> Shares:
     return Shares(frames, total - frames) if observed else Shares(0, total)
 
 
-def shares_of(agent: Agent) -> Shares:
-    return shares(attested=agent.identity.auth_tag is not None, observed=agent.settings.relay_observer)
+def shares_of(settings: AgentSettings) -> Shares:
+    return shares(attested=settings.auth_tag is not None, observed=settings.relay_observer)
 
 
 class Presence:
-    def __init__(self, agent: Agent, chores: Chores) -> None:
-        self._agent = agent
-        self._chores = chores
-        self._is_on = agent.settings.presence
+    def __init__(self, relay: Relay, background: Background, *, is_on: bool) -> None:
+        self._relay = relay
+        self._background = background
+        self._is_on = is_on
         self._wake = asyncio.Event()
 
     def renew(self) -> None:
         """The relay forgets presence when the socket closes."""
         self._wake.set()
-        self._chores.start(self._keep_up)
+        self._background.start(self._keep_up)
 
     async def leave(self) -> None:
         was_on, self._is_on = self._is_on, False
@@ -54,35 +56,39 @@ class Presence:
             await self._say("offline")
 
     async def _keep_up(self) -> None:
-        relay = self._agent.relay
+        relay = self._relay
         while self._is_on and relay.is_connected and relay.is_buzz:
             self._wake.clear()
             sent = await self._say("online")
             await pause(self._wake, PRESENCE_SECONDS if sent else PRESENCE_RETRY_SECONDS)
 
     async def _say(self, status: str) -> bool:
-        event = self._agent.identity.sign(kinds.PRESENCE, status)
-        return await self._agent.relay.signal(event, essential=True)
+        event = self._relay.identity.sign(kinds.PRESENCE, status)
+        return await self._relay.signal(event, essential=True)
 
 
 class Typing:
     """With more turns than the share can serve, each is shown less often, in rotation."""
 
-    def __init__(self, agent: Agent, chores: Chores) -> None:
-        self._agent = agent
-        self._chores = chores
-        self._share = Bucket(_TYPING_BURST, _TYPING_BURST + shares_of(agent).typing)
+    def __init__(
+        self, settings: AgentSettings, relay: Relay, community: Community, background: Background
+    ) -> None:
+        self._settings = settings
+        self._relay = relay
+        self._community = community
+        self._background = background
+        self._share = Bucket(_TYPING_BURST, _TYPING_BURST + shares_of(settings).typing)
         self._due: dict[str, tuple[float, TurnInfo]] = {}
         self._wake = asyncio.Event()
 
     def start(self, turn: TurnInfo) -> None:
-        agent, to = self._agent, turn.destination
-        if to is None or not agent.settings.typing or not agent.relay.is_buzz:
+        to = turn.destination
+        if to is None or not self._settings.typing or not self._relay.is_buzz:
             return
-        if to.kind not in kinds.FORUM and agent.channel(to.channel).type is not ChannelType.FORUM:
+        if to.kind not in kinds.FORUM and self._community.channel(to.channel).type is not ChannelType.FORUM:
             self._due[turn.id] = (-math.inf, turn)
             self._wake.set()
-            self._chores.start(self._keep_up)
+            self._background.start(self._keep_up)
 
     def stop(self, turn: TurnInfo) -> None:
         if self._due.pop(turn.id, None):
@@ -99,4 +105,4 @@ class Typing:
             self._share.spend(now=now)
             if to := turn.destination:
                 tags = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
-                await self._agent.relay.signal(self._agent.identity.sign(kinds.TYPING, "", tags))
+                await self._relay.signal(self._relay.identity.sign(kinds.TYPING, "", tags))

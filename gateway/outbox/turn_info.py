@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from gateway.model.message import Destination
 from gateway.nostr.ids import ChannelId
-from gateway.outbox.compose import Destination
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from gateway.model.backoff import doubling
 from gateway.model.outcome import Cancelled, Completed, Outcome, StopReason, TurnResult, Usage
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
-from gateway.outbox.background import Chores
+from gateway.outbox.background import Background
 from gateway.outbox.owner import OwnerLine, rfc3339, to_json
 from gateway.outbox.turn_info import TurnInfo
 from gateway.relay.budget import Lane
@@ -37,10 +37,10 @@ _STOPS = {StopReason.END_TURN: "end_turn", StopReason.TOKEN_LIMIT: "max_tokens"}
 
 
 class TurnMetrics:
-    def __init__(self, relay: Relay, line: OwnerLine, chores: Chores) -> None:
+    def __init__(self, relay: Relay, line: OwnerLine, background: Background) -> None:
         self._relay = relay
         self._line = line
-        self._chores = chores
+        self._background = background
         self._waiting: deque[tuple[float, Json]] = deque(maxlen=MAX_WAITING)
         self._last_seq: WeakKeyDictionary[Session, int] = WeakKeyDictionary()
         self._problem = ""
@@ -68,7 +68,7 @@ class TurnMetrics:
             "stopReason": _stop_reason(result.outcome),
         }
         self._waiting.append((now, metric))
-        self._chores.start(self.send)
+        self._background.start(self.send)
 
     async def send(self) -> None:
         while self._waiting:

@@ -11,11 +11,12 @@ import structlog
 
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json
+from gateway.config.settings import AgentSettings
 from gateway.model.message import Message
 from gateway.nostr.event import Tag
 from gateway.nostr.ids import EventId
-from gateway.outbox.agent import Agent
 from gateway.prompts import escape, files
+from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError, TooLarge
 
 log = structlog.get_logger()
@@ -64,24 +65,24 @@ def attachment_tags(message: Message) -> list[Tag]:
 
 
 async def fetch_attachments(
-    agent: Agent, messages: Sequence[Message], info: WorkerInfo, *, patience: float
+    relay: Relay, settings: AgentSettings, messages: Sequence[Message], info: WorkerInfo, *, patience: float
 ) -> Attachments:
     """Never fails. Downloads get `patience` seconds, and more for their size."""
     found = [(message.event.id, tag) for message in messages for tag in attachment_tags(message)]
-    wanted = [_describe(message, tag, agent.relay.address.public_http) for message, tag in found[:MAX_COUNT]]
-    _apply_limits(wanted, agent.settings.max_attachment_bytes)
+    wanted = [_describe(message, tag, relay.address.public_http) for message, tag in found[:MAX_COUNT]]
+    _apply_limits(wanted, settings.max_attachment_bytes)
     allowed = [file for file in wanted if not file.problem]
     seconds = patience + sum(file.size for file in allowed) / _SLOWEST_BYTES_PER_SECOND
-    await asyncio.gather(*(_download(agent, file, seconds) for file in allowed))
+    await asyncio.gather(*(_download(relay, file, seconds) for file in allowed))
 
     result, room = Attachments(), INLINE_BYTES
     for file in wanted:
-        if not file.problem and file.size <= room and (block := _block(agent, file, info)):
+        if not file.problem and file.size <= room and (block := _block(relay, file, info)):
             room -= file.size
             result.blocks.append(block)
             outcome = f"included as attachment {len(result.blocks)} at the end of this prompt"
         else:
-            outcome = await _save(agent, file)
+            outcome = await _save(settings, file)
         result.lines.setdefault(file.message, []).append(f"{escape.as_json(file.name, 600)} is {outcome}")
     for message in dict.fromkeys(message for message, _ in found[MAX_COUNT:]):
         result.lines.setdefault(message, []).append(
@@ -118,10 +119,10 @@ def _apply_limits(wanted: Sequence[_File], largest: int) -> None:
             room -= file.size
 
 
-async def _download(agent: Agent, file: _File, seconds: float) -> None:
+async def _download(relay: Relay, file: _File, seconds: float) -> None:
     try:
         async with asyncio.timeout(seconds):
-            data = await agent.relay.bridge.download(file.path, file.sha256, max_bytes=file.size)
+            data = await relay.bridge.download(file.path, file.sha256, max_bytes=file.size)
     except TooLarge:
         file.problem = "it is larger than the message says"
     except RelayError as error:
@@ -136,7 +137,7 @@ async def _download(agent: Agent, file: _File, seconds: float) -> None:
             file.problem = "what the relay sent does not match its hash and size"
 
 
-def _block(agent: Agent, file: _File, info: WorkerInfo) -> Json | None:
+def _block(relay: Relay, file: _File, info: WorkerInfo) -> Json | None:
     image = next((media_type for media_type, start in _IMAGES.items() if start.match(file.data)), None)
     if image and info.takes_images and file.size <= IMAGE_BYTES:
         return {"type": "image", "mimeType": image, "data": base64.b64encode(file.data).decode()}
@@ -149,12 +150,11 @@ def _block(agent: Agent, file: _File, info: WorkerInfo) -> Json | None:
     # Agents paste a resource into the prompt as it is. A file needs no escaping, and so stays exact.
     if escape.defuse(text) != text:
         return None
-    uri = agent.relay.address.public_http + file.path
+    uri = relay.address.public_http + file.path
     return {"type": "resource", "resource": {"uri": uri, "mimeType": "text/plain", "text": text}}
 
 
-async def _save(agent: Agent, file: _File) -> str:
-    settings = agent.settings
+async def _save(settings: AgentSettings, file: _File) -> str:
     if not file.problem:
         shared = settings.worker_user is not None or bool(settings.launch_prefix)
         try:

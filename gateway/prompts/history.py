@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gateway.model.channel import Channel
 from gateway.model.message import Message
-from gateway.model.seen import Told
+from gateway.model.seen import Seen
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, is_authentic, newest
 from gateway.nostr.ids import EventId, Pubkey
@@ -60,7 +60,7 @@ class Search:
         own_latest = replies | {"authors": [self.me], "limit": 1}
         return [here | {"ids": [self.root]}, replies | {"limit": self._page_size}, own_latest, edits]
 
-    def choose(self, fetched: Sequence[Event], told: Told) -> History:
+    def choose(self, fetched: Sequence[Event], seen: Seen) -> History:
         """`fetched` is unverified. The root and the agent's latest reply are kept, then the newest."""
         page = {event.id: event for event in fetched if self._belongs(event)}
         # The relay lists the newest first, which is all there is to go by within one second.
@@ -78,7 +78,7 @@ class Search:
         truncated = len(replies) > self.limit or len(page) - len(roots) >= self._page_size
         for event in list(wanted.values())[: self.limit + len(roots)]:
             earlier = Earlier(event, self._edit_of(event, fetched))
-            if self._is_known(earlier, told) or not is_authentic(event):
+            if self._is_known(earlier, seen) or not is_authentic(event):
                 continue
             room -= min(len(earlier.version.content), MESSAGE_CHARACTERS)
             if room < 0:
@@ -101,10 +101,10 @@ class Search:
         is_request = self.channel.is_dm or event.has_tag("p", self.me)
         return not is_request or any(event.created_at <= message.event.created_at for message in self.batch)
 
-    def _is_known(self, earlier: Earlier, told: Told) -> bool:
-        if earlier.version.id in told:
+    def _is_known(self, earlier: Earlier, seen: Seen) -> bool:
+        if earlier.version.id in seen:
             return True
-        return earlier.event.pubkey == self.me and earlier.edit is None and told.was_asked_for(earlier.event)
+        return earlier.event.pubkey == self.me and earlier.edit is None and seen.was_asked_for(earlier.event)
 
     def _edit_of(self, event: Event, fetched: Sequence[Event]) -> Event | None:
         edits = [

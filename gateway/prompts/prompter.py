@@ -12,20 +12,20 @@ from cachetools import TTLCache
 
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json
+from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Message
-from gateway.model.seen import Draft, Told
+from gateway.model.seen import Draft, Seen
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey
-from gateway.outbox.agent import Agent
-from gateway.prompts import files, render, standing
+from gateway.prompts import render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
 from gateway.prompts.history import History, Search, search_for
 from gateway.relay import documents
 from gateway.relay.budget import Lane
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
 from gateway.relay.errors import RelayError
-
-__all__ = ["Draft", "Prompter", "Told"]
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -37,10 +37,18 @@ _RECENT_SECONDS = 60
 
 
 class Prompter:
-    def __init__(self, agent: Agent, passes_gate: Callable[[Event, Channel], bool]) -> None:
-        self._agent = agent
+    def __init__(
+        self,
+        settings: AgentSettings,
+        relay: Relay,
+        community: Community,
+        passes_gate: Callable[[Event, Channel], bool],
+    ) -> None:
+        self._settings = settings
+        self._relay = relay
+        self._community = community
         self._passes_gate = passes_gate
-        self._configured = standing.configured(agent.settings)
+        self._configured = standing.configured(settings)
         self._hurry_until = -math.inf
         self._recent: TTLCache[tuple[str, str], str] = TTLCache(256, _RECENT_SECONDS)
 
@@ -50,51 +58,49 @@ class Prompter:
         return "\n\n".join(filter(None, [*self._configured, *fetched]))
 
     async def turn(
-        self, batch: Sequence[Message], told: Told, info: WorkerInfo, *, instructions: str | None
+        self, batch: Sequence[Message], seen: Seen, info: WorkerInfo, *, instructions: str | None
     ) -> Draft:
         """`instructions` are for a session that has no system prompt and has not had them yet."""
-        agent = self._agent
-        channel = agent.channel(batch[0].channel)
-        search = search_for(agent.identity.pubkey, channel, batch, agent.settings.context_message_limit)
-        history, attachments = await self._fetch(batch, search, told, info)
+        channel = self._community.channel(batch[0].channel)
+        search = search_for(self._relay.identity.pubkey, channel, batch, self._settings.context_message_limit)
+        history, attachments = await self._fetch(batch, search, seen, info)
 
-        scene = render.Scene(channel, self._name_of, attachments.lines)
-        command = render.slash_command(batch, agent.names)
-        texts = [command, instructions, scene.context(batch[-1].event, history_failed=history is None)]
+        renderer = render.Renderer(channel, self._name_of, attachments.lines)
+        command = render.slash_command(batch, self._community.own_names)
+        texts = [command, instructions, renderer.context(batch[-1].event, history_failed=history is None)]
         shown = _edits(batch)
         if search and history and history.messages:
             in_thread = search.root is not None
             texts.append(
-                scene.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
+                renderer.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
             )
             if not command:
                 shown += tuple(earlier.version.id for earlier in history.messages)
-        blocks = _text_blocks([*texts, *scene.turn(batch)]) + attachments.blocks
+        blocks = _text_blocks([*texts, *renderer.turn(batch)]) + attachments.blocks
         return Draft(blocks, _ids(batch), shown, is_command=command is not None)
 
     async def steer(self, messages: Sequence[Message], info: WorkerInfo) -> Draft:
         """For a turn that is running. It waits for attachments only."""
-        agent = self._agent
-        attachments = await fetch_attachments(agent, messages, info, patience=FETCH_SECONDS)
-        scene = render.Scene(agent.channel(messages[0].channel), self._name_of, attachments.lines)
+        attachments = await fetch_attachments(
+            self._relay, self._settings, messages, info, patience=FETCH_SECONDS
+        )
+        renderer = render.Renderer(
+            self._community.channel(messages[0].channel), self._name_of, attachments.lines
+        )
         return Draft(
-            _text_blocks(scene.steer(messages)) + attachments.blocks, _ids(messages), _edits(messages)
+            _text_blocks(renderer.steer(messages)) + attachments.blocks, _ids(messages), _edits(messages)
         )
 
     def heartbeat(self, now: float, instructions: str | None) -> list[Json]:
-        return _text_blocks([instructions, standing.heartbeat(self._agent.settings, now)])
+        return _text_blocks([instructions, standing.heartbeat(self._settings, now)])
 
     def first_message(self, instructions: str | None) -> list[Json]:
         """Empty if none is set."""
-        text = self._agent.settings.initial_message
+        text = self._settings.initial_message
         return _text_blocks([instructions, text]) if text else []
 
-    async def sweep(self) -> None:
-        """Remove attachment files that are over a day old."""
-        await asyncio.to_thread(files.sweep, self._agent.settings.workspace, now=time.time())
-
     def _documents(self, channel: Channel) -> Iterable[Awaitable[str]]:
-        relay, settings = self._agent.relay, self._agent.settings
+        relay, settings = self._relay, self._settings
         if owner := settings.owner:
             if settings.memory:
                 yield self._document(
@@ -111,7 +117,7 @@ class Prompter:
     ) -> str:
         """Nothing on a failure: an agent told that its memory is empty would overwrite it."""
         # A burst of new sessions would otherwise queue for the relay's budget, and use up history's share.
-        if (recent := self._recent.get(key)) is not None and self._agent.relay.is_short_of(Lane.CONTEXT):
+        if (recent := self._recent.get(key)) is not None and self._relay.is_short_of(Lane.CONTEXT):
             return recent
         try:
             async with asyncio.timeout(FETCH_SECONDS):
@@ -124,57 +130,58 @@ class Prompter:
         return text
 
     async def _fetch(
-        self, batch: Sequence[Message], search: Search | None, told: Told, info: WorkerInfo
+        self, batch: Sequence[Message], search: Search | None, seen: Seen, info: WorkerInfo
     ) -> tuple[History | None, Attachments]:
-        agent = self._agent
-        strangers = agent.profiles.unasked(message.event.pubkey for message in batch)
+        strangers = self._community.profiles.unasked(message.event.pubkey for message in batch)
         if not (strangers or search or any(map(attachment_tags, batch))):
             return History(), Attachments()
         if strangers:
             # Not worth a wait of their own, but they can share this one.
             strangers += [
-                agent.identity.pubkey,
+                self._relay.identity.pubkey,
                 *(key for each in batch for key in render.mentioned(each.event)),
             ]
         seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
         history, attachments, _ = await asyncio.gather(
-            self._history(search, told, seconds),
-            fetch_attachments(agent, batch, info, patience=FETCH_SECONDS),
-            agent.profiles.load(strangers, timeout=seconds),
+            self._history(search, seen, seconds),
+            fetch_attachments(self._relay, self._settings, batch, info, patience=FETCH_SECONDS),
+            self._community.profiles.load(strangers, timeout=seconds),
         )
         return history, attachments
 
-    async def _history(self, search: Search | None, told: Told, seconds: float) -> History | None:
+    async def _history(self, search: Search | None, seen: Seen, seconds: float) -> History | None:
         """None if it could not be fetched."""
         if search is None:
             return History()
-        agent, deadline = self._agent, time.monotonic() + seconds
+        deadline = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):
-                page = await agent.relay.fetch(search.filters(), Lane.CONTEXT)
+                page = await self._relay.fetch(search.filters(), Lane.CONTEXT)
         except (RelayError, TimeoutError) as error:
             self._log_failure("history", error)
             return None
-        history = search.choose(page.events, told)
+        history = search.choose(page.events, seen)
         authors = {earlier.event.pubkey for earlier in history.messages}
         authors -= {message.event.pubkey for message in search.batch}
-        await agent.profiles.load(agent.profiles.unasked(authors), timeout=deadline - time.monotonic())
+        await self._community.profiles.load(
+            self._community.profiles.unasked(authors), timeout=deadline - time.monotonic()
+        )
         return history
 
     def _standing(self, event: Event, channel: Channel) -> str:
-        if event.pubkey == self._agent.identity.pubkey:
+        if event.pubkey == self._relay.identity.pubkey:
             return "you"
         # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
         if event.has_tag("buzz:workflow", "true") or not self._passes_gate(event, channel):
             return "untrusted"
-        return "owner" if event.pubkey == self._agent.settings.owner else "allowed"
+        return "owner" if event.pubkey == self._settings.owner else "allowed"
 
     def _name_of(self, pubkey: Pubkey) -> str | None:
-        return self._agent.profiles.get(pubkey).name
+        return self._community.profiles.get(pubkey).name
 
     def _log_failure(self, what: str, error: Exception) -> None:
         reason = str(error) or "no answer in time"
-        log.warning("context_unavailable", agent=self._agent.settings.name, what=what, error=reason)
+        log.warning("context_unavailable", agent=self._settings.name, what=what, error=reason)
 
 
 def _text_blocks(texts: Iterable[str | None]) -> list[Json]:

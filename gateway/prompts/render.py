@@ -49,7 +49,7 @@ _inline = functools.lru_cache(maxsize=1024)(escape.inline)
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class Renderer:
     """What the text of one prompt draws on, apart from its messages."""
 
     channel: Channel

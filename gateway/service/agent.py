@@ -1,20 +1,19 @@
-"""One agent's whole pipeline, wired and run: feed ─► intake ─► turns ─► publisher."""
+"""One agent's whole pipeline, wired and run: feed ─► intake ─► turns ─► sender."""
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import aiohttp
 import structlog
 
 from gateway.commands.controls import Controls
-from gateway.commands.table import OwnerCommands
+from gateway.commands.table import Commands
 from gateway.config.settings import AgentSettings, ServiceSettings, SessionPolicy
 from gateway.gate.gate import Gate
-from gateway.gate.loops import LoopGuard
+from gateway.gate.loops import LoopWatch
 from gateway.gate.modes import Audience
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.holding import Holding
@@ -23,119 +22,154 @@ from gateway.intake.interests import approvers
 from gateway.intake.membership import Membership
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
+from gateway.model.changes import Buried, LoopCounted, Refused, Stopped
+from gateway.model.clock import Clock
 from gateway.nostr.identity import Identity
 from gateway.outbox.activity import Activity
-from gateway.outbox.agent import Agent
-from gateway.outbox.sender import Publisher
+from gateway.outbox.sender import Sender
 from gateway.prompts.prompter import Prompter
 from gateway.relay.address import RelayAddress
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
+from gateway.relay.community import Community
 from gateway.relay.errors import RateLimited, RelayError
-from gateway.relay.feed import OVERLAP_SECONDS, Feed, FeedPlan
-from gateway.relay.profiles import Profiles
-from gateway.store import channels, retention, roster, spending
-from gateway.store.database import AgentStore
+from gateway.relay.feed import Feed, FeedPlan
+from gateway.store import channels, roster
+from gateway.store.database import AgentStore, Database
 from gateway.store.errors import LeaseLost
-from gateway.store.transaction import Tx
-from gateway.telemetry.metrics import Metrics
-from gateway.tools.server import advertised
-from gateway.turns.limits import Throttle, login_of
-from gateway.turns.questions import Approvals
-from gateway.turns.scheduler import Dispatcher
-from gateway.turns.sitting import Workshop
+from gateway.store.leases import Lease
+from gateway.telemetry.inbox_log import InboxLog
+from gateway.telemetry.metrics import AgentMetrics
+from gateway.tools.server import ToolServer, advertised
+from gateway.turns.limits import Limits, attend_waiting
+from gateway.turns.plan import Planner
+from gateway.turns.questions import Questions
+from gateway.turns.run import Run
+from gateway.turns.scheduler import Scheduler
+from gateway.turns.settle import recover
+from gateway.turns.turn import take_turn
 from gateway.workers.capacity import WorkerCap
+from gateway.workers.launching import Launcher
 from gateway.workers.pool import Pool
-from gateway.workers.slot import Equipment
 
 log = structlog.get_logger()
 
-_PRUNE_SECONDS = 600
 # After the grace for running turns: for them to unwind, and then for the last replies to go out.
 _UNWIND_SECONDS = 8
 _FLUSH_SECONDS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Commons:
-    """What all the agents of a process share."""
-
-    service: ServiceSettings
-    http: aiohttp.ClientSession
-    metrics: Metrics
-    cap: WorkerCap
+OpenRunner = Callable[[AgentSettings, Lease, AgentMetrics, float], Awaitable["Runner"]]
 
 
-@dataclass(frozen=True, slots=True)
-class Saved:
-    """What the store remembers of an agent."""
-
-    record: roster.AgentRecord
-    channels: list[channels.StoredChannel]
-    spent: spending.Spent
-    limited_until: float | None
-    at: float
-
-    @classmethod
-    def load(cls, tx: Tx, settings: AgentSettings) -> "Saved":
-        limited_until = spending.limited_until(tx, login_of(settings))
-        return cls(roster.load(tx), channels.load(tx), spending.today(tx), limited_until, tx.now)
+async def open_runner(
+    settings: AgentSettings,
+    lease: Lease,
+    metrics: AgentMetrics,
+    started_at: float,
+    *,
+    service: ServiceSettings,
+    database: Database,
+    http: aiohttp.ClientSession,
+    cap: WorkerCap,
+    clock: Clock,
+) -> "Runner":
+    store = AgentStore(database, lease, clock)
+    record, stored = await store.run(lambda tx: (roster.load(tx), channels.load(tx)))
+    return Runner(settings, service, store, metrics, http, cap, clock, record, stored, started_at)
 
 
 class Runner:
     def __init__(
-        self, settings: AgentSettings, commons: Commons, store: AgentStore, saved: Saved, *, started_at: float
+        self,
+        settings: AgentSettings,
+        service: ServiceSettings,
+        store: AgentStore,
+        metrics: AgentMetrics,
+        http: aiohttp.ClientSession,
+        cap: WorkerCap,
+        clock: Clock,
+        record: roster.AgentRecord,
+        stored: Sequence[channels.StoredChannel],
+        started_at: float,
     ) -> None:
-        self.stopping = asyncio.Event()
-        self.lease_lost = asyncio.Event()
-        self._service = commons.service
-        relay = Relay(
-            commons.http,
-            RelayAddress(settings.relay_url, settings.relay_dial),
-            Identity(settings.keys, settings.auth_tag),
-            kind=settings.relay_kind,
-            on_request=self._count_request,
+        self.settings, self.store = settings, store
+        self._metrics, self._clock, self._stop_grace = metrics, clock, service.stop_grace
+        self.stopping, self.lease_lost = asyncio.Event(), asyncio.Event()
+        identity = Identity(settings.keys, settings.auth_tag)
+        address = RelayAddress(settings.relay_url, settings.relay_dial)
+        self.relay = relay = Relay(
+            http, address, identity, kind=settings.relay_kind, on_request=self._count_request
         )
-        self.agent = agent = Agent(settings, relay, store, commons.metrics, Profiles(relay))
-        self._activity = activity = Activity(agent)
-        self._publisher = Publisher(agent)
+        self.community = community = Community(relay, settings.display_name)
 
-        self._lookups = SiblingLookups(
+        # The gate.
+        self._lookups = lookups = SiblingLookups(
             settings.owner, RelayProfiles(relay), lambda findings: self._holding.on_findings(findings)
         )
-        self._gate = gate = Gate(
+        gate = Gate(
             settings.keys.pubkey,
             Audience(
                 settings.respond_to, settings.owner, settings.respond_to_allowlist, settings.allowlist_dms
             ),
             settings.rules,
-            self._lookups.is_sibling,
+            lookups.is_sibling,
             relay_key=lambda: relay.own_key,
             session_per_thread=settings.session_policy is SessionPolicy.THREAD,
         )
-        loops = LoopGuard(
-            settings.loop_limit, (each.channel.id for each in saved.channels if each.agent_turns)
+
+        # What goes to chat.
+        self._sender = Sender(relay, store, metrics, follows_threads=settings.follow_threads)
+        self._activity = activity = Activity(settings, relay, store, community)
+        self._open_tools = partial(
+            ToolServer.open, settings, relay, community, store, self._sender, gate.passes
         )
 
-        self._prompter = Prompter(agent, gate.passes)
-        equipment = Equipment(
-            agent, activity, self._prompter, self._publisher, gate.passes, commons.service.data_dir
+        # Turns.
+        self.pool = pool = Pool(
+            settings, cap, Launcher(settings, service.data_dir, self._open_tools), activity, metrics
         )
-        throttle = Throttle(settings, paused=saved.record.paused, limited_until=saved.limited_until)
-        throttle.note_spent(saved.spent, now=saved.at)
-        self.shop = Workshop(equipment, Pool(equipment, commons.cap), throttle)
-        self.turns = turns = Dispatcher(self.shop, loops, Approvals(agent, approvers(settings)))
-
-        self._recorder = Recorder(agent, self._lookups, turns)
-        self._holding: Holding = Holding(agent, gate, self._lookups, self._recorder)
-        commands = OwnerCommands(agent, gate, turns, started_at=started_at, shut_down=self.stopping.set)
-        controls = Controls(agent, gate, turns, activity, commands)
-        self._intake = Intake(agent, gate, loops, self._recorder, controls, self._holding)
-        membership = Membership(
-            agent, turns, saved.channels, saved.record.channels_at, self._holding.channels_changed
+        self.limits = limits = Limits(settings, identity)
+        planner = Planner(settings, limits, identity, community.channel)
+        questions = Questions(store, identity, metrics, approvers(settings), settings.approval_timeout)
+        new_run = partial(
+            Run,
+            store=store,
+            planner=planner,
+            prompter=Prompter(settings, relay, community, gate.passes),
+            questions=questions,
+            activity=activity,
+            relay=relay,
+            community=community,
+            clock=clock,
+        )
+        self.scheduler = Scheduler(
+            store,
+            planner,
+            pool,
+            clock,
+            new_run=new_run,
+            take_turn=partial(
+                take_turn, pool=pool, store=store, identity=identity, metrics=metrics, clock=clock
+            ),
+            heartbeat_interval=settings.heartbeat_interval,
         )
 
-        floor = min(saved.record.floor, settings.replay_floor or saved.record.floor)
+        # Intake, from the feed to the inbox.
+        commands = Commands(settings, store, gate, limits, identity, metrics, started_at=started_at)
+        controls = Controls(settings, gate, community, commands, questions, self.scheduler, activity)
+        recorder = Recorder(settings, store, identity, community, metrics, lookups)
+        self._holding: Holding = Holding(
+            relay, store, community, metrics, gate, lookups, recorder, hold=settings.sibling_hold
+        )
+        loops = LoopWatch(
+            (each.channel.id for each in stored if each.agent_turns), lambda: self._feed.refresh()
+        )
+        self._intake = Intake(
+            settings, store, community, metrics, gate, loops, recorder, controls, self._holding
+        )
+        membership = Membership(store, community, stored, record.channels_at, self._holding.channels_changed)
+        floor = min(record.floor, settings.replay_floor or record.floor)
         plan = FeedPlan(
             floor,
             settings.reconcile_interval,
@@ -143,31 +177,36 @@ class Runner:
             settings.channels or (),
             activity.global_filters,
         )
-        self._feed = Feed(relay, self._intake, membership, self, plan)
-        loops.on_watch = self._feed.refresh
+        self._feed: Feed = Feed(relay, self._intake, membership, self, plan)
+
+        self._inbox_log = InboxLog(metrics)
+        store.listen(Refused, self._inbox_log.refused)
+        store.listen(Buried, self._inbox_log.buried)
+        store.listen(LoopCounted, loops.update)
+        store.listen(Stopped, lambda _: self.stopping.set())
 
     @property
     def problem(self) -> str | None:
         """Why a new message would not be seen or not be run."""
-        return "stopping" if self.stopping.is_set() else self._feed.problem or self.shop.pool.problem
+        return "stopping" if self.stopping.is_set() else self._feed.problem or self.pool.problem
 
     def report(self) -> dict[str, Any]:
         """What `status` shows."""
-        agent, settings, pool = self.agent, self.agent.settings, self.shop.pool
+        settings, pool = self.settings, self.pool
         warnings = [
             f"The relay refuses the subscription {name}: {why}" for name, why in self._feed.refused.items()
         ]
-        if not agent.channels and not self._feed.problem:
+        if not self.community.channels and not self._feed.problem:
             warnings.append("The agent is in no channel. Add it to one, or open a DM with it.")
         return {
-            "connected": agent.relay.is_connected,
+            "connected": self.relay.is_connected,
             "ready": self.problem is None,
             "problem": self.problem,
-            "warnings": [*warnings, *self.shop.session_warnings],
-            "channels": len(agent.channels),
+            "warnings": [*warnings, *self.pool.session_warnings],
+            "channels": len(self.community.channels),
             "workers": pool.worker_count,
             "sessions": pool.session_count,
-            "model": self.shop.model or settings.model,
+            "model": self.pool.model or settings.model,
             "budgets": {
                 "turns": settings.daily_turns,
                 "tokens": settings.daily_tokens,
@@ -177,57 +216,56 @@ class Runner:
 
     async def run(self) -> None:
         """Until `stopping` is set. A part that fails cancels the rest, and its error propagates."""
-        await self.turns.recover()
-        parts: list[Callable[[], Any]] = [
+        await self.store.run(recover, self.relay.identity, retry_limit=self.settings.retry_limit)
+        # What expired while the agent was stopped is buried before the scheduler can start on it.
+        await self.store.run(self.limits.attend)
+        parts = [
+            *(self._feed.run(), self._intake.run(), self._holding.run(), self._holding.resolve_edits()),
             *(
-                self._feed.run,
-                self._intake.run,
-                self._holding.run,
-                self._holding.resolve_edits,
-                self._lookups.run,
+                self._lookups.run(),
+                self.scheduler.run(),
+                attend_waiting(self.limits, self.store, self._clock),
             ),
-            *(self.turns.run, self.shop.pool.run, self._publisher.run, self._activity.run, self._keep_house),
+            *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
-        parts.append(self._fail_without_lease)
-        if self.agent.settings.advertise:
-            parts.append(lambda: advertised(self.agent, self._publisher, self._gate.passes))
-        if self.agent.settings.exit_after_inactivity:
-            parts.append(self._stop_when_inactive)
+        if self.settings.advertise:
+            parts.append(advertised(self._open_tools))
+        if self.settings.exit_after_inactivity:
+            parts.append(self._stop_when_inactive())
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(part(), name=part.__qualname__) for part in parts]
+                tasks = [group.create_task(part, name=getattr(part, "__qualname__", None)) for part in parts]
                 await self.stopping.wait()
                 await self._wind_down()
                 for task in tasks:
                     task.cancel()
         finally:
-            await self.shop.pool.close()
-            await self.agent.profiles.close()
-            self._recorder.refusals.summarise()
+            await self.pool.close()
+            await self.community.profiles.close()
+            self._inbox_log.summarise()
 
     async def connected(self) -> None:
-        self.agent.count(self.agent.metrics.connections)
+        self._metrics.connections.inc()
         self._holding.relay_known.set()
-        self.agent.wake_publisher.set()
         # A command can follow the agent's name, so that must be known before any message is read.
-        await self.agent.profiles.load([self.agent.identity.pubkey], timeout=2)
+        await self.community.profiles.load([self.relay.identity.pubkey], timeout=2)
 
     def subscribed(self) -> None:
         self._activity.connected()
-        if not self.shop.pool.worker_count:
+        if not self.pool.worker_count:
             self._activity.lifecycle("listening")
 
     def went_deaf(self, missed: int) -> None:
-        self.agent.count(self.agent.metrics.missed, amount=missed)
+        self._metrics.missed.inc(amount=missed)
 
     async def _wind_down(self) -> None:
         """Whatever does not finish here is in the store, and the next start takes it up."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._service.stop_grace + _UNWIND_SECONDS):
-                await self.turns.drain(self._service.stop_grace)
+            async with asyncio.timeout(self._stop_grace + _UNWIND_SECONDS):
+                await self.scheduler.drain(self._stop_grace)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
-                await self._publisher.flush()
+                await self._sender.flush()
         await self._activity.go_offline()
 
     async def _fail_without_lease(self) -> None:
@@ -235,26 +273,18 @@ class Runner:
         await self.lease_lost.wait()
         raise LeaseLost
 
-    async def _keep_house(self) -> None:
-        keep = retention.Retention(self._service.keep_finished, self._service.keep_dead, OVERLAP_SECONDS)
-        while True:
-            await asyncio.sleep(max(min(_PRUNE_SECONDS, keep.finished, keep.dead), 1))
-            while await self.agent.store.run(retention.prune, keep):
-                await asyncio.sleep(0.05)
-            await self._prompter.sweep()
-
     async def _stop_when_inactive(self) -> None:
-        limit = self.agent.settings.exit_after_inactivity
-        while (left := self.turns.last_active + limit - time.monotonic()) > 0 or not self.turns.is_idle:
-            await asyncio.sleep(max(left, 0.5))
+        limit = self.settings.exit_after_inactivity
+        while (
+            left := self.scheduler.last_active + limit - self._clock.now()
+        ) > 0 or not self.scheduler.is_idle:
+            await self._clock.sleep(max(left, 0.5))
         log.info("agent_inactive", seconds=limit)
-        await self.agent.store.run(roster.change, stopped="inactivity")
-        self.stopping.set()
+        await self.store.run(roster.stop, "inactivity")
 
     def _count_request(self, lane: Lane, error: RelayError | None) -> None:
-        agent = self.agent
-        agent.count(agent.metrics.requests, lane)
+        self._metrics.requests.inc(lane)
         if error:
-            agent.count(agent.metrics.request_failures, lane)
+            self._metrics.request_failures.inc(lane)
         if isinstance(error, RateLimited):
-            agent.count(agent.metrics.rate_limits)
+            self._metrics.rate_limits.inc()

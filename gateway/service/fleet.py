@@ -11,20 +11,25 @@ from gateway.config.load import Configuration
 from gateway.config.settings import AgentSettings
 from gateway.config.sources import Sources
 from gateway.model.backoff import pause
+from gateway.model.changes import ChangedElsewhere
 from gateway.model.text import one_line
 from gateway.nostr.ids import Pubkey
-from gateway.service.agent import Commons
+from gateway.prompts import files
+from gateway.relay.feed import OVERLAP_SECONDS
+from gateway.service.agent import OpenRunner
 from gateway.service.broken import BrokenRecord
 from gateway.service.member import Member
 from gateway.service.placement import plan_moves
 from gateway.service.reloading import Reloader
-from gateway.store import leases, roster
+from gateway.store import leases, retention, roster
 from gateway.store.database import Database
 from gateway.store.errors import StoreError
+from gateway.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
 
 _TICK_SECONDS = 1.0
+_PRUNE_SECONDS = 600
 _REPORTS_PER_TICK = 32
 # While the database was away every lease ran out, so the other replicas get a moment to renew theirs.
 _SETTLE_SECONDS = 3.0
@@ -32,18 +37,26 @@ _SETTLE_SECONDS = 3.0
 
 class Fleet:
     def __init__(
-        self, sources: Sources, configuration: Configuration, commons: Commons, database: Database
+        self,
+        sources: Sources,
+        configuration: Configuration,
+        database: Database,
+        metrics: Metrics,
+        open_runner: OpenRunner,
     ) -> None:
         self.members: dict[Pubkey, Member] = {}
         self.has_started = False
         self.is_stopping = False
-        self.commons = commons
+        self.metrics = metrics
         self.database = database
+        self._service = service = configuration.service
+        self._open_runner = open_runner
+        self._login_limits: dict[str, float] = {}
         self._started_at = sources.started_at
         self._configuration = configuration
-        self._is_single = commons.service.agents_dir is None
-        self._reloader = Reloader(sources, commons.service)
-        self._broken_record = BrokenRecord(database, commons.service.data_dir)
+        self._is_single = service.agents_dir is None
+        self._reloader = Reloader(sources, service)
+        self._broken_record = BrokenRecord(database, service.data_dir)
         self._wanted: dict[Pubkey, AgentSettings] = {}
         self._census = leases.Census({}, {}, {}, frozenset())
         self._counted_at = time.monotonic()
@@ -102,11 +115,24 @@ class Fleet:
 
     async def _keep_ticking(self, group: asyncio.TaskGroup) -> None:
         self.has_started = True
+        pruning = group.create_task(self._prune(), name="pruning")
         while not self.is_stopping or self._active():
             await pause(self._wake, _TICK_SECONDS)
             if not self.is_stopping:
                 await self._reload_if_due()
             await self._tick(group)
+        pruning.cancel()
+
+    async def _prune(self) -> None:
+        service = self._service
+        keep = retention.Retention(
+            service.keep_finished, service.keep_dead, OVERLAP_SECONDS, service.keep_turns
+        )
+        while True:
+            await retention.prune_all(self.database, keep, configured=list(self._wanted), now=time.time())
+            for settings in list(self._wanted.values()):
+                await asyncio.to_thread(files.sweep, settings.workspace, now=time.time())
+            await asyncio.sleep(max(min(_PRUNE_SECONDS, keep.finished, keep.dead), 1))
 
     def _active(self) -> list[Member]:
         return [member for member in self.members.values() if member.task]
@@ -123,7 +149,12 @@ class Fleet:
         census, nudged, limits = await self.database.run(self._look, list(startable), held)
         self._note_census(census)
         for member in active.values():
-            self._pass_news(member, census, is_nudged=member.id in nudged, limits=limits)
+            changes = [ChangedElsewhere()] if member.id in nudged or limits != self._login_limits else []
+            if member.runner and census.has_outlived(member.runner.store.lease):
+                member.runner.lease_lost.set()
+            elif member.runner:
+                member.runner.store.announce(*changes)
+        self._login_limits = limits
         if self._is_single and census.stopped & startable.keys():
             self.stop()
 
@@ -162,22 +193,10 @@ class Fleet:
         mine = {lease.agent for lease in held if not census.has_outlived(lease)}
         return census, *roster.news(connection, mine)
 
-    def _pass_news(
-        self, member: Member, census: leases.Census, *, is_nudged: bool, limits: dict[str, float]
-    ) -> None:
-        if (runner := member.runner) is None:
-            return
-        if census.has_outlived(runner.agent.store.lease):
-            runner.lease_lost.set()
-        else:
-            throttle = runner.shop.throttle
-            if throttle.follow_login(limits.get(throttle.login), now=time.time()) or is_nudged:
-                runner.agent.store_changed()
-
     def _rebalance(self, census: leases.Census, active: dict[int, Member], startable: list[int]) -> list[int]:
         staying = [member for member in active.values() if not member.is_leaving]
         idle_first = sorted(
-            staying, key=lambda member: bool(member.runner and not member.runner.turns.is_idle)
+            staying, key=lambda member: bool(member.runner and not member.runner.scheduler.is_idle)
         )
         leaving = [agent for agent, member in active.items() if member.is_leaving]
         moves = plan_moves(
@@ -217,13 +236,8 @@ class Fleet:
         members = list(self.members.values())
         # Asking a hundred idle agents how they are, every second, would be a sixth of all that they cost.
         stride = len(members) // _REPORTS_PER_TICK + 1
-        writes = [
-            write
-            for member in members[next(self._ticks) % stride :: stride]
-            if (write := member.write_report())
-        ]
-        # A write fails only if the lease has gone, which the next tick sees.
-        await asyncio.gather(*writes, return_exceptions=True)
+        for member in members[next(self._ticks) % stride :: stride]:
+            await member.write_report()
         # A process that is refused leaves no complaint about the agents of the one that is running.
         if self.has_started or not self._is_shut_out():
             await self._broken_record.update(self.broken, self._census.serves)
@@ -256,7 +270,12 @@ class Fleet:
         for settings, agent_id in zip(changed, ids, strict=True):
             if settings.keys.pubkey not in self.members:
                 self.members[settings.keys.pubkey] = Member(
-                    settings, agent_id, self.commons, started_at=started_at
+                    settings,
+                    agent_id,
+                    self._open_runner,
+                    self.metrics,
+                    self._service.data_dir,
+                    started_at=started_at,
                 )
         for pubkey, member in self.members.items():
             if member.task and member.settings != wanted.get(pubkey):

@@ -8,11 +8,10 @@ from prometheus_client import generate_latest
 
 from gateway.model.reasons import Wait
 from gateway.model.text import one_line
-from gateway.service.agent import Runner
 from gateway.service.fleet import Fleet
-from gateway.store import reports
+from gateway.store import reports, spending
 from gateway.store.errors import StoreError
-from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.metrics import AgentMetrics
 
 _READ_SECONDS = 5
 
@@ -28,51 +27,43 @@ def readiness(fleet: Fleet) -> tuple[bool, list[str]]:
 
 
 async def scrape(fleet: Fleet) -> bytes:
-    database, metrics = fleet.database, fleet.commons.metrics
+    database, metrics = fleet.database, fleet.metrics
     backlogs: dict[int, reports.Backlog] = {}
+    today: dict[int, tuple[str | None, spending.Spent]] = {}
     # The rest of a scrape matters most when the store is down.
     if database.problem is None:
         with contextlib.suppress(StoreError, TimeoutError):
-            backlogs = await asyncio.wait_for(database.read(reports.backlogs), _READ_SECONDS)
+            async with asyncio.timeout(_READ_SECONDS):
+                backlogs = await database.read(reports.backlogs)
+                today = await database.read(spending.today_by_agent, time.time())
     metrics.store_up.set(database.problem is None)
     metrics.tasks.set(len(asyncio.all_tasks()))
     metrics.broken.clear()
     for member in fleet.members.values():
         metrics.broken.labels(member.settings.name).set(0)
-        if member.runner:
-            _read_agent(member.runner, backlogs.get(member.id), metrics, is_store_up=database.problem is None)
-        elif member.fault and not member.is_locked_out:
-            for gauge in (metrics.connected, metrics.ready, metrics.workers, metrics.sessions):
-                gauge.labels(member.settings.name).set(0)
+        if (series := member.metrics) is None:
+            continue
+        report = member.runner.report() if member.runner else {}
+        series.ready.set(report.get("ready", False) and database.problem is None)
+        for name in ("connected", "channels", "workers", "sessions"):
+            getattr(series, name).set(report.get(name, 0))
+        if member.runner and member.id in today:
+            wait, spent = today[member.id]
+            _set_stored(series, backlogs[member.id], wait, member.runner.limits.shares_used(spent))
     for name in fleet.broken:
         metrics.broken.labels(name).set(1)
     return generate_latest(metrics.registry)
 
 
-def _read_agent(
-    runner: Runner, backlog: reports.Backlog | None, metrics: Metrics, *, is_store_up: bool
+def _set_stored(
+    series: AgentMetrics, backlog: reports.Backlog, wait: str | None, shares: list[float]
 ) -> None:
-    name, report, throttle, now = (
-        runner.agent.settings.name,
-        runner.report(),
-        runner.shop.throttle,
-        time.time(),
-    )
-    metrics.connected.labels(name).set(report["connected"])
-    metrics.ready.labels(name).set(report["ready"] and is_store_up)
-    metrics.channels.labels(name).set(report["channels"])
-    metrics.workers.labels(name).set(report["workers"])
-    metrics.sessions.labels(name).set(report["sessions"])
-    waiting = throttle.waiting(now=now)
     for reason in Wait:
-        metrics.waiting.labels(name, reason).set(waiting is not None and waiting.reason is reason)
-    for budget, share in zip(
-        ("turns", "tokens", "usd"), throttle.shares_used(throttle.spent(now=now)), strict=True
-    ):
-        metrics.budget_used.labels(name, budget).set(share)
-    if backlog:
-        for state, count in backlog.states.items():
-            metrics.inbox.labels(name, state).set(count)
-        metrics.oldest_queued.labels(name).set(backlog.oldest_queued)
-        metrics.outbox.labels(name).set(backlog.unsent)
-        metrics.oldest_unsent.labels(name).set(backlog.oldest_unsent)
+        series.waiting.set(wait == reason, reason)
+    for budget, share in zip(spending.Spent._fields, shares, strict=True):
+        series.budget_used.set(share, budget)
+    for state, count in backlog.states.items():
+        series.inbox.set(count, state)
+    series.oldest_queued.set(backlog.oldest_queued)
+    series.outbox.set(backlog.unsent)
+    series.oldest_unsent.set(backlog.oldest_unsent)

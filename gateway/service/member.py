@@ -2,17 +2,19 @@
 
 import asyncio
 import time
+from pathlib import Path
 from typing import Any
 
 import structlog
 
 from gateway.config.settings import AgentSettings
 from gateway.model.backoff import doubling
-from gateway.service.agent import Commons, Runner, Saved
+from gateway.service.agent import OpenRunner, Runner
 from gateway.store import leases, roster
-from gateway.store.database import AgentStore, Database
+from gateway.store.database import Database
 from gateway.store.errors import LeaseLost, StoreError
 from gateway.store.locks import AgentLock
+from gateway.telemetry.metrics import AgentMetrics, Metrics
 
 log = structlog.get_logger()
 
@@ -22,7 +24,14 @@ _LOCK_RETRY_SECONDS = 2
 
 class Member:
     def __init__(
-        self, settings: AgentSettings, agent_id: int, commons: Commons, *, started_at: float
+        self,
+        settings: AgentSettings,
+        agent_id: int,
+        open_runner: OpenRunner,
+        registry: Metrics,
+        data_dir: Path,
+        *,
+        started_at: float,
     ) -> None:
         self.settings = settings
         self.id = agent_id
@@ -35,8 +44,12 @@ class Member:
         self.is_locked_out = False
         self.retry_at = 0.0
         self.started_at = started_at
-        self._commons = commons
-        self._lock = AgentLock(commons.service.data_dir, settings.keys.pubkey)
+        self.metrics: AgentMetrics | None = None
+        """Its series, while it runs here or has failed here."""
+        self._open_runner = open_runner
+        self._registry = registry
+        self._data_dir = data_dir
+        self._lock = AgentLock(data_dir, settings.keys.pubkey)
         self._failures = 0
         self._reported: dict[str, Any] | None = None
 
@@ -63,21 +76,19 @@ class Member:
                 return None
         except StoreError as error:
             return str(error)
-        folder = self._commons.service.data_dir
         return (
-            f"another process is already running it on the store in {folder}. Stop that process first. "
+            f"another process is already running it on the store in {self._data_dir}. Stop that process first. "
             "To run one key on two relays, give each its own BUZZ_GATEWAY_DATA_DIR."
         )
 
     async def serve(self, database: Database, lease: leases.Lease) -> None:
         """Returns when the agent has stopped or failed, with its lease given up."""
-        settings, metrics, began = self.settings, self._commons.metrics, time.monotonic()
+        settings, began = self.settings, time.monotonic()
         structlog.contextvars.bind_contextvars(agent=settings.name)
-        store, self.fault, self._reported = AgentStore(database, lease), None, None
-        metrics.add_agent(settings.name)
+        self.fault, self._reported = None, None
+        self.metrics = AgentMetrics(self._registry, settings.name)
         try:
-            saved = await store.run(Saved.load, settings)
-            self.runner = Runner(settings, self._commons, store, saved, started_at=self.started_at)
+            self.runner = await self._open_runner(settings, lease, self.metrics, self.started_at)
             log.info("agent_started", pubkey=settings.keys.pubkey, owner=settings.owner)
             if not self.is_leaving:
                 await self.runner.run()
@@ -105,17 +116,28 @@ class Member:
         self.task, self.lease, self.is_leaving = None, None, False
         self._lock.release()
         if not self.fault:
-            self._commons.metrics.remove_agent(self.settings.name)
+            self._remove_metrics()
 
     def forget_fault(self) -> None:
         """For an agent that is not running here, and has been changed, removed or taken by another replica."""
         if self.fault:
             self.fault, self.retry_at = None, 0.0
-            self._commons.metrics.remove_agent(self.settings.name)
+            self._remove_metrics()
 
-    def write_report(self) -> "asyncio.Future[None] | None":
-        """Tell `status` how the agent is, if that has changed."""
+    async def write_report(self) -> None:
+        """Tell `status` how the agent is, if that has changed. After a failure it is written again."""
         if self.runner is None or (report := self.runner.report()) == self._reported:
-            return None
-        self._reported = report
-        return self.runner.agent.store.run(roster.change, report=report)
+            return
+        try:
+            await self.runner.store.run(roster.change, report=report)
+        except LeaseLost:
+            return  # The next tick sees that too, and stops the agent.
+        except Exception as error:
+            log.error("status_not_written", agent=self.settings.name, error=str(error))
+        else:
+            self._reported = report
+
+    def _remove_metrics(self) -> None:
+        if self.metrics:
+            self.metrics.remove()
+            self.metrics = None

@@ -13,9 +13,10 @@ import structlog
 from gateway import __version__
 from gateway.config.load import Configuration, load
 from gateway.config.sources import Sources
+from gateway.model.clock import Clock
 from gateway.relay.bridge import open_http_session
 from gateway.service import health
-from gateway.service.agent import Commons
+from gateway.service.agent import open_runner
 from gateway.service.fleet import Fleet
 from gateway.store.database import Database
 from gateway.store.engine import open_engine
@@ -50,7 +51,15 @@ async def open_fleet(sources: Sources, configuration: Configuration) -> AsyncIte
     limit = service.max_workers if service.agents_dir else sys.maxsize
     try:
         async with open_http_session() as http:
-            fleet = Fleet(sources, configuration, Commons(service, http, metrics, WorkerCap(limit)), database)
+            opener = partial(
+                open_runner,
+                service=service,
+                database=database,
+                http=http,
+                cap=WorkerCap(limit),
+                clock=Clock(),
+            )
+            fleet = Fleet(sources, configuration, database, metrics, opener)
             async with serving(
                 service.listen,
                 is_chosen=service.listen_chosen,

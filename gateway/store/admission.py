@@ -1,11 +1,12 @@
 """Storing judged events, once each and within the limits."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, select
 
+from gateway.model.changes import Buried, Queued, Refused
 from gateway.model.message import Entry
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import State, Trust
@@ -64,20 +65,12 @@ _INSERT = Prepared(
 )
 
 
-@dataclass(slots=True)
-class Recorded:
-    stored: list[Entry] = field(default_factory=list)
-    """What was new, or is no longer held. A limit may have changed the state."""
-    displaced: int = 0
-    """Held events that were refused to make room."""
-
-
 def known_ids(tx: Tx, ids: Collection[EventId]) -> set[EventId]:
     return {event_id for event_id, _, _ in _known(tx, list(ids))}
 
 
-def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
-    """Store each entry unless its event is known. One that is held gives way to a newer verdict."""
+def record(tx: Tx, entries: Sequence[Entry]) -> list[Entry]:
+    """Store each entry whose event is new, or was held. Returns those, in the state that the limits leave them."""
     known = list(_known(tx, [entry.event.id for entry in entries]))
     states = {event_id: state for event_id, _, state in known}
     new: dict[EventId, Entry] = {}
@@ -89,24 +82,32 @@ def record(tx: Tx, entries: Sequence[Entry]) -> Recorded:
     superseded = [seq for event_id, seq, _ in known if event_id in new]
     was_held = {row.event_id: row for row in tx.execute(_RELEASE, seqs=superseded)} if superseded else {}
 
-    limits, result = _Limits(tx), Recorded()
+    limits = _Limits(tx)
+    stored = [limits.apply(entry) for entry in new.values()]
     rows: list[dict[str, Any]] = []
-    letters: dict[str, str] = {}
+    letters: dict[tuple[str, str], list[dict[str, Any]]] = {}
     seen = step(tx.now, "seen")
-    for entry in new.values():
-        entry = limits.apply(entry, result)
+    for entry in stored:
         held = was_held.get(entry.event.id)
         row = _row(tx, entry, held.story if held else seen)
         if held and held.edit and row["event"]:
             row["edit"] = held.edit
         if entry.state is State.DEAD:
-            row["letter"] = letters.setdefault(f"{entry.reason} {entry.conversation}", new_letter())
+            letters.setdefault((str(entry.reason), entry.conversation), []).append(row)
+        elif entry.state is State.REFUSED:
+            tx.announce(Refused(entry.event.id, entry.author, str(entry.reason)))
         rows.append(row)
-        result.stored.append(entry)
+    for (reason, _), dead in letters.items():
+        letter = new_letter()
+        for row in dead:
+            row["letter"] = letter
+        tx.announce(Buried(letter, reason, [row["event_id"] for row in dead]))
+    if arrivals := [entry for entry in stored if entry.state is State.QUEUED]:
+        tx.announce(Queued(arrivals))
     if rows:
         _INSERT.run_for_each(tx, rows)
     limits.close()
-    return result
+    return stored
 
 
 def _known(tx: Tx, ids: Sequence[EventId]) -> Iterator[tuple[EventId, int, str]]:
@@ -153,7 +154,7 @@ class _Limits:
         # This call's own rows are inserted together at its end.
         self._added: dict[tuple[str, str], int] = {}
 
-    def apply(self, entry: Entry, result: Recorded) -> Entry:
+    def apply(self, entry: Entry) -> Entry:
         if entry.state not in (State.HELD, State.QUEUED):
             return entry
         author = entry.author
@@ -170,7 +171,7 @@ class _Limits:
             checks.append(((side, entry.conversation), MAX_WAITING_IN_CONVERSATION, Dead.OVERFLOW))
 
         for count, limit, reason in checks:
-            if self._is_full(count, limit) and not (count[0] == "held" and self._make_room(count, result)):
+            if self._is_full(count, limit) and not (count[0] == "held" and self._make_room(count)):
                 return replace(
                     entry, state=State.DEAD if reason is Dead.OVERFLOW else State.REFUSED, reason=reason
                 )
@@ -191,9 +192,8 @@ class _Limits:
             self._exact.add(count)
         return self._stored[count] + self._added[count] >= limit
 
-    def _make_room(self, count: tuple[str, str], result: Recorded) -> bool:
+    def _make_room(self, count: tuple[str, str]) -> bool:
         seqs = [seq for (seq,) in _FIRST_TO_GIVE_WAY.run(self._tx)]
         move(self._tx, seqs, sources=[State.HELD], to=State.REFUSED, reason=Refusal.HELD_LIMIT)
         self._stored[count] -= len(seqs)
-        result.displaced += len(seqs)
         return bool(seqs)

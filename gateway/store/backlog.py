@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select, update
 
+from gateway.model.changes import LimitsChanged
 from gateway.model.message import Message
 from gateway.model.reasons import Dead
 from gateway.model.states import State
@@ -31,8 +32,8 @@ _LONGEST_WAITING = Prepared(
     _longest_waiting.where(
         inbox.c.conversation.not_in(bindparam("busy", expanding=True)),
         or_(
-            inbox.c.conversation.not_in(bindparam("tied", expanding=True)),
-            inbox.c.state_at <= bindparam("untie"),
+            inbox.c.conversation.not_in(bindparam("pinned", expanding=True)),
+            inbox.c.state_at <= bindparam("unpin"),
         ),
     )
 )
@@ -53,13 +54,13 @@ _STILL_RUNNING = Prepared(
 
 
 def next_batch(
-    tx: Tx, *, busy: Collection[str] = (), tied: Collection[str] = (), patience: float = 0
+    tx: Tx, *, busy: Collection[str] = (), pinned: Collection[str] = (), patience: float = 0
 ) -> list[Message]:
     """The batch of the conversation that has waited longest, not yet started.
 
-    `busy` conversations are passed over, and `tied` ones until they have waited `patience` seconds.
+    `busy` conversations are passed over, and `pinned` ones until they have waited `patience` seconds.
     """
-    head = _LONGEST_WAITING.run(tx, busy=list(busy), tied=list(tied), untie=tx.now - patience)
+    head = _LONGEST_WAITING.run(tx, busy=list(busy), pinned=list(pinned), unpin=tx.now - patience)
     if not head:
         return []
     [(seq, conversation, place, worker_exits)] = head
@@ -101,6 +102,11 @@ def next_due(tx: Tx) -> float | None:
 def running(tx: Tx) -> list[Message]:
     query = select(*MESSAGE_COLUMNS).where(inbox.c.agent == AGENT, is_in(State.RUNNING)).order_by(inbox.c.seq)
     return _messages(tx, query)
+
+
+def running_conversations(tx: Tx) -> set[str]:
+    query = select(inbox.c.conversation).where(inbox.c.agent == AGENT, is_in(State.RUNNING))
+    return set(tx.execute(query).scalars())
 
 
 def newest_in_each_channel(tx: Tx) -> list[Message]:
@@ -150,6 +156,7 @@ def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
         tx.execute(update(inbox).where(*_queued, origin < tx.now).values(aged_from=resumed))
     values = {"wait": wait, "wait_until": until, "wait_since": (since or tx.now) if wait else None}
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+    tx.announce(LimitsChanged())
 
 
 def _messages(tx: Tx, query: Executable) -> list[Message]:

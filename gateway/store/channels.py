@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, select, update
 
+from gateway.model.changes import LoopCounted
 from gateway.model.channel import Channel, ChannelType
 from gateway.nostr.ids import ChannelId
 from gateway.store.prepared import Prepared
@@ -50,6 +51,8 @@ def save(tx: Tx, changed: Collection[Channel], cursors: Mapping[ChannelId, float
 
 def forget(tx: Tx, ids: Collection[ChannelId]) -> None:
     tx.execute(delete(channels).where(_mine, channels.c.id.in_(ids)))
+    for channel in ids:
+        tx.announce(LoopCounted(channel, is_counting=False))
 
 
 def mark_complete(tx: Tx, ids: Collection[ChannelId], at: float) -> None:
@@ -65,6 +68,7 @@ def count_agent_turn(tx: Tx, channel: ChannelId) -> None:
     heard_until = case((channels.c.agent_turns == 0, _later(tx.now)), else_=channels.c.heard_until)
     values = {"agent_turns": channels.c.agent_turns + 1, "heard_until": heard_until}
     tx.execute(update(channels).where(_mine, channels.c.id == channel).values(values))
+    tx.announce(LoopCounted(channel, is_counting=True))
 
 
 def hear_person(tx: Tx, channel: ChannelId, *, at: int, certainly_new: bool) -> bool:
@@ -72,9 +76,10 @@ def hear_person(tx: Tx, channel: ChannelId, *, at: int, certainly_new: bool) -> 
     where = [_mine, channels.c.id == channel, channels.c.agent_turns > 0]
     if not certainly_new:
         where.append(channels.c.heard_until < at)
-    return (
-        tx.execute(update(channels).where(*where).values(agent_turns=0, heard_until=_later(at))).rowcount > 0
-    )
+    if not tx.execute(update(channels).where(*where).values(agent_turns=0, heard_until=_later(at))).rowcount:
+        return False
+    tx.announce(LoopCounted(channel, is_counting=False))
+    return True
 
 
 def _later(time: float) -> ColumnElement[float]:

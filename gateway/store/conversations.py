@@ -1,21 +1,15 @@
 """What outlives a turn: sessions to resume, threads to follow and approvals still open."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from sqlalchemy import Connection, Insert, bindparam, delete, insert, select
 
+from gateway.model.changes import SessionForgotten
+from gateway.model.plan import SavedSession
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.store.prepared import Prepared
 from gateway.store.schema import approvals, sessions, threads
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
-
-
-class SavedSession(NamedTuple):
-    session_id: str
-    setup: str
-    turns: int
-    usd: float | None = None
 
 
 def _save_session(connection: Connection) -> Insert:
@@ -24,15 +18,13 @@ def _save_session(connection: Connection) -> Insert:
     return row.on_conflict_do_update(index_elements=["agent", "conversation"], set_=values)
 
 
+_this_session = (sessions.c.agent == AGENT, sessions.c.conversation == bindparam("name"))
 _SAVE_SESSION = Prepared(_save_session)
+_SAVED_SESSION = Prepared(select(*(sessions.c[name] for name in SavedSession._fields)).where(*_this_session))
 
 
 def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
-    columns = select(sessions.c.session_id, sessions.c.setup, sessions.c.turns, sessions.c.usd)
-    row = tx.execute(
-        columns.where(sessions.c.agent == AGENT, sessions.c.conversation == conversation)
-    ).first()
-    return SavedSession(*row) if row else None
+    return next((SavedSession(*row) for row in _SAVED_SESSION.run(tx, name=conversation)), None)
 
 
 def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
@@ -40,7 +32,8 @@ def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
 
 
 def forget_session(tx: Tx, conversation: str) -> None:
-    tx.execute(delete(sessions).where(sessions.c.agent == AGENT, sessions.c.conversation == conversation))
+    tx.execute(delete(sessions).where(*_this_session), name=conversation)
+    tx.announce(SessionForgotten(conversation))
 
 
 def follow_thread(tx: Tx, root: str) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
 import queue
 import secrets
 import sqlite3
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -17,6 +17,8 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from gateway.model.backoff import doubling
+from gateway.model.changes import Change, ChangedElsewhere
+from gateway.model.clock import Clock
 from gateway.store import leases
 from gateway.store.engine import cause, explained, reading
 from gateway.store.errors import LeaseLost, StoreError, is_outage
@@ -25,6 +27,7 @@ from gateway.store.transaction import Tx
 log = structlog.get_logger()
 P = ParamSpec("P")
 T = TypeVar("T")
+C = TypeVar("C", bound=Change)
 
 _MAX_GROUP = 64
 _CLOSED = "The store was closed before this could be written."
@@ -34,6 +37,7 @@ _CLOSED = "The store was closed before this could be written."
 class _Job:
     work: Callable[[Connection], Any]
     future: asyncio.Future[Any]
+    on_commit: Callable[[], None]
     result: Any = None
     error: Exception | None = None
 
@@ -63,11 +67,15 @@ class Database:
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
         """Work runs in the order of these calls. Raises StoreError if the store is closed first."""
+        return self.submit(lambda connection: work(connection, *args, **kwargs), on_commit=lambda: None)
+
+    def submit(self, work: Callable[[Connection], T], *, on_commit: Callable[[], None]) -> asyncio.Future[T]:
+        """`on_commit` is called on the loop, even if the caller has stopped waiting."""
         future = self._loop.create_future()
         if self._closed.is_set():
             future.set_exception(StoreError(_CLOSED))
         else:
-            self._jobs.put(_Job(lambda connection: work(connection, *args, **kwargs), future))
+            self._jobs.put(_Job(work, future, on_commit))
         return future
 
     async def read(
@@ -158,6 +166,8 @@ class Database:
 
 def _resolve(group: list[_Job]) -> None:
     for job in group:
+        if not job.error:
+            job.on_commit()
         if job.future.cancelled():
             continue
         if job.error:
@@ -169,20 +179,44 @@ def _resolve(group: list[_Job]) -> None:
 class AgentStore:
     """One agent's part of the store, for as long as this process holds its lease."""
 
-    def __init__(self, database: Database, lease: leases.Lease) -> None:
+    def __init__(self, database: Database, lease: leases.Lease, clock: Clock) -> None:
         self.database = database
         self.lease = lease
+        self._clock = clock
         self._ceilings: LRUCache[object, int] = LRUCache(4096)
+        self._listeners: dict[type[Change], list[Callable[[Any], None]]] = {}
+        # Listeners log under the agent's name, whichever task made the commit.
+        self._context = contextvars.copy_context()
 
     def run(
         self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Raises LeaseLost, having written nothing, if the agent has moved."""
+        """Listeners hear of its changes before the caller goes on. Raises LeaseLost if the agent has moved."""
+        changes: list[Change] = []
 
         def fenced(connection: Connection) -> T:
             # On SQLite the lease is a file lock, which cannot be taken from a living process.
             if self.database.is_shared:
                 leases.fence(connection, self.lease)
-            return work(Tx(connection, self.lease.agent, time.time(), self._ceilings), *args, **kwargs)
+            changes.clear()  # An earlier try may have been rolled back.
+            tx = Tx(connection, self.lease.agent, self._clock.now(), self._ceilings, changes)
+            return work(tx, *args, **kwargs)
 
-        return self.database.run(fenced)
+        return self.database.submit(fenced, on_commit=lambda: self.announce(*changes))
+
+    def listen(self, kind: type[C], listener: Callable[[C], None]) -> None:
+        self._listeners.setdefault(kind, []).append(listener)
+
+    def signal(self, *kinds: type[Change]) -> asyncio.Event:
+        """An event that is set by every commit with a change of these kinds."""
+        event = asyncio.Event()
+        for kind in (*kinds, ChangedElsewhere):
+            self.listen(kind, lambda _: event.set())
+        return event
+
+    def announce(self, *changes: Change) -> None:
+        """Call this only for what another process or agent has committed."""
+        for change in changes:
+            for kind in type(change).__mro__:
+                for listener in self._listeners.get(kind, ()):
+                    asyncio.get_running_loop().call_soon(listener, change, context=self._context)

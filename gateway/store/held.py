@@ -1,7 +1,6 @@
 """Events whose verdict waits for a lookup."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from sqlalchemy import select, update
 
@@ -15,12 +14,6 @@ from gateway.store.transitions import move
 
 FOR_AUTHOR = (Held.AUTHOR_UNPROVEN, Held.NO_PROFILE)
 _held = (inbox.c.agent == AGENT, is_in(State.HELD))
-
-
-class Expired(NamedTuple):
-    event_id: EventId
-    author: Pubkey
-    reason: str
 
 
 def events(tx: Tx, reasons: Collection[Held], authors: Collection[Pubkey] | None = None) -> list[Event]:
@@ -49,13 +42,12 @@ def note_no_profile(tx: Tx, authors: Collection[Pubkey]) -> None:
 
 def expire(
     tx: Tx, reasons: Collection[Held], *, after: float, authors: Collection[Pubkey] | None = None
-) -> list[Expired]:
+) -> None:
     """Refuse what has been held for `after` seconds, with the reason that it was held for."""
-    query = select(inbox.c.seq, inbox.c.event_id, inbox.c.author, inbox.c.reason).where(
+    query = select(inbox.c.seq, inbox.c.reason).where(
         *_held, inbox.c.reason.in_(reasons), inbox.c.state_at <= tx.now - after
     )
     rows = tx.execute(query if authors is None else query.where(inbox.c.author.in_(authors))).all()
     for reason in {row.reason for row in rows}:
         seqs = [row.seq for row in rows if row.reason == reason]
         move(tx, seqs, sources=[State.HELD], to=State.REFUSED, reason=reason)
-    return [Expired(row.event_id, row.author, row.reason) for row in rows]

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Integer, Text, bindparam, func, insert, select, update
 
+from gateway.model.changes import PostAdded
 from gateway.model.message import Post, Purpose
 from gateway.model.reasons import Dead
 from gateway.model.states import State
 from gateway.model.text import one_line
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.threads import Thread
+from gateway.store.prepared import Prepared
 from gateway.store.schema import Delivery, has_delivery, inbox, is_in, marks, outbox
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 from gateway.store.transitions import bury
@@ -25,6 +27,12 @@ _MARK_SENT = (
     update(outbox)
     .where(outbox.c.seq == bindparam("sent"))
     .values(state=Delivery.SENT, state_at=NOW, event=None, error=None)
+)
+_CLEAR_MARKS = Prepared(
+    marks.delete().where(
+        marks.c.agent == AGENT,
+        func.substr(marks.c.name, 1, bindparam("length", type_=Integer)) == bindparam("prefix", type_=Text),
+    )
 )
 
 
@@ -45,6 +53,7 @@ def add(tx: Tx, post: Post, turn: str | None = None) -> None:
     tx.connection.execute(
         _INSERT, [{**shared, "event_id": part.id, "event": encode_json(part)} for part in post.parts]
     )
+    tx.announce(PostAdded())
 
 
 def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
@@ -58,9 +67,7 @@ def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
 
 def clear_marks(tx: Tx, *prefixes: str) -> None:
     for prefix in prefixes:
-        tx.execute(
-            marks.delete().where(marks.c.agent == AGENT, marks.c.name.startswith(prefix, autoescape=True))
-        )
+        _CLEAR_MARKS.run(tx, prefix=prefix, length=len(prefix))
 
 
 def due(tx: Tx) -> tuple[list[Part], float | None]:

@@ -1,12 +1,13 @@
 """The agents that a store knows, and the state that each has as a whole."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, select, update
 
+from gateway.model.changes import LimitsChanged, Stopped
 from gateway.model.text import one_line
+from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, broken_agents, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 
@@ -15,12 +16,16 @@ _NUDGED = select(agents.c.id).where(agents.c.nudged)
 _USAGE_LIMITS = select(usage_limits.c.login, usage_limits.c.until)
 
 
-@dataclass(frozen=True, slots=True)
-class AgentRecord:
+class AgentRecord(NamedTuple):
     floor: int
     channels_at: float
     paused: bool
+    switched_at: float | None
     wait: str | None
+    wait_until: float | None
+
+
+_LOAD = Prepared(select(*(agents.c[name] for name in AgentRecord._fields)).where(agents.c.id == AGENT))
 
 
 def register(connection: Connection, pubkey: str, name: str, *, started_at: float) -> int:
@@ -40,12 +45,22 @@ def register(connection: Connection, pubkey: str, name: str, *, started_at: floa
 
 
 def load(tx: Tx) -> AgentRecord:
-    row = tx.execute(select(agents).where(agents.c.id == AGENT)).one()
-    return AgentRecord(row.floor, row.channels_at, row.paused, row.wait)
+    return AgentRecord(*_LOAD.run(tx)[0])
 
 
 def change(tx: Tx, /, **values: Any) -> None:
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+
+
+def set_paused(tx: Tx, paused: bool, *, at: float) -> None:
+    """`at` orders it among other such commands. A date in the future would make every later one stale."""
+    change(tx, paused=paused, switched_at=min(at, int(tx.now)))
+    tx.announce(LimitsChanged())
+
+
+def stop(tx: Tx, why: str) -> None:
+    change(tx, stopped=why)
+    tx.announce(Stopped())
 
 
 def stopped(connection: Connection) -> frozenset[int]:

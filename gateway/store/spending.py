@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, Connection, bindparam, delete, select, update
+from sqlalchemy import ClauseElement, Connection, and_, bindparam, delete, select, update
 
+from gateway.model.changes import LimitsChanged
 from gateway.store.prepared import Prepared
-from gateway.store.schema import usage, usage_limits
+from gateway.store.schema import agents, usage, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 
 DAY_SECONDS = 86400
@@ -27,6 +28,16 @@ def _add(connection: Connection) -> ClauseElement:
 
 
 _ADD = Prepared(_add)
+_TODAY = Prepared(
+    select(usage.c.turns, usage.c.tokens, usage.c.usd).where(
+        usage.c.agent == AGENT, usage.c.day == bindparam("day"), usage.c.author == bindparam("author")
+    )
+)
+_LIMITS = Prepared(
+    select(usage_limits.c.login, usage_limits.c.until).where(
+        usage_limits.c.login.in_(bindparam("logins", expanding=True))
+    )
+)
 
 
 def day_of(now: float) -> int:
@@ -35,10 +46,16 @@ def day_of(now: float) -> int:
 
 
 def today(tx: Tx, author: str = EVERYONE) -> Spent:
-    query = select(usage.c.turns, usage.c.tokens, usage.c.usd).where(
-        usage.c.agent == AGENT, usage.c.day == day_of(tx.now), usage.c.author == author
+    return next((Spent(*row) for row in _TODAY.run(tx, day=day_of(tx.now), author=author)), Spent())
+
+
+def today_by_agent(connection: Connection, now: float) -> dict[int, tuple[str | None, Spent]]:
+    """Why each agent waits, if it does, and what it has used."""
+    its_day = and_(usage.c.agent == agents.c.id, usage.c.day == day_of(now), usage.c.author == EVERYONE)
+    query = select(agents.c.id, agents.c.wait, *(usage.c[name] for name in Spent._fields)).outerjoin(
+        usage, its_day
     )
-    return Spent(*tx.execute(query).first() or ())
+    return {row.id: (row.wait, Spent(*(used or 0 for used in row[2:]))) for row in connection.execute(query)}
 
 
 def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
@@ -47,12 +64,13 @@ def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
 
 
 def limited_until(tx: Tx, login: str) -> float | None:
-    return tx.execute(select(usage_limits.c.until).where(usage_limits.c.login == login)).scalar()
+    return next((until for _, until in _LIMITS.run(tx, logins=[login])), None)
 
 
 def limit_login(tx: Tx, login: str, *, until: float) -> None:
     row = upsert(tx.connection, usage_limits).values(login=login, until=until)
     tx.connection.execute(row.on_conflict_do_update(index_elements=["login"], set_={"until": until}))
+    tx.announce(LimitsChanged())
 
 
 def claim_probe(tx: Tx, login: str, *, seconds: float) -> bool:
@@ -63,3 +81,4 @@ def claim_probe(tx: Tx, login: str, *, seconds: float) -> bool:
 
 def lift_limit(tx: Tx, login: str) -> None:
     tx.execute(delete(usage_limits).where(usage_limits.c.login == login))
+    tx.announce(LimitsChanged())

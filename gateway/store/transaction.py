@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Double, Executable, Integer, Table, bindparam
 
+from gateway.model.changes import Change
+
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
 
@@ -23,6 +25,11 @@ class Tx:
     now: float
     ceilings: MutableMapping[object, int] = field(default_factory=dict)
     """Upper bounds on counts of rows, kept between transactions so that limits are cheap to check."""
+    changes: list[Change] = field(default_factory=list)
+
+    def announce(self, change: Change) -> None:
+        """The agent's listeners hear of it once the transaction has been committed."""
+        self.changes.append(change)
 
     def execute(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         """Run a statement, supplying AGENT and NOW. Hot statements are built once: that is most of their cost."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, or_, update
 
+from gateway.model.changes import Buried, InboxChanged, Queued, Refused, Withdrawn
 from gateway.model.message import Message
 from gateway.model.reasons import Dead, Rerun
 from gateway.model.states import State, Trust
@@ -60,9 +61,22 @@ def move(
     statement = _move_statement(tuple(sources), tuple(values))
     line = step(tx.now, to, detail or values["reason"] or "")
     parameters = {f"new_{name}": value for name, value in values.items()}
-    moved: list[int] = []
-    for chunk in in_chunks(seqs):
-        moved += (seq for (seq,) in statement.run(tx, seqs=chunk, line=line, **parameters))
+    rows = [
+        row for chunk in in_chunks(seqs) for row in statement.run(tx, seqs=chunk, line=line, **parameters)
+    ]
+    moved = [seq for seq, _, _ in rows]
+    match to if rows else None:
+        case State.QUEUED:
+            tx.announce(Queued())
+        case State.CANCELLED:
+            tx.announce(Withdrawn(moved))
+        case State.DEAD:
+            tx.announce(Buried(values["letter"], values["reason"], [event_id for _, event_id, _ in rows]))
+        case State.REFUSED:
+            for _, event_id, author in rows:
+                tx.announce(Refused(event_id, author, values["reason"]))
+        case State():
+            tx.announce(InboxChanged())
     return moved
 
 
@@ -86,5 +100,5 @@ def _move_statement(sources: tuple[State, ...], columns: tuple[str, ...]) -> Pre
         .where(inbox.c.seq.in_(bindparam("seqs", expanding=True)), or_(*is_source))
         .values({name: bindparam(f"new_{name}", type_=inbox.c[name].type) for name in columns})
         .values(story=inbox.c.story + bindparam("line"))
-        .returning(inbox.c.seq)
+        .returning(inbox.c.seq, inbox.c.event_id, inbox.c.author)
     )

@@ -1,9 +1,10 @@
 """Every metric that the gateway exports. Each series exists from an agent's start, so its first increase shows."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -23,7 +24,6 @@ from gateway.model.states import State, TurnOutcome
 from gateway.relay.budget import Lane
 
 PREFIX = "buzz_gateway"
-_M = TypeVar("_M", bound=MetricWrapperBase)
 
 
 class EventOutcome(StrEnum):
@@ -37,14 +37,61 @@ class EventOutcome(StrEnum):
 
 
 class Metrics:
-    """The families. Those under "read at each scrape" are set from the store and the running agents."""
+    """The registry, with the metrics of the process as a whole."""
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
+        self.families: dict[str, MetricWrapperBase] = {}
         ProcessCollector(registry=self.registry)
-        self._labels: dict[MetricWrapperBase, list[tuple[str, ...]]] = {}
-        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        self.broken = Gauge(
+            "agent_broken", "1 for an agent that cannot run.", ["agent"], PREFIX, registry=self.registry
+        )
+        self.store_up = Gauge(
+            "store_up", "1 while the store takes writes.", (), PREFIX, registry=self.registry
+        )
+        self.tasks = Gauge("tasks", "Tasks on the event loop.", (), PREFIX, registry=self.registry)
+        build = Gauge(
+            "build_info", "The release that is running.", ["version"], PREFIX, registry=self.registry
+        )
+        build.labels(__version__).set(1)
+
+
+class Series:
+    """One agent's series of one family."""
+
+    def __init__(self, family: Any, agent: str, label_values: Iterable[Iterable[str]]) -> None:
+        self._family = family
+        self._series = {values: family.labels(agent, *values) for values in itertools.product(*label_values)}
+        self._agent = agent
+
+    def inc(self, *labels: str, amount: float = 1) -> None:
+        self._series[labels].inc(amount)
+
+    def set(self, value: float, *labels: str) -> None:
+        self._series[labels].set(value)
+
+    def observe(self, value: float) -> None:
+        self._series[()].observe(value)
+
+    def remove(self) -> None:
+        for values in self._series:
+            self._family.remove(self._agent, *values)
+
+
+class AgentMetrics:
+    def __init__(self, metrics: Metrics, agent: str) -> None:
+        def declare(kind: Callable[..., Any], name: str, text: str, **labels: Iterable[str]) -> Series:
+            if name not in metrics.families:
+                metrics.families[name] = kind(
+                    name, text, ["agent", *labels], PREFIX, registry=metrics.registry
+                )
+            return Series(metrics.families[name], agent, labels.values())
+
+        def histogram(name: str, text: str, buckets: Sequence[float]) -> Series:
+            return declare(partial(Histogram, buckets=buckets), name, text)
+
+        counter, gauge = partial(declare, Counter), partial(declare, Gauge)
 
         self.events = counter(
             "events", "Events received, by what intake did with them.", outcome=EventOutcome
@@ -98,44 +145,8 @@ class Metrics:
             "Share of today's budget that is used; 0 with none.",
             budget=("turns", "tokens", "usd"),
         )
-        self.broken = Gauge(
-            "agent_broken", "1 for an agent that cannot run.", ["agent"], PREFIX, registry=self.registry
-        )
-        self.store_up = Gauge(
-            "store_up", "1 while the store takes writes.", (), PREFIX, registry=self.registry
-        )
-        self.tasks = Gauge("tasks", "Tasks on the event loop.", (), PREFIX, registry=self.registry)
-        build = Gauge(
-            "build_info", "The release that is running.", ["version"], PREFIX, registry=self.registry
-        )
-        build.labels(__version__).set(1)
 
-    def add_agent(self, name: str) -> None:
-        for family, combinations in self._labels.items():
-            for values in combinations:
-                family.labels(name, *values)
-
-    def remove_agent(self, name: str) -> None:
-        """Another replica may now report it."""
-        for family, combinations in self._labels.items():
-            for values in combinations:
-                family.remove(name, *values)
-
-    def _counter(self, name: str, text: str, **labels: Iterable[str]) -> Counter:
-        return self._note(
-            Counter(name, text, ["agent", *labels], PREFIX, registry=self.registry), labels.values()
-        )
-
-    def _gauge(self, name: str, text: str, **labels: Iterable[str]) -> Gauge:
-        return self._note(
-            Gauge(name, text, ["agent", *labels], PREFIX, registry=self.registry), labels.values()
-        )
-
-    def _histogram(self, name: str, text: str, buckets: Sequence[float]) -> Histogram:
-        return self._note(
-            Histogram(name, text, ["agent"], PREFIX, registry=self.registry, buckets=buckets), ()
-        )
-
-    def _note(self, family: _M, label_values: Iterable[Iterable[str]]) -> _M:
-        self._labels[family] = list(itertools.product(*label_values))
-        return family
+    def remove(self) -> None:
+        """Another replica may now report this agent."""
+        for series in vars(self).values():
+            series.remove()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel
 from gateway.model.scope import Scope
 from gateway.model.text import one_line
@@ -10,9 +11,11 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, is_hex_id
 from gateway.nostr.nip19 import decode_event_id
-from gateway.outbox.agent import Agent
-from gateway.outbox.sender import Publisher
+from gateway.outbox.sender import Sender
 from gateway.relay.budget import Lane
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
+from gateway.store.database import AgentStore
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
 
@@ -27,8 +30,11 @@ _CHANNELS_PER_QUERY = 128
 class Call:
     """Rights are worked out at each use, because they can shrink while a call waits for the relay."""
 
-    agent: Agent
-    publisher: Publisher
+    settings: AgentSettings
+    relay: Relay
+    community: Community
+    store: AgentStore
+    sender: Sender
     passes_gate: PassesGate
     workspace: Workspace
     scope: Scope
@@ -45,7 +51,7 @@ class Call:
     def channels(self) -> dict[ChannelId, Channel]:
         """Where this call may read and write at this moment."""
         trusted, home = self.trusted, self.scope.destination and self.scope.destination.channel
-        return {key: each for key, each in self.agent.channels.items() if trusted or key == home}
+        return {key: each for key, each in self.community.channels.items() if trusted or key == home}
 
     def channel(self, wanted: str) -> Channel:
         """By id or name; the conversation's own if `wanted` is empty."""
@@ -80,7 +86,7 @@ class Call:
         asked, events = list(channels), []
         for start in range(0, len(asked), _CHANNELS_PER_QUERY):
             some = asked[start : start + _CHANNELS_PER_QUERY]
-            found = await self.agent.relay.query([{**wanted, "#h": some}], Lane.CONTEXT)
+            found = await self.relay.query([{**wanted, "#h": some}], Lane.CONTEXT)
             events += [event for event in found if event.channel in some and _matches(event, wanted)]
         reachable = self.channels
         return [event for event in events if event.channel in reachable]

@@ -20,7 +20,7 @@ class ReadMemory(Tool):
     cursor: Cursor = ""
 
     async def run(self, call: Call) -> Json:
-        memory = await read_memory(call.agent.relay, _memory_owner(call))
+        memory = await read_memory(call.relay, _memory_owner(call))
         return text_page(memory.text if memory else "", self.cursor)
 
 
@@ -34,11 +34,11 @@ class WriteMemory(Tool):
 
     async def run(self, call: Call) -> Json:
         owner = _memory_owner(call)
-        previous = await read_memory(call.agent.relay, owner)
+        previous = await read_memory(call.relay, owner)
         if not call.trusted:
             raise ToolError(f"{LIMITED}, so you cannot write memory.")
         try:
-            event = memory_event(call.agent.identity, owner, self.text, previous)
+            event = memory_event(call.relay.identity, owner, self.text, previous)
         except ValueError as error:
             raise ToolError(f"Nothing was written: {error}.") from None
         return await send_event(call, event)
@@ -53,15 +53,15 @@ class ReadCanvas(Tool):
     cursor: Cursor = ""
 
     async def run(self, call: Call) -> Json:
-        canvas = await read_canvas(call.agent.relay, call.channel(self.channel).id)
+        canvas = await read_canvas(call.relay, call.channel(self.channel).id)
         if canvas is None:
             return {"text": "", "note": "This channel has no canvas."}
-        await call.agent.profiles.load([canvas.pubkey], timeout=NAMES_SECONDS)
+        await call.community.profiles.load([canvas.pubkey], timeout=NAMES_SECONDS)
         return authorship(call, canvas) | text_page(canvas.content, self.cursor)
 
 
 def _memory_owner(call: Call) -> Pubkey:
-    settings = call.agent.settings
+    settings = call.settings
     if not settings.memory:
         raise ToolError("Your operator has switched memory off.")
     if settings.owner is None:

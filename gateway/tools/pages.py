@@ -30,9 +30,7 @@ async def newest_messages(
     position = _parse_position(cursor)
     if position:
         wanted["until"] = -position[0]
-        wanted |= (
-            {"before_id": position[1]} if call.agent.relay.is_buzz else {"limit": limit + _PLAIN_OVERLAP}
-        )
+        wanted |= {"before_id": position[1]} if call.relay.is_buzz else {"limit": limit + _PLAIN_OVERLAP}
     events = sorted(await call.query(wanted, channels), key=_position)
     events = [event for event in events if not position or _position(event) > position]
     shown = fitting(await show(call, events[:limit]))
@@ -44,7 +42,7 @@ async def newest_messages(
 
 
 async def show(call: Call, events: Sequence[Event], text_bytes: int = _TEXT_BYTES) -> list[Json]:
-    await call.agent.profiles.load([event.pubkey for event in events], timeout=NAMES_SECONDS)
+    await call.community.profiles.load([event.pubkey for event in events], timeout=NAMES_SECONDS)
     try:
         edits = await newest_edits(call, events)
     except RelayError:
@@ -68,13 +66,13 @@ async def newest_edits(call: Call, events: Sequence[Event]) -> dict[EventId, Eve
 
 def authorship(call: Call, event: Event) -> Json:
     fields: Json = {
-        "author": call.agent.profiles.get(event.pubkey).name,
+        "author": call.community.profiles.get(event.pubkey).name,
         "author_key": event.pubkey,
         "time": timestamp(event.created_at),
     }
-    if event.pubkey == call.agent.identity.pubkey:
+    if event.pubkey == call.relay.identity.pubkey:
         fields["yours"] = True
-    elif not call.passes_gate(event, call.agent.channel(event.channel or ChannelId(""))):
+    elif not call.passes_gate(event, call.community.channel(event.channel or ChannelId(""))):
         fields["untrusted"] = True
     return fields
 

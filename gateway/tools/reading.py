@@ -96,7 +96,7 @@ class ListMentions(Listing, kw_only=True):
     channel: AnyChannel = ""
 
     async def run(self, call: Call) -> Json:
-        wanted = {"#p": [call.agent.identity.pubkey], "since": int(time.time()) - self.hours * 3600}
+        wanted = {"#p": [call.relay.identity.pubkey], "since": int(time.time()) - self.hours * 3600}
         return await newest_messages(call, wanted, _chosen(call, self.channel), self.limit, self.cursor)
 
 
@@ -112,7 +112,7 @@ class ListChannels(Listing, kw_only=True):
         )
         page = channels[offset : offset + self.limit]
         partners = [key for channel in page for key in _partners(call, channel)]
-        await call.agent.profiles.load(partners, timeout=NAMES_SECONDS)
+        await call.community.profiles.load(partners, timeout=NAMES_SECONDS)
         return offset_page("channels", [_channel(call, each) for each in page], offset, len(channels))
 
 
@@ -127,7 +127,7 @@ class ListMembers(Listing, kw_only=True):
     async def run(self, call: Call) -> Json:
         offset, channel = parse_offset(self.cursor), call.channel(self.channel)
         page = sorted(channel.roles)[offset : offset + self.limit]
-        await call.agent.profiles.load(page, timeout=NAMES_SECONDS)
+        await call.community.profiles.load(page, timeout=NAMES_SECONDS)
         return offset_page(
             "members", [_member(call, channel, key) for key in page], offset, len(channel.roles)
         )
@@ -140,24 +140,24 @@ def _chosen(call: Call, channel: str) -> list[ChannelId]:
 def _partners(call: Call, channel: Channel) -> list[Pubkey]:
     if not channel.is_dm:
         return []
-    return [key for key in channel.roles if key != call.agent.identity.pubkey][:_MAX_DM_NAMES]
+    return [key for key in channel.roles if key != call.relay.identity.pubkey][:_MAX_DM_NAMES]
 
 
 def _channel(call: Call, channel: Channel) -> Json:
     fields: Json = {"id": channel.id, "name": one_line(channel.name, 300), "type": channel.type}
     fields |= {"about": one_line(channel.about, 300), "private": channel.private}
     if channel.is_dm:
-        fields["with"] = [call.agent.profiles.get(key).name or key for key in _partners(call, channel)]
+        fields["with"] = [call.community.profiles.get(key).name or key for key in _partners(call, channel)]
     if call.scope.destination and call.scope.destination.channel == channel.id:
         fields["current"] = True
     return fields
 
 
 def _member(call: Call, channel: Channel, key: Pubkey) -> Json:
-    fields: Json = {"name": call.agent.profiles.get(key).name, "key": key, "npub": npub(key)}
+    fields: Json = {"name": call.community.profiles.get(key).name, "key": key, "npub": npub(key)}
     fields["role"] = one_line(channel.roles[key], 20)
-    if key == call.agent.identity.pubkey:
+    if key == call.relay.identity.pubkey:
         fields["you"] = True
-    elif key == call.agent.settings.owner:
+    elif key == call.settings.owner:
         fields["your_owner"] = True
     return fields

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 
 from gateway.acp.jsonrpc import Json
 from gateway.model.channel import ChannelType
-from gateway.model.message import Post, Purpose
+from gateway.model.message import Destination, Post, Purpose
 from gateway.model.scope import Sent
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.ids import Pubkey
-from gateway.outbox.compose import Destination, compose
-from gateway.outbox.mentions import named_in, names_for
+from gateway.outbox.compose import compose
+from gateway.outbox.mentions import named_in
 from gateway.store import outbox
 from gateway.store.schema import Delivery
 from gateway.tools.call import Call
@@ -41,18 +41,18 @@ async def choose_place(call: Call, channel: str, reply_to: str, *, top_level: bo
 
 
 async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence[Tag] = ()) -> Json:
-    names = await names_for(call.agent, call.channel(to.channel), text)
+    names = await call.community.names_for(call.channel(to.channel), text)
     while earlier := _sent_before(call, text, to):
-        state, ids, error = await call.agent.store.run(outbox.delivery, earlier.post_id)
+        state, ids, error = await call.store.run(outbox.delivery, earlier.post_id)
         if state is not Delivery.REFUSED:
             note = "You had already sent this text here, so it was not sent again."
             return {**_report(state, error), "message_ids": ids, "repeat": note}
         forget(call, earlier.post_id)
     # Nothing waits from here until the post is queued, so rights and repeats cannot change in between.
     call.channel(to.channel)
-    post = compose(call.agent.identity, Purpose.TOOL, text, to, names=names, extra_tags=extra_tags)
+    post = compose(call.relay.identity, Purpose.TOOL, text, to, names=names, extra_tags=extra_tags)
     call.scope.sent.append(Sent(post.id, text, to))
-    state, ids, error = await call.publisher.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
+    state, ids, error = await call.sender.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
     if state is Delivery.REFUSED:
         forget(call, post.id)
     result = {**_report(state, error), "message_ids": ids, "channel": to.channel}
@@ -65,7 +65,7 @@ async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence
 async def send_event(call: Call, event: Event) -> Json:
     """The caller has checked its rights, and has not waited since."""
     post = Post(secrets.token_hex(8), Purpose.TOOL, (event,))
-    state, _, error = await call.publisher.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
+    state, _, error = await call.sender.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
     return _report(state, error)
 
 

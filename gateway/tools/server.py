@@ -7,16 +7,20 @@ import pwd
 import shutil
 import sys
 import sysconfig
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from gateway import __version__
 from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
+from gateway.config.settings import AgentSettings
 from gateway.model.scope import Scope
-from gateway.outbox.agent import Agent
-from gateway.outbox.sender import Publisher
+from gateway.outbox.sender import Sender
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
+from gateway.store.database import AgentStore, Database
 from gateway.tools import catalog
 from gateway.tools.call import NO_TURN, Call, PassesGate
 from gateway.tools.folder import SocketFolder, is_abandoned
@@ -32,6 +36,8 @@ _HELPER = "buzz-agent-command"
 _VERSIONS = ("2025-06-18", "2025-11-25", "2025-03-26", "2024-11-05")
 _MAX_CONNECTIONS = 512
 
+NewCall = Callable[[Workspace, Scope, Callable[[], bool]], Call]
+
 
 class _Client(Peer):
     async def _read_lines(self) -> None:
@@ -44,26 +50,35 @@ class _Client(Peer):
 class ToolServer:
     _listener: asyncio.Server
 
-    def __init__(self, agent: Agent, publisher: Publisher, passes_gate: PassesGate, user: int) -> None:
+    def __init__(self, new_call: NewCall, workspace: Workspace, user: int) -> None:
         self.scope: Scope | None = None
         """The worker's current turn. While there is none, every call is refused."""
-        self._agent = agent
-        self._publisher = publisher
-        self._passes_gate = passes_gate
+        self._new_call = new_call
+        self._workspace = workspace
         self._user = user
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
-        guest, settings = None if user == os.geteuid() else user, agent.settings
-        self._workspace = Workspace(settings.workspace.resolve(), settings.keys, _private_files(agent), guest)
-        self._folder = SocketFolder(guest)
+        self._folder = SocketFolder(None if user == os.geteuid() else user)
         self.environment = {VARIABLE: unix_connection(self._folder.socket_path, os.geteuid())}
 
     @classmethod
     async def open(
-        cls, agent: Agent, publisher: Publisher, passes_gate: PassesGate, *, for_worker: bool = True
+        cls,
+        settings: AgentSettings,
+        relay: Relay,
+        community: Community,
+        store: AgentStore,
+        sender: Sender,
+        passes_gate: PassesGate,
+        *,
+        for_worker: bool = True,
     ) -> "ToolServer":
         """Raises OSError if there is nowhere to put the socket, or the workers' user does not exist."""
-        name = agent.settings.worker_user if for_worker else None
-        server = cls(agent, publisher, passes_gate, _uid_of(name) if name else os.geteuid())
+        user = _uid_of(settings.worker_user) if for_worker and settings.worker_user else os.geteuid()
+        private = (*settings.secret_files, *_store_files(store.database))
+        workspace = Workspace(
+            settings.workspace.resolve(), settings.keys, private, None if user == os.geteuid() else user
+        )
+        server = cls(partial(Call, settings, relay, community, store, sender, passes_gate), workspace, user)
         try:
             server._listener = await asyncio.start_unix_server(server._accept, sock=server._folder.bind())
         except BaseException:
@@ -133,8 +148,7 @@ class ToolServer:
                     raise RpcError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(catalog.TOOLS)}.")
                 if scope is None:
                     return catalog.failure(NO_TURN)
-                parts = self._agent, self._publisher, self._passes_gate, self._workspace
-                call = Call(*parts, scope, is_current=lambda: self.scope is scope)
+                call = self._new_call(self._workspace, scope, lambda: self.scope is scope)
                 return await catalog.run_tool(name, params.get("arguments"), call)
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
@@ -147,11 +161,11 @@ def helper_directory() -> Path:
     return Path(found).absolute().parent if found else usual
 
 
-async def advertised(agent: Agent, publisher: Publisher, passes_gate: PassesGate) -> None:
+async def advertised(open_server: Callable[..., Awaitable[ToolServer]]) -> None:
     """Offer the tools to this user's other agents until cancelled. If that fails, warn and return."""
     server = advertisement = None
     try:
-        server = await ToolServer.open(agent, publisher, passes_gate, for_worker=False)
+        server = await open_server(for_worker=False)
         server.scope = Scope(None, trusted=True, turn=None)
         _withdraw_abandoned()
         advertisement = advertise(server.environment[VARIABLE])
@@ -173,10 +187,9 @@ def _withdraw_abandoned() -> None:
             Path(path).unlink(missing_ok=True)
 
 
-def _private_files(agent: Agent) -> tuple[Path, ...]:
-    database = agent.store.database
+def _store_files(database: Database) -> list[Path]:
     endings = () if database.is_shared else ("", "-wal", "-shm", "-journal")
-    return *agent.settings.secret_files, *(Path(f"{database.engine.url.database}{end}") for end in endings)
+    return [Path(f"{database.engine.url.database}{end}") for end in endings]
 
 
 def _uid_of(user: str) -> int:

@@ -34,7 +34,7 @@ class UploadFile(Posting, kw_only=True):
     text: Annotated[str, Meta(max_length=MAX_PART_BYTES // 8, description="A message to go with it.")] = ""
 
     async def run(self, call: Call) -> Json:
-        relay, max_bytes = call.agent.relay, call.agent.settings.max_attachment_bytes
+        relay, max_bytes = call.relay, call.settings.max_attachment_bytes
         if not (relay.is_buzz and max_bytes):
             raise ToolError("Files cannot be posted here. Send the content as text instead.")
         to = await choose_place(call, self.channel, self.reply_to, top_level=self.top_level)

@@ -96,18 +96,18 @@ class DeleteMessage(Tool):
 async def _own_message(call: Call, message_id: str) -> tuple[Event, Channel, str | None]:
     """With the post that it is part of, if this turn sent it."""
     target, channel = await call.message(message_id)
-    if target.pubkey != call.agent.identity.pubkey:
+    if target.pubkey != call.relay.identity.pubkey:
         raise ToolError("Somebody else wrote that message. You can change only your own.")
     # Or a request for approval could be made to show something other than what will run.
     if is_notice(target):
         raise ToolError("The gateway wrote that notice, so you cannot change it.")
     posts = [sent.post_id for sent in call.scope.sent]
-    return target, channel, await call.agent.store.run(outbox.post_with, target.id, posts)
+    return target, channel, await call.store.run(outbox.post_with, target.id, posts)
 
 
 def _about(
     call: Call, target: Event, channel: Channel, kind: int, text: str, at: float | None = None
 ) -> Event:
-    identity = call.agent.identity
+    identity = call.relay.identity
     tags = [["h", call.channel(channel.id).id], ["e", target.id], *identity.attestation]
     return identity.sign(kind, text, tags, at=at)

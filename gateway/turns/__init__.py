@@ -1,1 +1,1 @@
-"""The middle stage: from the inbox, through a worker, to an answer or a reason."""
+"""A turn from first to last: scheduler, plan, run, fate, settle. `turn.py` shows the whole of one."""

@@ -1,14 +1,16 @@
 """What becomes of a batch after its turn. This is the whole policy, and it does no I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import assert_never
+from dataclasses import dataclass, replace
+from typing import TypeAlias, assert_never
 
 from gateway.model.backoff import doubling
 from gateway.model.message import Message
-from gateway.model.outcome import Completed, Failure, FailureKind, StopReason
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, StopReason
+from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.reasons import Dead, Done, Rerun
 from gateway.outbox import notices
+from gateway.turns import repeats
 
 NO_REPLY = "NO_REPLY"
 PROBE_SECONDS = 900
@@ -16,24 +18,12 @@ _LONGEST_RETRY_FACTOR = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
-    retry_limit: int
-    retry_delay: float
-    turn_cap: float
-    model: str | None
-    login_hint: str
-
-    def delay(self, failures: int, *, chance: float) -> float:
-        """The wait after a message's `failures`th failure, give or take a fifth. `chance` is from 0 to 1."""
-        longest = self.retry_delay * _LONGEST_RETRY_FACTOR
-        return doubling(failures, first=self.retry_delay, limit=longest) * (0.8 + 0.4 * chance)
-
-
-@dataclass(frozen=True, slots=True)
 class Finish:
     reason: Done
     answer: str | None = None
     notice: str | None = None
+    stand_in: str | None = None
+    """A tool's post that is the reply in place of `answer`, unless the relay has refused it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +40,7 @@ class Bury:
     reason: Dead
     error: str
     notice: str
+    rerun: Rerun | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +54,37 @@ class Requeue:
     """At once, and at no cost in attempts."""
 
     why: Rerun | None
+
+
+Fate: TypeAlias = Finish | Retry | Bury | AwaitReset | Requeue
+
+
+def decide_fate(plan: TurnPlan, report: TurnReport, *, now: float, chance: float) -> Fate:
+    """`chance` is a random number from 0 to 1."""
+    match outcome := report.outcome:
+        case Completed():
+            return _fate_of_completion(outcome, plan, report)
+        case Cancelled():
+            return Requeue(report.stopped_for if report.was_prompted else None)
+        case Failure():
+            return _fate_of_failure(outcome, plan, report, now=now, chance=chance)
+        case _:
+            assert_never(outcome)
+
+
+def _fate_of_completion(outcome: Completed, plan: TurnPlan, report: TurnReport) -> Finish:
+    if (place := plan.place) is None:
+        return Finish(Done.ANSWERED_ITSELF if report.sent else Done.NO_REPLY)
+    sent = [each for each in report.sent if repeats.is_in_sight(each.destination, place)]
+    fate = fate_of_answer(
+        outcome,
+        plan.batch,
+        has_posted=bool(sent or report.self_signed),
+        is_repeat=repeats.is_answered_by(outcome.answer, report.self_signed),
+    )
+    if answer := fate.answer:
+        sent = [each for each in sent if repeats.is_same(answer, each.text)]
+    return replace(fate, stand_in=sent[-1].post_id) if sent and (answer or not report.self_signed) else fate
 
 
 def fate_of_answer(
@@ -91,19 +113,22 @@ def _for_people(batch: Sequence[Message], notice: str) -> str | None:
     return notice if any(message.from_person for message in batch) else None
 
 
-def fate_of_failure(
-    failure: Failure, batch: Sequence[Message], policy: Policy, *, now: float, chance: float
-) -> Retry | Bury | AwaitReset:
+def _fate_of_failure(
+    failure: Failure, plan: TurnPlan, report: TurnReport, *, now: float, chance: float
+) -> Fate:
+    if not plan.batch and failure.kind is not FailureKind.USAGE_LIMIT:
+        return Finish(Done.EMPTY)
+    rerun = Rerun.FAILURE if report.tool_calls else None
     match failure.kind:
         case FailureKind.AUTH:
             # Only a person can log in again, and retrying would delay telling them.
-            return Bury(Dead.AUTH, failure.detail, notices.auth(policy.login_hint))
+            return Bury(Dead.AUTH, failure.detail, notices.auth(report.login_hint), rerun)
         case FailureKind.MODEL:
-            return Bury(Dead.MODEL, failure.detail, notices.model(policy.model))
+            return Bury(Dead.MODEL, failure.detail, notices.model(report.model), rerun)
         case FailureKind.SETUP:
-            return Bury(Dead.SETUP, failure.detail, Dead.SETUP.notice)
+            return Bury(Dead.SETUP, failure.detail, Dead.SETUP.notice, rerun)
         case FailureKind.TURN_CAP:
-            return Bury(Dead.TIMEOUT, failure.detail, notices.timeout(policy.turn_cap))
+            return Bury(Dead.TIMEOUT, failure.detail, notices.timeout(plan.max_duration), Rerun.FAILURE)
         case FailureKind.USAGE_LIMIT:
             return AwaitReset(limit_ends(failure, now=now), failure.detail)
         case (
@@ -113,7 +138,7 @@ def fate_of_failure(
             | FailureKind.WORKER_EXIT
             | FailureKind.ERROR
         ):
-            return _retry(failure, batch, policy, chance)
+            return _retry(failure, plan, report, chance)
         case _:
             assert_never(failure.kind)
 
@@ -125,12 +150,20 @@ def limit_ends(failure: Failure, *, now: float) -> float:
     return failure.reset_at if failure.reset_at > now else now + 60
 
 
-def _retry(failure: Failure, batch: Sequence[Message], policy: Policy, chance: float) -> Retry:
-    retried = [message for message in batch if message.attempts < policy.retry_limit]
+def retry_delay(first: float, failures: int, *, chance: float) -> float:
+    """The wait after a message's `failures`th failure, give or take a fifth."""
+    return doubling(failures, first=first, limit=first * _LONGEST_RETRY_FACTOR) * (0.8 + 0.4 * chance)
+
+
+def _retry(failure: Failure, plan: TurnPlan, report: TurnReport, chance: float) -> Retry:
+    retried = [message for message in plan.batch if message.attempts < plan.retry_limit]
     notice = None
-    if len(retried) < len(batch):
+    if len(retried) < len(plan.batch):
         notice = Dead.EXHAUSTED.notice
-    elif max(message.attempts for message in batch) == 1:
+    elif max(message.attempts for message in plan.batch) == 1:
         notice = notices.RETRYING
-    delays = {message.seq: policy.delay(message.attempts + 1, chance=chance) for message in retried}
-    return Retry(delays, failure.detail, failure.kind is FailureKind.WORKER_EXIT, notice)
+    delays = {each.seq: retry_delay(plan.retry_delay, each.attempts + 1, chance=chance) for each in retried}
+    # Messages that the worker never saw did not crash it, and need not be tried singly.
+    return Retry(
+        delays, failure.detail, failure.kind is FailureKind.WORKER_EXIT and report.was_prompted, notice
+    )

@@ -1,18 +1,39 @@
-"""Why an agent may not start a turn: a pause, its provider's usage limit, or its budget."""
+"""Why messages wait: a pause, a provider's usage limit or a budget. And how long they may wait otherwise."""
 
 import hashlib
+import math
 import random
 import re
 from typing import NamedTuple
 
+import structlog
+
 from gateway.acp.agents import command_identity
 from gateway.config.settings import AgentSettings
-from gateway.model.reasons import Wait
+from gateway.model.changes import LimitsChanged, Queued
+from gateway.model.clock import Clock
+from gateway.model.program import Program
+from gateway.model.reasons import Dead, Wait
+from gateway.model.text import moment
+from gateway.nostr.identity import Identity
+from gateway.nostr.ids import Pubkey
+from gateway.outbox import marks
+from gateway.outbox.compose import notice_to
+from gateway.store import backlog, outbox, roster, spending
+from gateway.store.database import AgentStore
 from gateway.store.spending import DAY_SECONDS, Spent, day_of
+from gateway.store.transaction import Tx
+
+log = structlog.get_logger()
 
 # One guest may use this much of each daily budget, so that something is left for everybody else.
 GUEST_SHARE = 0.5
+# Agents that all resumed at once would run straight into the provider's rate limit.
 _STAGGER_SECONDS = 10
+# How long the other agents on a login wait for the one that is trying it.
+_PROBE_SECONDS = 300
+# Giving notices and expiring both read the whole backlog, so neither is done for every message of a burst.
+_LEAST_INTERVAL_SECONDS = 0.5
 _NAMES_A_LOGIN = re.compile(r"API_KEY|AUTH_TOKEN|BASE_URL|CREDENTIALS|PROFILE|PROVIDER|HOME$|CONFIG_DIR")
 
 
@@ -21,68 +42,117 @@ class Waiting(NamedTuple):
     until: float | None
 
 
-class Throttle:
-    """A copy of what the store says, so that deciding costs no query."""
+class Clearance(NamedTuple):
+    """What the next turn may run with."""
 
-    def __init__(self, settings: AgentSettings, *, paused: bool, limited_until: float | None) -> None:
-        self.login = login_of(settings)
-        self.paused = paused
-        self.limited_until = limited_until
-        """Once this has passed, one turn of one agent on the login finds out whether the limit has lifted."""
-        self.may_be_in_outage = True
-        """Whether a notice about a broken login or model may be standing."""
+    program: Program
+    login: str
+    is_probe: bool = False
+
+
+class Limits:
+    """It holds no state: each answer is read from the store, where other agents and commands may change it."""
+
+    def __init__(self, settings: AgentSettings, identity: Identity) -> None:
+        self._settings = settings
+        self._identity = identity
+        self._program = settings.programs[0]
+        self._login = login_of(self._program, settings.worker_user)
         self._budgets = (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
-        self._not_before = 0.0
-        self._spent = (0, Spent())
-
-    @property
-    def has_budget(self) -> bool:
-        return any(self._budgets)
-
-    def spent(self, *, now: float) -> Spent:
-        day, spent = self._spent
-        return spent if day == day_of(now) else Spent()
-
-    def note_spent(self, spent: Spent, *, now: float) -> None:
-        self._spent = (day_of(now), spent)
 
     def shares_used(self, spent: Spent) -> list[float]:
         """Of turns, tokens and dollars; 0 where there is no budget."""
         return [used / budget if budget else 0.0 for used, budget in zip(spent, self._budgets, strict=True)]
 
-    def waiting(self, *, now: float) -> Waiting | None:
-        if self.paused:
-            return Waiting(Wait.PAUSED, None)
-        if max(self.shares_used(self.spent(now=now))) >= 1:
-            return Waiting(Wait.BUDGET, next_day(now))
-        until = max(self.limited_until or 0, self._not_before)
-        return Waiting(Wait.USAGE_LIMIT, until) if until > now else None
+    def is_over_share(self, tx: Tx, guest: Pubkey) -> bool:
+        return max(self.shares_used(self._spent(tx, guest))) >= GUEST_SHARE
 
-    def allows_another(self, *, running: int, now: float) -> bool:
+    def waiting(self, tx: Tx) -> Waiting | None:
+        """Why no turn may start. It is recorded, for `status` and so that messages do not age meanwhile."""
+        return self._update(tx, spending.limited_until(tx, self._login))
+
+    def clearance(self, tx: Tx, *, running: int) -> Clearance | None:
         """Running turns are counted when they end, and together must not overshoot the budget."""
-        turns = self._budgets[0]
-        return self.waiting(now=now) is None and (not turns or self.spent(now=now).turns + running < turns)
+        limited_until, turns = spending.limited_until(tx, self._login), self._settings.daily_turns
+        if self._update(tx, limited_until) or (turns and self._spent(tx).turns + running >= turns):
+            return None
+        return Clearance(self._program, self._login, is_probe=limited_until is not None)
 
-    def follow_login(self, limited_until: float | None, *, now: float) -> bool:
-        """Take up what other agents on this login have found. Says whether that changed anything."""
-        if limited_until == self.limited_until:
-            return False
+    def claim_probe(self, tx: Tx, login: str) -> bool:
+        return spending.claim_probe(tx, login, seconds=_PROBE_SECONDS)
+
+    def lift(self, tx: Tx) -> None:
+        lift_limit(tx, self._login)
+
+    def attend(self, tx: Tx) -> tuple[Waiting | None, float]:
+        """Tell the channels of a wait, or else bury what has waited too long. Also returns when to call again."""
+        limited_until = spending.limited_until(tx, self._login)
+        if waiting := self._update(tx, limited_until):
+            text = waiting.reason.notice.format(until=moment(waiting.until or 0))
+            for message in backlog.newest_in_each_channel(tx):
+                if marks.is_first_of_wait(tx, waiting.reason, message.channel):
+                    outbox.add(tx, notice_to(self._identity, [message], text))
+            return waiting, waiting.until or math.inf
+        # A probe that fails is the same wait going on, and is not announced again.
         if limited_until is None:
-            # Agents that all resumed at once would run straight into the provider's rate limit.
-            self._not_before = now + random.uniform(0, _STAGGER_SECONDS)
-        self.limited_until = limited_until
-        return True
+            marks.end_waits(tx)
+        while groups := backlog.expire(tx, self._settings.max_age):
+            for group in groups:
+                if marks.is_first_dead_letter(tx, Dead.EXPIRED, group[0].conversation):
+                    outbox.add(tx, notice_to(self._identity, group, Dead.EXPIRED.notice))
+        # Nothing that is admitted from now on can expire before what is here already.
+        return None, max(
+            backlog.oldest_age_origin(tx) + self._settings.max_age, tx.now + _LEAST_INTERVAL_SECONDS
+        )
 
-    def resume(self) -> None:
-        self.paused, self.limited_until, self._not_before = False, None, 0.0
+    def _spent(self, tx: Tx, author: str = spending.EVERYONE) -> Spent:
+        return spending.today(tx, author) if any(self._budgets) else Spent()
+
+    def _update(self, tx: Tx, limited_until: float | None) -> Waiting | None:
+        agent, waiting = roster.load(tx), None
+        if limited_until is None and agent.wait == Wait.USAGE_LIMIT and agent.wait_until:
+            # Another agent has lifted the limit. A wait that ends soon anyway has been staggered already.
+            is_staggered = agent.wait_until <= tx.now + _STAGGER_SECONDS
+            limited_until = agent.wait_until if is_staggered else tx.now + random.uniform(0, _STAGGER_SECONDS)
+        if agent.paused:
+            waiting = Waiting(Wait.PAUSED, None)
+        elif max(self.shares_used(self._spent(tx))) >= 1:
+            waiting = Waiting(Wait.BUDGET, next_day(tx.now))
+        elif limited_until and limited_until > tx.now:
+            waiting = Waiting(Wait.USAGE_LIMIT, limited_until)
+        if (wait := waiting or (None, None)) != (agent.wait, agent.wait_until):
+            backlog.set_wait(tx, *wait)
+        return waiting
+
+
+async def attend_waiting(limits: Limits, store: AgentStore, clock: Clock) -> None:
+    """Keeps `Limits.attend` up to date until cancelled."""
+    changed, arrived_or_changed = store.signal(LimitsChanged), store.signal(LimitsChanged, Queued)
+    waiting = None
+    while True:
+        earlier, (waiting, until) = waiting, await store.run(limits.attend)
+        if waiting is None:
+            await clock.wait(changed, until)
+            continue
+        if waiting != earlier:
+            log.warning("agent_waiting", reason=waiting.reason, until=waiting.until and moment(waiting.until))
+        if not await clock.wait(changed, min(until, clock.now() + _LEAST_INTERVAL_SECONDS)):
+            await clock.wait(arrived_or_changed, until)
+
+
+def lift_limit(tx: Tx, login: str) -> None:
+    """The agent that lifts a limit goes on at once."""
+    spending.lift_limit(tx, login)
+    if roster.load(tx).wait == Wait.USAGE_LIMIT:
+        backlog.set_wait(tx, None, None)
 
 
 def next_day(now: float) -> float:
     return (day_of(now) + 1) * DAY_SECONDS
 
 
-def login_of(settings: AgentSettings) -> str:
+def login_of(program: Program, user: str | None) -> str:
     """Agents share a login if they run the same program, as the same user, with the same credentials."""
-    credentials = sorted(item for item in settings.worker_env.items() if _NAMES_A_LOGIN.search(item[0]))
-    parts = (command_identity(settings.agent_command), settings.agent_args, settings.worker_user, credentials)
+    credentials = sorted(item for item in program.env.items() if _NAMES_A_LOGIN.search(item[0]))
+    parts = (command_identity(program.command), program.args, user, credentials)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.model.message import Post, Purpose
+from gateway.model.message import Destination, Post, Purpose
 from gateway.model.question import Question
 from gateway.nostr import kinds
+from gateway.nostr.identity import Identity
 from gateway.nostr.ids import Pubkey, is_hex_id
 from gateway.nostr.threads import under
 from gateway.outbox import notices
-from gateway.outbox.agent import Agent
-from gateway.outbox.compose import Destination, compose
+from gateway.outbox.compose import compose
 from gateway.store import conversations, outbox
+from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
+from gateway.telemetry.metrics import AgentMetrics
 
 log = structlog.get_logger()
 
@@ -29,9 +31,19 @@ class _Request(NamedTuple):
     code: str | None
 
 
-class Approvals:
-    def __init__(self, agent: Agent, approvers: Sequence[Pubkey]) -> None:
-        self._agent = agent
+class Questions:
+    def __init__(
+        self,
+        store: AgentStore,
+        identity: Identity,
+        metrics: AgentMetrics,
+        approvers: Sequence[Pubkey],
+        timeout: float,
+    ) -> None:
+        self._store = store
+        self._identity = identity
+        self._metrics = metrics
+        self._timeout = timeout
         self._approvers = approvers
         self._open: dict[str, _Request] = {}
 
@@ -39,32 +51,29 @@ class Approvals:
         """Cancelling this withdraws the request."""
         if not self._approvers:
             return False
-        agent, seconds = self._agent, self._agent.settings.approval_timeout
         # In a forum the app can neither react to a comment nor reply to one, so a code names the request.
         code = secrets.token_hex(3) if to.kind in kinds.FORUM else None
-        text = notices.approval_request(request.title, request.detail, seconds, code)
-        post = compose(agent.identity, Purpose.NOTICE, text, to, tagging=self._approvers)
+        text = notices.approval_request(request.title, request.detail, self._timeout, code)
+        post = compose(self._identity, Purpose.NOTICE, text, to, tagging=self._approvers)
         decision: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._open[post.id] = _Request(decision, under(post.parts[0]).root, code)
         result = "withdrawn"
         try:
-            await agent.store.run(_open, post, turn)
-            agent.wake_publisher.set()
-            await asyncio.wait([decision], timeout=seconds)
+            await self._store.run(_open, post, turn)
+            await asyncio.wait([decision], timeout=self._timeout)
             result = ("approved" if decision.result() else "denied") if decision.done() else "expired"
         finally:
             del self._open[post.id]
-            agent.count(agent.metrics.approvals, result)
+            self._metrics.approvals.inc(result)
             log.info("approval_closed", turn=turn, result=result)
-            await agent.store.run(self._close, post, to, turn, _CLOSING_NOTICES.get(result))
-            agent.wake_publisher.set()
+            await self._store.run(self._close, post, to, turn, _CLOSING_NOTICES.get(result))
         return result == "approved"
 
     async def decide(self, request_id: str, *, allow: bool, by: Pubkey) -> bool:
         """Answer the open request that has this event id, and no other. Says whether there was one."""
         if not self._open or not is_hex_id(request_id):
             return False
-        post = await self._agent.store.run(outbox.post_with, request_id, list(self._open))
+        post = await self._store.run(outbox.post_with, request_id, list(self._open))
         return self._settle(self._open.get(post or ""), request_id, allow=allow, by=by)
 
     def decide_by_code(self, code: str, *, allow: bool, by: Pubkey) -> bool:
@@ -84,7 +93,7 @@ class Approvals:
     def _close(self, tx: Tx, post: Post, to: Destination, turn: str, notice: str | None) -> None:
         if conversations.close_approvals(tx, post.id) and notice:
             below = Destination(to.channel, to.kind, under(post.parts[0]), (to.thread,) if to.thread else ())
-            outbox.add(tx, compose(self._agent.identity, Purpose.NOTICE, notice, below), turn)
+            outbox.add(tx, compose(self._identity, Purpose.NOTICE, notice, below), turn)
 
 
 def _open(tx: Tx, post: Post, turn: str) -> None:

@@ -5,14 +5,13 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from gateway.model.message import Message
+from gateway.model.message import Destination, Message
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
-from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import POST_TAG
 from gateway.nostr.threads import thread_of, under
-from gateway.outbox.agent import Agent
 from gateway.relay.budget import Lane
+from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError
 
 _LOOK_SECONDS = 5.0
@@ -61,12 +60,20 @@ def may_answer(post: Event, batch: Sequence[Message], asked_at: float) -> bool:
     return any(under(question).root == thread.root for question in questions)
 
 
-async def self_signed_posts(agent: Agent, channel: ChannelId, *, since: float) -> list[Event]:
-    """What a worker that has the key wrote in a channel. Nothing, if the relay does not say in time."""
-    me = agent.identity.pubkey
-    query = {"kinds": list(kinds.CHAT), "authors": [me], "#h": [channel], "since": int(since), "limit": 100}
+def is_in_sight(post: Destination, place: Destination) -> bool:
+    """Whether a tool's post is where the askers will look: in the thread of any of them, or at top level."""
+    roots = {None, *(thread.root for thread in (place.thread, *place.fallbacks) if thread)}
+    return post.channel == place.channel and (post.thread and post.thread.root) in roots
+
+
+async def self_signed_answers(relay: Relay, batch: Sequence[Message], asked_at: float) -> list[str]:
+    """What a worker that has the key wrote in reply. Nothing, if the relay does not say in time."""
+    me, here = relay.identity.pubkey, [batch[0].channel]
+    query = {"kinds": list(kinds.CHAT), "authors": [me], "#h": here, "since": int(asked_at), "limit": 100}
     with contextlib.suppress(RelayError, TimeoutError):
         async with asyncio.timeout(_LOOK_SECONDS):
-            events = await agent.relay.query([query], Lane.REPLY)
-            return [event for event in events if event.pubkey == me and not event.value(POST_TAG)]
+            own = (event for event in await relay.query([query], Lane.REPLY) if event.pubkey == me)
+            return [
+                each.content for each in own if not each.value(POST_TAG) and may_answer(each, batch, asked_at)
+            ]
     return []

@@ -1,197 +1,155 @@
-"""Starting turns whenever there is a batch, a worker and nothing that says wait."""
+"""Starting a turn whenever there is a batch, a free worker and nothing that says wait."""
 
 import asyncio
 import math
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable
 
-import structlog
-
-from gateway.acp.options import offered
-from gateway.gate.loops import LoopGuard
-from gateway.model.backoff import pause
-from gateway.model.message import Entry
-from gateway.model.reasons import Dead, Refusal, Rerun
+from gateway.model.changes import LimitsChanged, Queued, SessionForgotten, Withdrawn
+from gateway.model.clock import Clock
+from gateway.model.plan import TurnPlan
+from gateway.model.reasons import Rerun
+from gateway.model.states import Cause
 from gateway.nostr.ids import ChannelId
 from gateway.store import amendments, conversations
+from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
-from gateway.telemetry.metrics import EventOutcome
-from gateway.turns import heartbeat
-from gateway.turns.claim import Claim, Claimer, Wish
-from gateway.turns.questions import Approvals
-from gateway.turns.settle import recover
-from gateway.turns.sitting import Sitting, Workshop
-from gateway.turns.turn import Turn
-from gateway.turns.waits import Waits
-
-log = structlog.get_logger()
+from gateway.turns.plan import HEARTBEAT, Claim, Planner
+from gateway.turns.run import Run
+from gateway.workers.pool import Pool
 
 
-class Dispatcher:
-    def __init__(self, shop: Workshop, loops: LoopGuard, approvals: Approvals) -> None:
-        self.approvals = approvals
-        self.throttle = shop.throttle
-        self.last_active = time.monotonic()
-        """When a channel's turn last started or ended. Heartbeats do not count."""
-        self._shop = shop
-        self._agent = agent = shop.equipment.agent
-        self._pool = shop.pool
-        self._loops = loops
-        self._claimer = Claimer(agent, loops, shop.throttle)
-        self._waits = Waits(agent, shop.throttle)
-        self._running: dict[str, Sitting] = {}
+class Scheduler:
+    def __init__(
+        self,
+        store: AgentStore,
+        planner: Planner,
+        pool: Pool,
+        clock: Clock,
+        *,
+        new_run: Callable[[TurnPlan], Run],
+        take_turn: Callable[[Run], Awaitable[None]],
+        heartbeat_interval: float,
+    ) -> None:
+        self.last_active = clock.now()
+        """When a turn last started or ended. Heartbeats do not count."""
+        self._store = store
+        self._planner = planner
+        self._pool = pool
+        self._clock = clock
+        self._new_run = new_run
+        self._take_turn = take_turn
+        self._heartbeat_interval = heartbeat_interval or math.inf
+        self._next_heartbeat = clock.now() + self._heartbeat_interval
+        self._running: dict[str, Run] = {}
         self._none_running = asyncio.Event()
         self._is_draining = False
-        self._next_heartbeat = time.time() + (agent.settings.heartbeat_interval or math.inf)
+        self._wake = pool.on_free = store.signal(Queued, LimitsChanged)
+        store.listen(Queued, self._on_queued)
+        store.listen(Withdrawn, self._on_withdrawn)
+        store.listen(SessionForgotten, lambda forgotten: pool.retire(forgotten.conversation))
 
     @property
     def is_idle(self) -> bool:
         return not self._running
 
-    def is_busy(self, conversation: str) -> bool:
-        return conversation in self._running
-
-    def arrived(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            if isinstance(turn := self._running.get(entry.conversation), Turn):
-                turn.arrived(entry)
-        if entries:
-            self._agent.wake_turns.set()
-            self._agent.wake_reactions.set()
-
-    def withdraw(self, cancelled: Collection[int]) -> None:
-        """Stop the turns that hold any of these messages, which the store has already cancelled."""
-        if cancelled:
-            self._agent.wake_reactions.set()
-            for turn in self._turns():
-                if any(message.seq in cancelled for message in turn.batch):
-                    turn.interrupt(Rerun.WITHDRAWAL)
-
-    def rotate(self, conversation: str) -> None:
-        self._pool.retire(conversation)
-        if sitting := self._running.get(conversation):
-            sitting.forget_session()
-
-    async def cancel_in_channel(self, channel: ChannelId) -> bool:
-        turns = self._turns(channel)
-        for turn in turns:
-            self.withdraw(await self._agent.store.run(_cancel_turn, turn.conversation))
-            self.rotate(turn.conversation)
-        return bool(turns)
-
-    def switch_model(self, channel: ChannelId, model: str) -> str:
-        """Returns the status for the live view. A running turn starts again with the new model."""
-        configs = [live.session.config for slot in self._pool.slots for live in slot.sessions.values()]
-        if not configs and not self._turns(channel):
-            return "no_active_turn"
-        if configs and not any(model in offered(config, "model") for config in configs):
-            return "unsupported_model"
-        self._shop.chosen_model = model
-        for turn in self._turns(channel):
-            turn.interrupt(Rerun.RESTART)
-        return "sent" if self._turns(channel) else "switched"
-
-    async def recover(self) -> None:
-        """Call before anything else touches the inbox."""
-        letters = await self._agent.store.run(recover, self._agent)
-        self._agent.count(self._agent.metrics.dead_letters, Dead.EXHAUSTED, amount=letters)
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                self._agent.wake_turns.clear()
-                wake_at = math.inf if self._is_draining else await self._dispatch(group)
-                await pause(self._agent.wake_turns, None if wake_at == math.inf else wake_at - time.time())
+                self._wake.clear()
+                await self._clock.wait(self._wake, await self._start_turns(group))
 
     async def drain(self, grace: float) -> None:
         """Start no more turns. Those that do not end within `grace` are cancelled and queued again."""
         self._is_draining = True
-        self._pool.want_place(False)
-        if isinstance(beat := self._running.get(heartbeat.CONVERSATION), heartbeat.Heartbeat):
-            beat.stop()
-        # A claim may be on its way back from the store; this is behind it.
-        await self._agent.store.run(lambda tx: None)
-        if self._running and not await pause(self._none_running, grace):
-            for turn in self._turns():
-                turn.interrupt(Rerun.RESTART)
+        self._pool.want_permit(False)
+        # A claim may be on its way back from the store. This empty commit returns after it.
+        await self._store.run(lambda tx: None)
+        if heartbeat := self._running.get(HEARTBEAT):
+            heartbeat.interrupt(Rerun.RESTART)
+        if self._running and not await self._clock.wait(self._none_running, self._clock.now() + grace):
+            for run in self._running.values():
+                run.interrupt(Rerun.RESTART)
             await self._none_running.wait()
 
-    async def _dispatch(self, group: asyncio.TaskGroup) -> float:
-        """Start what can start. Returns when to look again, if nothing wakes the dispatcher before."""
-        wake_at = await self._waits.attend()
-        claim = None
-        while not self._is_draining and self._may_start():
-            tied = self._pool.tied
+    async def cancel_in_channel(self, channel: ChannelId) -> bool:
+        """Says whether a turn was running there."""
+        runs = self._runs_in(channel)
+        for run in runs:
+            await self._store.run(_cancel_turn, run.plan.conversation)
+        return bool(runs)
+
+    def switch_model(self, channel: ChannelId, model: str) -> str:
+        """Returns the status for the live view. A running turn starts again with the new model."""
+        runs, offered = self._runs_in(channel), self._pool.offered_models
+        if offered is None and not runs:
+            return "no_active_turn"
+        if offered is not None and model not in offered:
+            return "unsupported_model"
+        self._planner.chosen_model = model
+        for run in runs:
+            run.interrupt(Rerun.RESTART)
+        return "sent" if runs else "switched"
+
+    async def _start_turns(self, group: asyncio.TaskGroup) -> float:
+        """Returns when to look again, if nothing wakes the scheduler before."""
+        claim, pinned, is_due = Claim(), list[str](), self._next_heartbeat <= self._clock.now()
+        if is_due:
+            self._next_heartbeat = self._clock.now() + self._heartbeat_interval
+        while not self._is_draining and self._pool.has_free_slot:
+            # A heartbeat never wakes a sleeping pool.
+            is_due = is_due and self._pool.worker_count > 0 and HEARTBEAT not in self._running
             with self._pool.reserving() as has_worker:
-                wish = Wish(list(self._running), tied, has_worker, self.throttle.limited_until is not None)
-                claim = await self._agent.store.run(self._claimer.claim, wish)
-                self._note(claim, wish)
-                if claim.batch:
-                    turn = Turn(self._shop, self.approvals, self._claimer, claim, is_probe=wish.must_probe)
-                    self._launch(group, turn)
-                    continue
-                if has_worker and self._is_heartbeat_due():
-                    is_probe = self.throttle.limited_until is not None
-                    self._launch(group, heartbeat.Heartbeat(self._shop, is_probe=is_probe))
-            # A conversation that is waiting for its own worker may move on soon.
-            wake_at = min(wake_at, claim.next_due or math.inf, time.time() + 1 if tied else math.inf)
-            break
-        self._pool.want_place(claim is not None and claim.needs_worker and not self._is_draining)
-        if self._next_heartbeat <= time.time():
-            self._next_heartbeat = time.time() + self._agent.settings.heartbeat_interval
-        return min(wake_at, self._next_heartbeat)
+                claim = await self._store.run(
+                    self._planner.claim,
+                    busy=list(self._running),
+                    pinned=(pinned := self._pool.pinned),
+                    has_worker=has_worker,
+                    or_heartbeat=is_due,
+                )
+                if claim.plan is None:
+                    break
+                self._start(group, claim.plan)
+        self._pool.want_permit(claim.needs_worker and not self._is_draining)
+        # A conversation that is waiting for its own worker may move to another soon.
+        return min(
+            claim.next_due or math.inf, self._clock.now() + 1 if pinned else math.inf, self._next_heartbeat
+        )
 
-    def _may_start(self) -> bool:
-        has_slot = any(slot.is_free for slot in self._pool.slots)
-        return has_slot and self.throttle.allows_another(running=len(self._running), now=time.time())
-
-    def _is_heartbeat_due(self) -> bool:
-        is_awake = self._pool.worker_count > 0 and not self._is_draining and self._may_start()
-        return is_awake and self._next_heartbeat <= time.time() and not self.is_busy(heartbeat.CONVERSATION)
-
-    def _note(self, claim: Claim, wish: Wish) -> None:
-        agent = self._agent
-        if wish.must_probe and self.throttle.follow_login(claim.limited_until, now=time.time()):
-            agent.wake_turns.set()
-        for message in claim.refused:
-            agent.count(agent.metrics.events, EventOutcome.REFUSED)
-            log.info(
-                "event_refused",
-                author=message.event.pubkey,
-                event_id=message.event.id,
-                reason=Refusal.LOOP_LIMIT,
-            )
-        if claim.noticed:
-            agent.wake_publisher.set()
-        if claim.batch or claim.refused:
-            agent.wake_reactions.set()
-        if claim.batch:
-            self.last_active = time.monotonic()
-            waited = time.time() - min(message.due_at for message in claim.batch)
-            agent.metrics.queue_wait.labels(agent.settings.name).observe(max(waited, 0))
-            if self._loops.counts(claim.batch):
-                self._loops.watch(claim.batch[0].channel)
-
-    def _launch(self, group: asyncio.TaskGroup, sitting: Sitting) -> None:
-        self._running[sitting.conversation] = sitting
+    def _start(self, group: asyncio.TaskGroup, plan: TurnPlan) -> None:
+        """Nothing waits between the claim's commit and this, so the run hears of every later change."""
+        self._pool.assign(plan)
+        run = self._running[plan.conversation] = self._new_run(plan)
         self._none_running.clear()
-        group.create_task(self._see_through(sitting), name=f"turn {sitting.info.id}")
+        self._note_activity(plan)
+        group.create_task(self._finish(run), name=f"turn {plan.id}")
 
-    async def _see_through(self, sitting: Sitting) -> None:
-        await sitting.run()
-        del self._running[sitting.conversation]
-        if isinstance(sitting, Turn):
-            self.last_active = time.monotonic()
+    async def _finish(self, run: Run) -> None:
+        await self._take_turn(run)
+        del self._running[run.plan.conversation]
+        self._note_activity(run.plan)
         if not self._running:
             self._none_running.set()
-        self._agent.wake_turns.set()
-        self._agent.wake_reactions.set()
+        self._wake.set()
 
-    def _turns(self, channel: ChannelId | None = None) -> list[Turn]:
-        turns = (sitting for sitting in self._running.values() if isinstance(sitting, Turn))
-        return [turn for turn in turns if channel in (None, turn.batch[0].channel)]
+    def _note_activity(self, plan: TurnPlan) -> None:
+        if plan.cause is not Cause.HEARTBEAT:
+            self.last_active = self._clock.now()
+
+    def _on_queued(self, queued: Queued) -> None:
+        for entry in queued.arrivals:
+            if run := self._running.get(entry.conversation):
+                run.arrived(entry)
+
+    def _on_withdrawn(self, withdrawn: Withdrawn) -> None:
+        seqs = set(withdrawn.seqs)
+        for run in self._running.values():
+            if any(message.seq in seqs for message in run.plan.batch):
+                run.interrupt(Rerun.WITHDRAWAL)
+
+    def _runs_in(self, channel: ChannelId) -> list[Run]:
+        return [run for run in self._running.values() if run.plan.channel and run.plan.channel.id == channel]
 
 
-def _cancel_turn(tx: Tx, conversation: str) -> list[int]:
+def _cancel_turn(tx: Tx, conversation: str) -> None:
     conversations.forget_session(tx, conversation)
-    return amendments.cancel_work(tx, conversation, sent_by=2**40)
+    amendments.cancel_work(tx, conversation, sent_by=2**40)

@@ -1,22 +1,26 @@
-"""Writing a batch's fate. The new states and the signed reply or notice are one transaction."""
+"""Writing a turn's end. The new states, the signed reply or notice and the turn's row are one transaction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, assert_never
 
-from gateway.model.message import Message, Purpose
+from gateway.model.message import Destination, Message, Purpose
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Usage
+from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.reasons import Dead, Done, Rerun
 from gateway.model.states import State, TurnOutcome
 from gateway.model.text import moment
+from gateway.nostr.identity import Identity
 from gateway.outbox import marks, notices
-from gateway.outbox.agent import Agent
-from gateway.outbox.compose import Destination, compose, notice_to
+from gateway.outbox.compose import compose, notice_to, people_who_asked
 from gateway.outbox.sender import enqueue
-from gateway.store import backlog, conversations, outbox
+from gateway.store import backlog, conversations, outbox, spending, turns
+from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
-from gateway.turns.fate import AwaitReset, Bury, Finish, Requeue, Retry, unanswered
-from gateway.turns.reply import Reply
+from gateway.turns.fate import AwaitReset, Bury, Fate, Finish, Requeue, Retry, limit_ends, unanswered
+from gateway.turns.limits import lift_limit
+from gateway.turns.plan import guests_of
 
 _FINISHED_AS = {
     Done.ANSWERED: TurnOutcome.ANSWERED,
@@ -25,117 +29,169 @@ _FINISHED_AS = {
 }
 
 
-@dataclass(slots=True)
-class Settled:
-    outcome: TurnOutcome
-    dead_letters: list[Dead] = field(default_factory=list)
+def settle(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Identity) -> TurnOutcome:
+    if len(backlog.still_running(tx, _seqs(plan.batch))) < len(plan.batch):
+        # The answer may rest on the message that was taken back, and so may the session.
+        requeue(tx, plan.batch, Rerun.WITHDRAWAL)
+        conversations.forget_session(tx, plan.conversation)
+        outcome = TurnOutcome.CANCELLED
+    else:
+        outcome = _apply(tx, plan, report, fate, identity)
+        if report.session:
+            conversations.save_session(tx, plan.conversation, report.session)
+        elif report.is_session_spent:
+            conversations.forget_session(tx, plan.conversation)
+    _update_login(tx, plan, report)
+    _record(tx, plan, report, outcome)
+    return outcome
 
 
-class Settlement:
-    def __init__(self, agent: Agent, turn: str | None, batch: Sequence[Message]) -> None:
-        self._agent = agent
-        self._turn = turn
-        self._batch = batch
+def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Identity) -> TurnOutcome:
+    batch = plan.batch
 
-    def write(self, tx: Tx, fate: Reply | Retry | Bury | AwaitReset | Requeue) -> Settled:
-        still_running = backlog.still_running(tx, [message.seq for message in self._batch])
-        if len(still_running) < len(self._batch):
-            # An answer to a batch from which something was taken back may rest on what was taken back.
-            self.requeue(tx, Rerun.WITHDRAWAL)
-            return Settled(TurnOutcome.CANCELLED)
-        match fate:
-            case Reply():
-                return self._finish(tx, fate)
-            case Retry():
-                return self._retry(tx, fate)
-            case Bury():
-                self._bury(tx, self._batch, fate.reason, fate.error)
-                if marks.is_first_dead_letter(tx, fate.reason, self._batch[0].channel):
-                    self._notice(tx, self._batch, fate.notice)
-                return Settled(TurnOutcome.DEAD, [fate.reason])
-            case AwaitReset():
-                self.requeue(tx, Rerun.FAILURE, f"usage limit, until {moment(fate.until)}", error=fate.error)
-                return Settled(TurnOutcome.USAGE_LIMIT)
-            case Requeue():
-                self.requeue(tx, fate.why)
-                return Settled(TurnOutcome.REQUEUED)
-            case _:
-                assert_never(fate)
+    def tell(messages: Sequence[Message], notice: str | None) -> None:
+        if notice:
+            outbox.add(tx, notice_to(identity, messages, notice), plan.id)
 
-    def _finish(self, tx: Tx, reply: Reply) -> Settled:
-        fate, post, stand_in = reply
-        if stand_in and outbox.adopt_as_reply(tx, stand_in):
-            post = None
-            if fate.reason is Done.ANSWERED:
-                fate = Finish(Done.ANSWERED_ITSELF)
-        elif stand_in and fate.reason is Done.ANSWERED_ITSELF:
-            fate = unanswered(self._batch)
-        self._move(tx, self._batch, State.DONE, reason=fate.reason, error=None)
-        if post:
-            enqueue(tx, self._agent, post, self._turn)
-        if fate.notice:
-            self._notice(tx, self._batch, fate.notice)
-        return Settled(_FINISHED_AS.get(fate.reason, TurnOutcome.INCOMPLETE))
-
-    def _retry(self, tx: Tx, fate: Retry) -> Settled:
-        for message in self._batch:
-            if (delay := fate.delays.get(message.seq)) is not None:
-                self._move(
-                    tx,
-                    [message],
-                    State.QUEUED,
-                    detail=f"attempt {message.attempts + 1} failed, next in {delay:.1f} s: {fate.error}",
-                    state_at=tx.now + delay,
-                    attempts=message.attempts + 1,
-                    worker_exits=message.worker_exits + fate.worker_exited,
-                    rerun=Rerun.FAILURE,
-                    error=fate.error,
+    match fate:
+        case Finish():
+            fate = _adopt_stand_in(tx, fate, batch)
+            move(tx, _seqs(batch), sources=[State.RUNNING], to=State.DONE, reason=fate.reason, error=None)
+            if fate.answer and (place := plan.place):
+                tagging = people_who_asked(batch)
+                post = compose(
+                    identity, Purpose.REPLY, fate.answer, place, tagging=tagging, names=report.names
                 )
-        exhausted = [message for message in self._batch if message.seq not in fate.delays]
-        if fate.notice:
-            self._notice(tx, exhausted or self._batch, fate.notice)
-        if not exhausted:
-            return Settled(TurnOutcome.RETRY)
-        self._bury(tx, exhausted, Dead.EXHAUSTED, fate.error)
-        return Settled(TurnOutcome.DEAD, [Dead.EXHAUSTED])
-
-    def requeue(self, tx: Tx, /, why: Rerun | None, detail: str = "", **values: Any) -> None:
-        """Each keeps its place in the line."""
-        for message in self._batch:
-            changes = {"state_at": message.due_at, "rerun": why or message.rerun, **values}
-            self._move(tx, [message], State.QUEUED, detail=detail or why or "not started", **changes)
-
-    def _bury(self, tx: Tx, messages: Sequence[Message], reason: Dead, error: str) -> None:
-        backlog.count_attempt(tx, seqs := [message.seq for message in messages])
-        bury(tx, seqs, source=State.RUNNING, reason=reason, error=error)
-
-    def _move(self, tx: Tx, messages: Sequence[Message], to: State, **values: Any) -> None:
-        move(tx, [message.seq for message in messages], sources=[State.RUNNING], to=to, **values)
-
-    def _notice(self, tx: Tx, messages: Sequence[Message], text: str) -> None:
-        outbox.add(tx, notice_to(self._agent.identity, messages, text), self._turn)
+                enqueue(tx, post, plan.id, follow=plan.follows_thread)
+            tell(batch, fate.notice)
+            return _FINISHED_AS.get(fate.reason, TurnOutcome.INCOMPLETE)
+        case Retry():
+            exhausted = [message for message in batch if not _retry(tx, message, fate)]
+            _bury(tx, exhausted, Dead.EXHAUSTED, fate.error, Rerun.FAILURE)
+            tell(exhausted or batch, fate.notice)
+            return TurnOutcome.DEAD if exhausted else TurnOutcome.RETRY
+        case Bury():
+            _bury(tx, batch, fate.reason, fate.error, fate.rerun)
+            if marks.is_first_dead_letter(tx, fate.reason, batch[0].channel):
+                tell(batch, fate.notice)
+            return TurnOutcome.DEAD
+        case AwaitReset():
+            requeue(tx, batch, Rerun.FAILURE, f"usage limit, until {moment(fate.until)}", error=fate.error)
+            return TurnOutcome.USAGE_LIMIT
+        case Requeue():
+            requeue(tx, batch, fate.why)
+            return TurnOutcome.REQUEUED if batch else TurnOutcome.CANCELLED
+        case _:
+            assert_never(fate)
 
 
-def recover(tx: Tx, agent: Agent) -> int:
-    """Deal with the turns that a crash cut short. Returns how many dead letters that made."""
+def _adopt_stand_in(tx: Tx, fate: Finish, batch: Sequence[Message]) -> Finish:
+    if fate.stand_in is None:
+        return fate
+    if outbox.adopt_as_reply(tx, fate.stand_in):
+        return Finish(
+            Done.ANSWERED_ITSELF if fate.reason is Done.ANSWERED else fate.reason, None, fate.notice
+        )
+    return unanswered(batch) if fate.reason is Done.ANSWERED_ITSELF else fate
+
+
+def _retry(tx: Tx, message: Message, fate: Retry) -> bool:
+    """False if the message is out of retries."""
+    if (delay := fate.delays.get(message.seq)) is None:
+        return False
+    move(
+        tx,
+        [message.seq],
+        sources=[State.RUNNING],
+        to=State.QUEUED,
+        detail=f"attempt {message.attempts + 1} failed, next in {delay:.1f} s: {fate.error}",
+        state_at=tx.now + delay,
+        attempts=message.attempts + 1,
+        worker_exits=message.worker_exits + fate.worker_exited,
+        rerun=Rerun.FAILURE,
+        error=fate.error,
+    )
+    return True
+
+
+def requeue(tx: Tx, /, batch: Sequence[Message], why: Rerun | None, detail: str = "", **values: Any) -> None:
+    """Each message keeps its place in the line."""
+    for message in batch:
+        changes = {"state_at": message.due_at, "rerun": why or message.rerun, **values}
+        step = detail or why or "not started"
+        move(tx, [message.seq], sources=[State.RUNNING], to=State.QUEUED, detail=step, **changes)
+
+
+def _bury(tx: Tx, messages: Sequence[Message], reason: Dead, error: str, rerun: Rerun | None) -> None:
+    """With `rerun`, the prompt after a replay says that some of the work may have been done."""
+    if messages:
+        backlog.count_attempt(tx, _seqs(messages))
+        values = {"rerun": rerun} if rerun else {}
+        bury(tx, _seqs(messages), source=State.RUNNING, reason=reason, error=error, **values)
+
+
+def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
+    outcome = report.outcome
+    if isinstance(outcome, Completed):
+        marks.end_outage(tx)
+    if isinstance(outcome, Failure) and outcome.kind is FailureKind.USAGE_LIMIT:
+        spending.limit_login(tx, plan.login, until=limit_ends(outcome, now=tx.now))
+    elif plan.is_probe and isinstance(outcome, Cancelled):
+        spending.limit_login(tx, plan.login, until=tx.now)  # It found out nothing, so the next turn probes.
+    elif plan.is_probe:
+        lift_limit(tx, plan.login)
+
+
+def _record(tx: Tx, plan: TurnPlan, report: TurnReport, outcome: TurnOutcome) -> None:
+    usage = report.usage or Usage()
+    for payer in (spending.EVERYONE, *guests_of(plan.batch)):
+        spending.add(tx, spent_by(report), payer)
+    turns.close_turn(
+        tx,
+        plan.id,
+        outcome=outcome,
+        askers=plan.askers,
+        event_ids=plan.event_ids,
+        trust=plan.trust,
+        model=report.model,
+        tool_calls=report.tool_calls,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        usd=usage.cost_usd,
+    )
+    turns.remember_names(tx, {key: report.names[key] for key in plan.askers if key in report.names})
+
+
+def spent_by(report: TurnReport) -> Spent:
+    usage = report.usage or Usage()
+    tokens = usage.total_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
+    # A turn that the provider turned away does not count against a budget of turns.
+    counts = report.had_prompt and (tokens > 0 or not isinstance(report.outcome, Failure))
+    return Spent(int(counts), tokens, usage.cost_usd or 0.0)
+
+
+def recover(tx: Tx, identity: Identity, *, retry_limit: int) -> None:
+    """Settle what the agent's last process left running. Call it before anything else touches the inbox."""
+    turns.close_abandoned(tx)
     batches: dict[str, list[Message]] = {}
     for message in backlog.running(tx):
         batches.setdefault(message.conversation, []).append(message)
-    error, letters = "the gateway ended in the middle of the turn", 0
+    error = "the gateway ended in the middle of the turn"
     for batch in batches.values():
         # It costs an attempt, or a message that brings the gateway down would do so for ever.
-        exhausted = [message for message in batch if message.attempts >= max(agent.settings.retry_limit, 1)]
-        seqs = [message.seq for message in exhausted]
-        backlog.count_attempt(tx, [message.seq for message in batch])
-        if bury(tx, seqs, source=State.RUNNING, reason=Dead.EXHAUSTED, error=error):
-            outbox.add(tx, notice_to(agent.identity, exhausted, Dead.EXHAUSTED.notice))
-            letters += 1
+        if exhausted := [message for message in batch if message.attempts >= max(retry_limit, 1)]:
+            _bury(tx, exhausted, Dead.EXHAUSTED, error, Rerun.RESTART)
+            outbox.add(tx, notice_to(identity, exhausted, Dead.EXHAUSTED.notice))
         # They were taken from the head of the line, so they go back there.
         head = backlog.oldest_age_origin(tx)
-        again = [replace(message, due_at=head) for message in batch]
-        Settlement(agent, None, again).requeue(tx, Rerun.RESTART, error, error=error)
+        again = [replace(message, due_at=head) for message in batch if message not in exhausted]
+        backlog.count_attempt(tx, _seqs(again))
+        requeue(tx, again, Rerun.RESTART, error, error=error)
     for request in conversations.close_approvals(tx):
         if request.channel:
             to = Destination.under(request.channel, [request])
-            outbox.add(tx, compose(agent.identity, Purpose.NOTICE, notices.APPROVAL_WITHDRAWN, to))
-    return letters
+            outbox.add(tx, compose(identity, Purpose.NOTICE, notices.APPROVAL_WITHDRAWN, to))
+
+
+def _seqs(batch: Sequence[Message]) -> list[int]:
+    return [message.seq for message in batch]

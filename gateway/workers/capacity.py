@@ -5,7 +5,7 @@ from collections import Counter
 
 
 class WorkerCap:
-    """A place that comes free goes to the waiting agent that has fewest, and among equals to the first."""
+    """A permit that comes free goes to the waiting agent that has fewest, and among equals to the first."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -35,7 +35,7 @@ class WorkerCap:
             self._waiting.pop(winner).set()
 
     def wait(self, agent: object, granted: asyncio.Event) -> None:
-        """Ask for one place. `granted` is set when `take` will succeed."""
+        """Ask for one permit. `granted` is set when `take` will succeed."""
         if agent in self._granted or self._held.total() < self._limit:
             granted.set()
         elif agent not in self._waiting:

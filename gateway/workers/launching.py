@@ -1,94 +1,125 @@
-"""From an agent's settings to a worker's command line, environment and sessions."""
+"""From an agent's settings and a turn's plan to a worker's process and its sessions."""
 
+import asyncio
 import hashlib
 import os
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import Protocol
 
-from gateway.acp.jsonrpc import Json
-from gateway.acp.launch import Launch, identity_environment, make_launch, session_title
+from gateway.acp.jsonrpc import Json, Tap
+from gateway.acp.launch import identity_environment, make_launch, session_title
 from gateway.acp.session import SessionSpec
+from gateway.acp.worker import Worker
 from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel, ChannelType
+from gateway.model.outcome import Failure, FailureKind, WorkerError
+from gateway.model.plan import TurnPlan
+from gateway.model.program import Program
+from gateway.model.scope import Scope
 from gateway.nostr.event import encode_json
-from gateway.tools.server import ToolServer, helper_directory
+from gateway.workers.isolation import prepare_user
+
+_NAMED = (ChannelType.STREAM, ChannelType.FORUM)
 
 
-def worker_launch(settings: AgentSettings, tools: ToolServer, data_dir: Path) -> Launch:
-    """Raises OSError if the workspace cannot be made."""
-    settings.workspace.mkdir(parents=True, exist_ok=True)
-    path = os.pathsep.join([settings.worker_env.get("PATH", os.defpath), str(helper_directory())])
-    inherited = {**settings.worker_env, **tools.environment, "PATH": path}
-    return make_launch(
-        settings.agent_command,
-        settings.agent_args,
-        prefix=settings.launch_prefix,
-        env=_with_identity(settings, inherited, data_dir),
-        cwd=settings.workspace,
-        user=settings.worker_user,
-    )
+class Tools(Protocol):
+    """The server of one worker's tools."""
+
+    scope: Scope | None
+    environment: dict[str, str]
+
+    @property
+    def mcp_server(self) -> Json: ...
+
+    async def close(self) -> None: ...
 
 
-def session_spec(
-    settings: AgentSettings,
-    tools: ToolServer,
-    data_dir: Path,
-    *,
-    instructions: str,
-    channel: Channel | None,
-    thread_root: str | None,
-    model: str | None,
-    spent_usd: float | None,
-) -> SessionSpec:
-    is_named = channel is not None and channel.type in (ChannelType.STREAM, ChannelType.FORUM)
-    title = session_title(settings.session_title, channel.name if channel and is_named else None, thread_root)
-    servers = [*_mcp_command(settings, channel, data_dir), tools.mcp_server, *settings.mcp_servers]
-    return SessionSpec(
-        cwd=settings.workspace,
-        mcp_servers=servers,
-        instructions=instructions,
-        title=title,
-        model=model or settings.model,
-        effort=settings.effort_level,
-        permission_mode=settings.permission_mode,
-        spent_usd=spent_usd,
-    )
+class Launcher:
+    def __init__(
+        self, settings: AgentSettings, data_dir: Path, open_tools: Callable[[], Awaitable[Tools]]
+    ) -> None:
+        self._settings = settings
+        self._data_dir = data_dir
+        self._open_tools = open_tools
+
+    async def start(self, program: Program, tap: Tap | None) -> tuple[Worker, Tools]:
+        """Raises WorkerError."""
+        settings, tools = self._settings, None
+        try:
+            if settings.worker_user:
+                await asyncio.to_thread(prepare_user, settings, self._data_dir)
+            tools = await self._open_tools()
+            settings.workspace.mkdir(parents=True, exist_ok=True)
+            helper_folder = str(Path(tools.mcp_server["command"]).parent)
+            path = os.pathsep.join([program.env.get("PATH", os.defpath), helper_folder])
+            launch = make_launch(
+                program.command,
+                program.args,
+                prefix=settings.launch_prefix,
+                env=self._with_identity({**program.env, **tools.environment, "PATH": path}),
+                cwd=settings.workspace,
+                user=settings.worker_user,
+            )
+            return await Worker.start(launch, tap=tap), tools
+        except BaseException as error:
+            if tools:
+                await tools.close()
+            if isinstance(error, OSError):
+                raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a worker: {error}")) from None
+            raise
+
+    def session_spec(self, plan: TurnPlan, tools: Tools, instructions: str) -> SessionSpec:
+        channel = plan.channel
+        name = channel.name if channel and channel.type in _NAMED else None
+        thread_root = plan.batch[0].place if channel and plan.conversation != channel.id else None
+        return SessionSpec(
+            cwd=plan.workspace,
+            mcp_servers=[*self._mcp_command(channel), tools.mcp_server, *plan.mcp_servers],
+            instructions=instructions,
+            title=session_title(self._settings.session_title, name, thread_root),
+            model=plan.model,
+            effort=plan.effort,
+            permission_mode=plan.permission_mode,
+            spent_usd=plan.session.usd if plan.session else None,
+        )
+
+    def _mcp_command(self, channel: Channel | None) -> list[Json]:
+        settings = self._settings
+        if not settings.mcp_command:
+            return []
+        # Some agents hand an MCP server none of their own environment.
+        env = self._with_identity({"BUZZ_RELAY_URL": settings.relay_url})
+        if channel and channel.type in _NAMED and not channel.private:
+            env["BUZZ_GIT_ORIGIN_CHANNEL_ID"] = channel.id
+        elif channel and settings.session_title:
+            # A commit must not give away the id of a private channel.
+            env["BUZZ_GIT_ORIGIN_AGENT_NAME"] = settings.session_title.replace("\0", "")
+        variables = [{"name": name, "value": value} for name, value in env.items()]
+        name = Path(settings.mcp_command).stem
+        return [{"name": name, "command": settings.mcp_command, "args": [], "env": variables}]
+
+    def _with_identity(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        settings = self._settings
+        return identity_environment(
+            settings.keys,
+            relay_url=settings.relay_url,
+            auth_tag=encode_json(settings.auth_tag).decode() if settings.auth_tag else None,
+            display_name=settings.display_name,
+            git_identity=settings.git_identity,
+            share_key=settings.share_key,
+            key_dir=self._data_dir / "keys",
+            inherited=inherited,
+        )
 
 
-def setup_digest(settings: AgentSettings) -> str:
+def setup_digest(settings: AgentSettings, program: Program) -> str:
     """A resumed session keeps the instructions that it began with, so it is resumed only if they still hold."""
-    program = (settings.agent_command, settings.agent_args, str(settings.workspace))
+    command = (program.command, program.args, str(settings.workspace))
     prompts = (
         settings.system_prompt,
         settings.team_instructions,
         settings.base_prompt,
         settings.no_base_prompt,
     )
-    return hashlib.sha256(ascii((program, prompts)).encode()).hexdigest()[:16]
-
-
-def _mcp_command(settings: AgentSettings, channel: Channel | None, data_dir: Path) -> list[Json]:
-    if not settings.mcp_command:
-        return []
-    # Some agents hand an MCP server none of their own environment.
-    env = _with_identity(settings, {"BUZZ_RELAY_URL": settings.relay_url}, data_dir)
-    if channel and channel.type in (ChannelType.STREAM, ChannelType.FORUM) and not channel.private:
-        env["BUZZ_GIT_ORIGIN_CHANNEL_ID"] = channel.id
-    elif channel and settings.session_title:
-        # A commit must not give away the id of a private channel.
-        env["BUZZ_GIT_ORIGIN_AGENT_NAME"] = settings.session_title.replace("\0", "")
-    variables = [{"name": name, "value": value} for name, value in env.items()]
-    name = Path(settings.mcp_command).stem
-    return [{"name": name, "command": settings.mcp_command, "args": [], "env": variables}]
-
-
-def _with_identity(settings: AgentSettings, inherited: dict[str, str], data_dir: Path) -> dict[str, str]:
-    return identity_environment(
-        settings.keys,
-        relay_url=settings.relay_url,
-        auth_tag=encode_json(settings.auth_tag).decode() if settings.auth_tag else None,
-        display_name=settings.display_name,
-        git_identity=settings.git_identity,
-        share_key=settings.share_key,
-        key_dir=data_dir / "keys",
-        inherited=inherited,
-    )
+    return hashlib.sha256(ascii((command, prompts)).encode()).hexdigest()[:16]

@@ -4,32 +4,68 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
+import structlog
+
+from gateway.acp.options import offered
+from gateway.acp.session import Session
+from gateway.config.settings import AgentSettings
 from gateway.model.backoff import pause
 from gateway.model.outcome import WorkerError
+from gateway.model.plan import TurnPlan
+from gateway.telemetry.metrics import AgentMetrics
 from gateway.workers.capacity import WorkerCap
-from gateway.workers.session_limit import SessionRoom
-from gateway.workers.slot import Equipment, LiveSession, Slot
+from gateway.workers.launching import Launcher
+from gateway.workers.session_limit import SessionLimit
+from gateway.workers.slot import Slot, Watcher
+
+log = structlog.get_logger()
 
 # Long enough for the agent's own next turn to be claimed, if it has one.
 _GIVE_WAY_SECONDS = 0.25
 
-Chore = Callable[[], Awaitable[None]]
+Upkeep = Callable[[], Awaitable[None]]
 
 
 class Pool:
-    def __init__(self, equipment: Equipment, cap: WorkerCap) -> None:
-        self._equipment = equipment
-        self._settings = settings = equipment.agent.settings
+    def __init__(
+        self,
+        settings: AgentSettings,
+        cap: WorkerCap,
+        launcher: Launcher,
+        watcher: Watcher,
+        metrics: AgentMetrics,
+    ) -> None:
+        self.on_free = asyncio.Event()
+        """Set when a slot or a permit may have come free."""
+        self.model: str | None = None
+        self.session_warnings: list[str] = []
+        """These two are of the session that was last opened, for `status`."""
+        self._settings = settings
         self._cap = cap
+        self._watcher = watcher
         self._changed = asyncio.Event()
         self._claiming = False
-        # Each running turn has a session, so more workers than sessions could not be used.
-        count = min(settings.agents, settings.max_sessions)
-        self.slots = [Slot(index, equipment, self._changed.set) for index in range(count)]
-        self.room = SessionRoom(self.slots, settings.max_sessions, self._slot_came_free)
+        first_delay = min(settings.retry_delay / 5, 1)
+        self.slots = [
+            Slot(index, self, launcher, watcher, metrics, first_delay=first_delay, on_exit=self._changed.set)
+            # Each running turn has a session, so more workers than sessions could not be used.
+            for index in range(min(settings.agents, settings.max_sessions))
+        ]
+        self.session_limit = SessionLimit(self.slots, settings.max_sessions, self._slot_came_free)
+
+    @property
+    def has_free_slot(self) -> bool:
+        return any(slot.is_free for slot in self.slots)
+
+    @property
+    def offered_models(self) -> set[str] | None:
+        """None while no session is open."""
+        configs = [live.session.config for slot in self.slots for live in slot.sessions.values()]
+        return {model for config in configs for model in offered(config, "model")} if configs else None
 
     @property
     def worker_count(self) -> int:
@@ -37,7 +73,7 @@ class Pool:
 
     @property
     def session_count(self) -> int:
-        return self.room.count
+        return self.session_limit.count
 
     @property
     def problem(self) -> str | None:
@@ -45,7 +81,7 @@ class Pool:
         return f"no worker can start: {failure.detail}" if failure and not self.worker_count else None
 
     @property
-    def tied(self) -> list[str]:
+    def pinned(self) -> list[str]:
         """Conversations whose session is on a worker that is doing something else."""
         return [
             name
@@ -55,46 +91,53 @@ class Pool:
             if name != slot.serving and not live.retired
         ]
 
-    def session_of(self, conversation: str) -> LiveSession | None:
-        return next(
-            (slot.sessions[conversation] for slot in self.slots if conversation in slot.sessions), None
-        )
-
     @contextlib.contextmanager
     def reserving(self) -> Iterator[bool]:
         """Says whether a slot is ready for a turn. While this is open, it stays so."""
         free = [slot for slot in self.slots if slot.is_free]
-        if free and not any(slot.has_place for slot in free):
-            free[0].has_place = self._cap.take(self)
+        if free and not any(slot.has_permit for slot in free):
+            free[0].has_permit = self._cap.take(self)
         self._claiming = True
         try:
-            yield any(slot.has_place for slot in free)
+            yield any(slot.has_permit for slot in free)
         finally:
             self._claiming = False
             self._changed.set()
 
-    def take(self, conversation: str) -> Slot:
-        """The slot that holds the conversation's session, else a running one with the fewest."""
-        ready = [slot for slot in self.slots if slot.serving is None and slot.has_place]
+    def assign(self, plan: TurnPlan) -> None:
+        """Call while `reserving`. It prefers the slot that holds the plan's session, then one with its program."""
         slot = min(
-            ready,
+            (slot for slot in self.slots if slot.serving is None and slot.has_permit),
             key=lambda slot: (
                 not slot.is_free,
-                conversation not in slot.sessions,
-                not slot.is_running,
+                plan.conversation not in slot.sessions,
+                not (slot.is_running and slot.program == plan.program),
                 slot.session_count,
             ),
         )
-        slot.serving = conversation
-        return slot
+        slot.serving = plan.conversation
 
-    async def release(self, slot: Slot) -> None:
-        """Call with the slot's lock held."""
-        await self.room.after_turn(slot)
-        if self._cap.should_give_way(self, idle=False):
-            await self._give_way(slot)
-        slot.serving, slot.idle_since = None, time.monotonic()
+    @contextlib.asynccontextmanager
+    async def worker_for(self, plan: TurnPlan) -> AsyncIterator[Slot]:
+        """The slot that the plan was assigned, for the length of its turn."""
+        slot = next(slot for slot in self.slots if slot.serving == plan.conversation)
+        async with slot.lock:
+            yield slot
+            if live := slot.sessions.get(plan.conversation):
+                live.used_at = time.monotonic()
+            await self.session_limit.after_turn(slot)
+            if self._cap.should_give_way(self, idle=False):
+                await self._give_way(slot)
+            slot.serving, slot.idle_since = None, time.monotonic()
         self._slot_came_free()
+
+    def opening(self, slot: Slot, conversation: str) -> AbstractAsyncContextManager[None]:
+        return self.session_limit.opening(slot, conversation)
+
+    def note_session(self, session: Session) -> None:
+        for warning in set(session.warnings) - set(self.session_warnings):
+            log.warning("session_warning", warning=warning)
+        self.model, self.session_warnings = session.model, session.warnings
 
     def doubt_login(self) -> None:
         """Agents read their credentials once, and a person takes a while to log in again.
@@ -102,18 +145,19 @@ class Pool:
         So each worker is replaced just before its next turn: one that was started now would miss the new login.
         """
         for slot in self.slots:
-            slot.has_stale_login = True
+            slot.program = None
 
-    def want_place(self, wanted: bool) -> None:
+    def want_permit(self, wanted: bool) -> None:
         if wanted:
-            self._cap.wait(self, self._equipment.agent.wake_turns)
+            self._cap.wait(self, self.on_free)
         else:
             self._cap.stop_waiting(self)
 
     def retire(self, conversation: str) -> None:
-        if live := self.session_of(conversation):
-            live.retired = True
-            self._changed.set()
+        for slot in self.slots:
+            if live := slot.sessions.get(conversation):
+                live.retired = True
+                self._changed.set()
 
     async def run(self) -> None:
         self._cap.holders.add(self._changed)
@@ -123,10 +167,10 @@ class Pool:
                     wake_at = math.inf
                     for slot in self.slots:
                         if slot.is_free and not self._claiming:
-                            due, chore = self._next_chore(slot)
-                            if chore and due <= time.monotonic():
+                            due, upkeep = self._next_upkeep(slot)
+                            if upkeep and due <= time.monotonic():
                                 await slot.lock.acquire()
-                                group.create_task(self._do(slot, chore), name="worker upkeep")
+                                group.create_task(self._do(slot, upkeep), name="worker upkeep")
                             else:
                                 wake_at = min(wake_at, due)
                     await pause(self._changed, None if wake_at == math.inf else wake_at - time.monotonic())
@@ -137,49 +181,48 @@ class Pool:
         self._cap.stop_waiting(self)
         await asyncio.gather(*(self._vacate(slot) for slot in self.slots))
 
-    def _next_chore(self, slot: Slot) -> tuple[float, Chore | None]:
+    def _next_upkeep(self, slot: Slot) -> tuple[float, Upkeep | None]:
         settings = self._settings
         if not slot.is_running:
-            if settings.lazy_pool and slot.has_place and not slot.worker and not slot.tools:
-                self._leave_place(slot)
-            elif slot.worker or (settings.lazy_pool and slot.has_place):
+            if settings.lazy_pool and slot.has_permit and not slot.worker:
+                self._release_permit(slot)
+            elif slot.worker or (settings.lazy_pool and slot.has_permit):
                 return 0, partial(self._vacate, slot)
             # A lazy pool also tries again after a failure, or readiness would report it until the next message.
             if not settings.lazy_pool or slot.start_failure:
                 return slot.start_at + settings.lazy_pool * 60, partial(self._start, slot)
             return math.inf, None
 
-        chores: list[tuple[float, Chore | None]] = [(math.inf, None)]
+        options: list[tuple[float, Upkeep | None]] = [(math.inf, None)]
         if self._cap.should_give_way(self, idle=True):
-            chores.append((slot.idle_since + _GIVE_WAY_SECONDS, partial(self._give_way, slot)))
+            options.append((slot.idle_since + _GIVE_WAY_SECONDS, partial(self._give_way, slot)))
         if settings.lazy_pool and settings.idle_pool_sleep:
-            chores.append((slot.idle_since + settings.idle_pool_sleep, partial(self._vacate, slot)))
-        can_close = slot.worker is not None and slot.worker.info.can_close
+            options.append((slot.idle_since + settings.idle_pool_sleep, partial(self._vacate, slot)))
         for name, live in slot.sessions.items():
-            if live.retired or (can_close and settings.session_idle):
+            if live.retired or (slot.can_close and settings.session_idle):
                 due = 0 if live.retired else live.used_at + settings.session_idle
-                chores.append((due, partial(slot.close_session, name)))
-        return min(chores, key=lambda chore: chore[0])
+                options.append((due, partial(slot.close_session, name)))
+        return min(options, key=lambda upkeep: upkeep[0])
 
-    async def _do(self, slot: Slot, chore: Chore) -> None:
+    async def _do(self, slot: Slot, upkeep: Upkeep) -> None:
         try:
-            await chore()
+            await upkeep()
         finally:
             slot.lock.release()
             self._slot_came_free()
 
     def _slot_came_free(self) -> None:
         self._changed.set()
-        self.room.look_again()
-        self._equipment.agent.wake_turns.set()
+        self.session_limit.look_again()
+        self.on_free.set()
 
     async def _start(self, slot: Slot) -> None:
-        slot.has_place = slot.has_place or self._cap.take(self)
-        if not slot.has_place:
+        slot.has_permit = slot.has_permit or self._cap.take(self)
+        if not slot.has_permit:
             slot.start_at = time.monotonic()
             return
         with contextlib.suppress(WorkerError):
-            await slot.start()
+            await slot.start(self._settings.programs[0])
 
     async def _give_way(self, slot: Slot) -> None:
         # Another idle worker may have given way since this one was chosen.
@@ -193,11 +236,11 @@ class Pool:
     async def _vacate(self, slot: Slot) -> None:
         was_running = slot.is_running
         await slot.stop()
-        self._leave_place(slot)
+        self._release_permit(slot)
         if was_running and not self.worker_count:
-            self._equipment.activity.lifecycle("listening")
+            self._watcher.lifecycle("listening")
 
-    def _leave_place(self, slot: Slot) -> None:
-        if slot.has_place:
-            slot.has_place = False
+    def _release_permit(self, slot: Slot) -> None:
+        if slot.has_permit:
+            slot.has_permit = False
             self._cap.release(self)

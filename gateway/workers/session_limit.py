@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from gateway.workers.slot import Slot
 
 
-class SessionRoom:
+class SessionLimit:
     def __init__(self, slots: Sequence[Slot], limit: int, on_unlock: Callable[[], None]) -> None:
         self._slots = slots
         self._limit = limit
@@ -38,7 +38,7 @@ class SessionRoom:
 
     async def after_turn(self, slot: Slot) -> None:
         """Call with the slot's lock held. A worker that is never idle would keep a waiting turn out for ever."""
-        if self._waiting and self.count >= self._limit and not _can_close(slot):
+        if self._waiting and self.count >= self._limit and not slot.can_close:
             await slot.stop()
 
     def look_again(self) -> None:
@@ -47,7 +47,7 @@ class SessionRoom:
     async def _enter(self, slot: Slot, conversation: str) -> bool:
         async with self._making_room:
             for each in self._slots:
-                await each.close_session(conversation)
+                await each.close_session(conversation, is_bystander=each is not slot)
             while self.count >= self._limit:
                 if not await self._evict(slot):
                     self._changed.clear()
@@ -58,15 +58,15 @@ class SessionRoom:
     async def _evict(self, asking: Slot) -> bool:
         """False, without having waited, if every session is on a worker that is busy and cannot close it."""
         closable = [
-            (not live.retired, live.used_at, slot.index, name)
+            (not (slot is asking or slot.is_free), not live.retired, live.used_at, slot.index, name)
             for slot in self._slots
-            if _can_close(slot)
+            if slot.can_close
             for name, live in slot.sessions.items()
             if name != slot.serving
         ]
         if closable:
-            _, _, index, name = min(closable)
-            await self._slots[index].close_session(name)
+            *_, index, name = min(closable)
+            await self._slots[index].close_session(name, is_bystander=index != asking.index)
             return True
         # An agent that cannot close a session frees them only by ending.
         stoppable = [slot for slot in self._slots if slot.session_count and (slot is asking or slot.is_free)]
@@ -80,7 +80,3 @@ class SessionRoom:
             finally:
                 self._on_unlock()
         return victim is not None
-
-
-def _can_close(slot: Slot) -> bool:
-    return slot.worker is not None and slot.worker.info.can_close

@@ -4,41 +4,49 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Protocol
 
 import structlog
 
 from gateway.acp.info import WorkerInfo
+from gateway.acp.jsonrpc import Tap
 from gateway.acp.session import Session
 from gateway.acp.worker import Worker
 from gateway.model.backoff import doubling
-from gateway.model.outcome import Failure, FailureKind, WorkerError
-from gateway.model.seen import Told
-from gateway.outbox.activity import Activity
-from gateway.outbox.agent import Agent
-from gateway.outbox.sender import Publisher
-from gateway.prompts.prompter import Prompter
-from gateway.tools.call import PassesGate
-from gateway.tools.server import ToolServer
-from gateway.workers.isolation import prepare_user
-from gateway.workers.launching import worker_launch
+from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
+from gateway.model.plan import TurnPlan
+from gateway.model.program import Program
+from gateway.model.seen import Seen
+from gateway.telemetry.metrics import AgentMetrics
+from gateway.workers.launching import Launcher, Tools
 
 log = structlog.get_logger()
 
 _STABLE_SECONDS = 60
+# Some agents answer a request to close a session only between turns, and a turn can take hours.
+_CLOSE_PATIENCE_SECONDS = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Equipment:
-    """What the turns of one agent work with."""
+class Watcher(Protocol):
+    """Whoever shows the workers' life to the owner."""
 
-    agent: Agent
-    activity: Activity
-    prompter: Prompter
-    publisher: Publisher
-    passes_gate: PassesGate
-    data_dir: Path
+    def lifecycle(self, state: str, error: str | None = None) -> None: ...
+
+    def worker_started(self, index: int, info: WorkerInfo) -> None: ...
+
+    def tap(self, index: int) -> Tap | None: ...
+
+
+class Owner(Protocol):
+    """What a slot needs of its pool."""
+
+    def opening(self, slot: "Slot", conversation: str) -> AbstractAsyncContextManager[None]: ...
+
+    def note_session(self, session: Session) -> None: ...
+
+    def doubt_login(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -47,9 +55,8 @@ class LiveSession:
     worker: WorkerInfo
     instructions: str
     has_instructions: bool
-    turns: int = 0
-    usd: float | None = None
-    told: Told = field(default_factory=Told)
+    asked_model: str | None
+    seen: Seen = field(default_factory=Seen)
     used_at: float = field(default_factory=time.monotonic)
     retired: bool = False
     """It will serve no further turn, and waits to be closed."""
@@ -63,26 +70,41 @@ class LiveSession:
 class Slot:
     """Whoever starts or stops the worker, or runs a turn on it, holds `lock`."""
 
-    def __init__(self, index: int, equipment: Equipment, on_exit: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        index: int,
+        pool: Owner,
+        launcher: Launcher,
+        watcher: Watcher,
+        metrics: AgentMetrics,
+        *,
+        first_delay: float,
+        on_exit: Callable[[], None],
+    ) -> None:
         self.index = index
         self.lock = asyncio.Lock()
         self.serving: str | None = None
         """The conversation whose turn has been given this slot."""
-        self.has_place = False
-        """Whether it holds a place under the process's cap on workers."""
-        self.has_stale_login = False
-        """Whether its next turn must have a worker that was started for it."""
+        self.has_permit = False
+        """Whether it counts against the process's cap on workers."""
+        self.program: Program | None = None
+        """What its worker was started with. None if that worker must serve no further turn."""
         self.worker: Worker | None = None
-        self.tools: ToolServer | None = None
+        self.tools: Tools | None = None
         self.sessions: dict[str, LiveSession] = {}
-        self.unlisted_sessions = 0
-        """Being closed, or kept by an agent that cannot close them."""
         self.idle_since = time.monotonic()
         self.start_at = 0.0
         self.start_failure: Failure | None = None
-        self._equipment = equipment
+        self._pool = pool
+        self._launcher = launcher
+        self._watcher = watcher
+        self._metrics = metrics
+        self._first_delay = first_delay
         self._on_exit = on_exit
         self._watch: asyncio.Task[Failure] | None = None
+        self._closing: set[asyncio.Task[None]] = set()
+        self._unlisted: set[Session] = set()
+        """Sessions that are being closed, or that the agent cannot close."""
         self._started_at = 0.0
         self._failures = 0
 
@@ -95,32 +117,59 @@ class Slot:
         return self.worker is not None and self.worker.alive
 
     @property
-    def session_count(self) -> int:
-        return len(self.sessions) + self.unlisted_sessions
+    def can_close(self) -> bool:
+        return self.worker is not None and self.worker.info.can_close
 
-    async def start(self) -> tuple[Worker, ToolServer]:
-        """The running worker, or a new one once the backoff allows. Raises WorkerError."""
-        if self.worker and self.tools and self.worker.alive:
+    @property
+    def session_count(self) -> int:
+        return len(self.sessions) + len(self._unlisted)
+
+    async def session_for(self, plan: TurnPlan) -> LiveSession | None:
+        """The plan's saved session, if it is live here."""
+        live = self.sessions.get(plan.conversation) if self.program == plan.program else None
+        if not (live and plan.session and live.session.id == plan.session.session_id):
+            return None
+        if live.retired or not live.session.usable:
+            return None
+        if plan.model and plan.model != live.asked_model and await live.session.switch_model(plan.model):
+            live.asked_model = plan.model
+            self._pool.note_session(live.session)
+        return live
+
+    async def open_session(self, plan: TurnPlan, instructions: str) -> LiveSession:
+        """Resume the plan's saved session, or else open a new one. Raises WorkerError."""
+        async with self._pool.opening(self, plan.conversation):
+            worker, tools = await self.start(plan.program)  # Making room may have ended the worker.
+            spec = self._launcher.session_spec(plan, tools, instructions)
+            session = await worker.open_session(spec, plan.session.session_id if plan.session else None)
+            live = LiveSession(session, worker.info, instructions, not session.needs_instructions, plan.model)
+            self.sessions[plan.conversation] = live
+        self._pool.note_session(session)
+        return live
+
+    async def start(self, program: Program) -> tuple[Worker, Tools]:
+        """The worker that runs this program, or a new one once the backoff allows. Raises WorkerError."""
+        if self.worker and self.tools and self.worker.alive and self.program == program:
             return self.worker, self.tools
         await self.stop()
         await asyncio.sleep(self.start_at - time.monotonic())
-        agent, activity = self._equipment.agent, self._equipment.activity
-        agent.count(agent.metrics.worker_starts)
-        activity.lifecycle("waking")
+        self._metrics.worker_starts.inc()
+        self._watcher.lifecycle("waking")
         self._started_at = time.monotonic()
         try:
-            worker, tools = await self._spawn()
+            worker, tools = await self._launcher.start(program, self._watcher.tap(self.index))
         except WorkerError as error:
             self.start_failure = error.failure
             self._note_failure("worker_start_failed", error.failure)
-            activity.lifecycle("failed", error.failure.detail)
+            self._watcher.lifecycle("failed", error.failure.detail)
             raise
-        self.worker, self.start_failure, self.idle_since = worker, None, time.monotonic()
+        self.worker, self.tools, self.start_failure, self.idle_since = worker, tools, None, time.monotonic()
+        self.program = program
         self._watch = asyncio.create_task(worker.exited(), name="worker watch")
         self._watch.add_done_callback(lambda _: self._on_exit())
         log.info("worker_started", worker=self.index, program=worker.info.name, version=worker.info.version)
-        activity.worker_started(self.index, worker.info)
-        activity.lifecycle("ready")
+        self._watcher.worker_started(self.index, worker.info)
+        self._watcher.lifecycle("ready")
         return worker, tools
 
     async def stop(self) -> None:
@@ -131,39 +180,38 @@ class Slot:
             failure = await asyncio.shield(self._watch or self.worker.exited())
             if ended_unasked:
                 self._note_failure("worker_exited", failure)
+        if self._closing:
+            await asyncio.wait(self._closing)
         self.worker = self._watch = None
         self.sessions.clear()
-        self.unlisted_sessions = 0
+        self._unlisted.clear()
         if tools := self.tools:
             self.tools = None
             await tools.close()
 
-    async def close_session(self, conversation: str) -> None:
-        worker, live = self.worker, self.sessions.pop(conversation, None)
-        if live is not None:
-            self.unlisted_sessions += 1
-            if await live.session.close() and self.worker is worker:
-                self.unlisted_sessions -= 1
+    async def close_session(self, conversation: str, *, is_bystander: bool = False) -> None:
+        """A bystander is running another conversation's turn. A close that it puts off counts as done."""
+        if live := self.sessions.pop(conversation, None):
+            self._unlisted.add(live.session)
+            self._closing.add(closing := asyncio.create_task(self._close(live.session), name="session close"))
+            closing.add_done_callback(self._closing.discard)
+            await asyncio.wait([closing], timeout=_CLOSE_PATIENCE_SECONDS if is_bystander else None)
+            if not closing.done():
+                self._unlisted.discard(live.session)
 
-    def note_success(self) -> None:
-        self._failures = 0
+    def note_outcome(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Completed):
+            self._failures = 0
+        elif isinstance(outcome, Failure) and outcome.kind in (FailureKind.AUTH, FailureKind.SETUP):
+            self._pool.doubt_login()
 
-    async def _spawn(self) -> tuple[Worker, ToolServer]:
-        equipment = self._equipment
-        try:
-            if equipment.agent.settings.worker_user:
-                await asyncio.to_thread(prepare_user, equipment.agent.settings, equipment.data_dir)
-            self.tools = await ToolServer.open(equipment.agent, equipment.publisher, equipment.passes_gate)
-            launch = worker_launch(equipment.agent.settings, self.tools, equipment.data_dir)
-        except OSError as error:
-            raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a worker: {error}")) from None
-        return await Worker.start(launch, tap=equipment.activity.tap(self.index)), self.tools
+    async def _close(self, session: Session) -> None:
+        (self._unlisted.discard if await session.close() else self._unlisted.add)(session)
 
     def _note_failure(self, event: str, failure: Failure) -> None:
-        agent, now = self._equipment.agent, time.monotonic()
+        now, first = time.monotonic(), self._first_delay
         self._failures = 1 if now - self._started_at > _STABLE_SECONDS else self._failures + 1
-        first = min(agent.settings.retry_delay / 5, 1)
         delay = doubling(self._failures, first=first, limit=30 * first) * random.uniform(0.8, 1.2)
         self.start_at = now + delay
-        agent.count(agent.metrics.worker_failures)
+        self._metrics.worker_failures.inc()
         log.warning(event, worker=self.index, error=failure.detail, restart_in=round(delay, 1))

@@ -32,7 +32,7 @@ async def test_mentions_are_answered_live_and_after_a_restart(gateways, tmp_path
         keys = harness.agent.identity.keys
         variables = agent_variables(keys, harness.owner.identity.keys)
         gateway = await gateways.start(url, keys=keys, SCRIPTED_REPLY=ODD_TEXT, **variables)
-        assert not gateway.runner.agent.relay.is_buzz
+        assert not gateway.runner.relay.is_buzz
 
         question = await harness.say(harness.owner, "live")
         answer = await harness.reply(question)

@@ -15,7 +15,7 @@ import yaml
 
 from gateway.store.admission import MAX_UNFINISHED
 from gateway.store.retention import MAX_DEAD_LETTERS
-from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.metrics import AgentMetrics, Metrics
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +27,7 @@ QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["
 
 def exported():
     metrics = Metrics()
-    metrics.add_agent("a")
+    AgentMetrics(metrics, "a")
     metrics.broken.labels("a")
     return list(metrics.registry.collect())
 

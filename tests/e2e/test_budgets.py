@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from gateway.store import spending
 from gateway.store.spending import DAY_SECONDS
-from gateway.turns.ledger import Ledger
 from tests.support.people import STRANGER, keys_for
 from tests.support.turns import Hold, busy, flushed, named
 from tests.support.waiting import until
@@ -51,12 +51,12 @@ async def test_a_spent_budget_survives_a_restart_and_the_next_day_answers(chat):
 
 
 async def test_a_total_that_is_committed_before_midnight_does_not_count_for_the_next_day(chat, monkeypatch):
-    write = Ledger.write
+    add = spending.add
 
-    def write_yesterday(self, tx, *arguments):
-        return write(self, replace(tx, now=tx.now - DAY_SECONDS), *arguments)
+    def add_yesterday(tx, *arguments):
+        return add(replace(tx, now=tx.now - DAY_SECONDS), *arguments)
 
-    monkeypatch.setattr(Ledger, "write", write_yesterday)
+    monkeypatch.setattr(spending, "add", add_yesterday)
     await chat.start(BUZZ_GATEWAY_DAILY_TURNS=1)
     await chat.answer(chat.say())
 

@@ -3,6 +3,7 @@
 import pytest
 
 from gateway.acp.prompt import Prompt
+from gateway.model.changes import Queued
 from gateway.outbox import notices
 from tests.support.people import AGENT, OWNER, STRANGER
 from tests.support.turns import Hold, busy, named
@@ -59,9 +60,9 @@ async def test_a_burst_while_the_worker_starts_is_one_batch(chat, tmp_path):
 async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(chat, monkeypatch):
     gateway = await chat.start()
     await chat.answer(chat.say())
-    await until(lambda: gateway.runner.turns.is_idle)
-    store, turns, steps = gateway.runner.agent.store, gateway.runner.turns, []
-    run, arrived, begin = store.run, turns.arrived, Prompt.__init__
+    await until(lambda: gateway.runner.scheduler.is_idle)
+    store, steps = gateway.runner.store, []
+    run, begin = store.run, Prompt.__init__
 
     def noting_run(work, *arguments, **options):
         if work.__module__.startswith(
@@ -71,9 +72,7 @@ async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(c
         return run(work, *arguments, **options)
 
     monkeypatch.setattr(store, "run", noting_run)
-    monkeypatch.setattr(
-        turns, "arrived", lambda entries: (entries and steps.append("stored"), arrived(entries))
-    )
+    store.listen(Queued, lambda queued: queued.arrivals and steps.append("stored"))
     monkeypatch.setattr(Prompt, "__init__", lambda *a, **k: steps.append("prompt") or begin(*a, **k))
     await chat.settle()
     requests = chat.relay.faults.on_query(hang=True)
@@ -158,7 +157,7 @@ async def test_follow_ups_that_race_with_the_ends_of_turns_are_each_answered_onc
         await until(lambda: gateway.record(question), interval=0)
 
     await until(lambda: len([each for answer in chat.answers() for each in named(answer)]) >= 25)
-    await until(lambda: gateway.runner.turns.is_idle)
+    await until(lambda: gateway.runner.scheduler.is_idle)
     assert sorted(each for answer in chat.answers() for each in named(answer)) == sorted(ids(questions))
 
 

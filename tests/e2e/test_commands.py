@@ -132,7 +132,7 @@ async def test_a_new_name_is_learnt_without_a_reconnect(chat, monkeypatch):
     gateway = await chat.start()
     chat.relay.inject(profile(AGENT, content='{"name": "Ada of Ops"}'))
     await chat.settle()
-    await until(lambda: gateway.runner.agent.names)
+    await until(lambda: gateway.runner.community.own_names)
     assert "Running" in await obeyed(chat, "@Ada of Ops !status")
 
 

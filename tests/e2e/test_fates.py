@@ -61,7 +61,7 @@ async def test_a_retry_after_logging_in_gets_a_worker_that_started_after_the_log
     gateway = await chat.start(BUZZ_ACP_AGENTS=2)
     question = chat.say(f"[[error auth until {tmp_path}/login]]")
     await chat.notice(question)
-    await until(lambda: gateway.runner.turns.is_idle and gateway.runner.shop.pool.worker_count == 2)
+    await until(lambda: gateway.runner.scheduler.is_idle and gateway.runner.pool.worker_count == 2)
     started_before = {each["pid"] for each in gateway.received("initialize")}
 
     (tmp_path / "login").touch()

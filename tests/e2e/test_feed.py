@@ -251,7 +251,7 @@ async def test_a_half_open_socket_forces_a_reconnect(chat, relay, monkeypatch):
 
 async def test_a_socket_lost_while_a_catch_up_is_being_stored_strands_nothing(chat, relay):
     gateway = await chat.start(**OFTEN)
-    store = gateway.runner.agent.store
+    store = gateway.runner.store
     run = store.run
 
     async def lose_the_socket_in_mid_write(work, *args, **kwargs):
@@ -259,14 +259,14 @@ async def test_a_socket_lost_while_a_catch_up_is_being_stored_strands_nothing(ch
         if not lost and gateway.record(question):
             lost.append(True)
             relay.faults.disconnect()
-            await until(lambda: not gateway.runner.agent.relay.is_connected)
+            await until(lambda: not gateway.runner.relay.is_connected)
         return result
 
     lost, question = [], chat.say("!pause", live=False)
     store.run = lose_the_socket_in_mid_write
     await until(lambda: lost)
 
-    await until(lambda: gateway.runner.shop.throttle.waiting(now=time.time()))
+    await until(lambda: gateway.rows("SELECT 1 FROM agents WHERE paused"))
     await chat.notice(question)
 
 
@@ -318,11 +318,11 @@ async def test_buzz_that_did_not_describe_itself_keeps_its_dms_private_and_is_as
     strikes, opens = outage.strikes, iter([False, True])
     outage.strikes = lambda paths: not (paths == ("/",) and next(opens, False)) and strikes(paths)
     gateway = await chat.start(BUZZ_ACP_RESPOND_TO="anyone", **OFTEN)
-    assert not gateway.runner.agent.relay.is_buzz
+    assert not gateway.runner.relay.is_buzz
     await gateway.reaches(chat.say(author=STRANGER, channel=dm), "refused")
 
     outage.release()
-    await until(lambda: gateway.runner.agent.relay.is_buzz)
+    await until(lambda: gateway.runner.relay.is_buzz)
     await chat.answer(chat.say())
 
 

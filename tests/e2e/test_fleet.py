@@ -235,7 +235,7 @@ async def test_an_internal_error_restarts_only_that_agent(team, monkeypatch):
     before = await serves(gateway, "ann", "bob")
     assert await gateway.metric("agent_ready", agent="bob") == 1
 
-    monkeypatch.setattr(before["bob"].turns, "arrived", lambda _: 1 / 0)
+    monkeypatch.setattr(before["bob"].pool, "reserving", lambda: 1 / 0)
     question = team.chat.say(to=bob)
     await until(lambda: broken_names(gateway) == ["bob"])
     assert "ZeroDivisionError" in gateway.fleet.broken["bob"]

@@ -91,7 +91,7 @@ async def test_a_hold_runs_out_and_the_refusal_is_logged(chat):
 
 
 async def test_a_flood_of_refusals_is_summarised_and_every_one_is_counted(chat, monkeypatch):
-    monkeypatch.setattr("gateway.intake.refusals._WINDOW_SECONDS", 600)
+    monkeypatch.setattr("gateway.telemetry.inbox_log._WINDOW_SECONDS", 600)
     monkeypatch.setattr(admission, "MAX_HELD", 21)
     gateway = await chat.start()
     with capture_logs() as logs:

@@ -126,7 +126,7 @@ async def test_an_agent_that_failed_here_and_runs_elsewhere_is_no_longer_broken(
     monkeypatch.setattr("gateway.service.member.doubling", lambda *_, **__: 3600)
     ann = team.add("ann")
     first = await replicas.start()
-    monkeypatch.setattr(first.runner.turns, "arrived", lambda _: 1 / 0)
+    monkeypatch.setattr(first.runner.pool, "reserving", lambda: 1 / 0)
     question = team.chat.say(to=ann)
     await until(lambda: replicas.sql("SELECT name FROM broken_agents"))
 

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from gateway.model.changes import ChangedElsewhere
 from gateway.workers.slot import Slot
 from tests.support.people import AGENT, OWNER
 from tests.support.turns import Hold, busy, flushed, sessions_prompted
@@ -35,7 +36,7 @@ async def test_a_thread_has_its_own_session_and_waits_for_the_worker_that_holds_
         **THREADS, BUZZ_ACP_AGENTS=2, BUZZ_ACP_LAZY_POOL=True, BUZZ_ACP_SESSION_TITLE="Ada"
     )
     await chat.answer(root := chat.say())
-    await until(lambda: gateway.runner.turns.is_idle)
+    await until(lambda: gateway.runner.scheduler.is_idle)
     other = await busy(chat, gateway, f"{(hold := Hold(tmp_path))}")
     reply = chat.say(reply_to=root)
     await chat.answer(third := chat.say())
@@ -49,10 +50,10 @@ async def test_a_thread_has_its_own_session_and_waits_for_the_worker_that_holds_
 
 
 async def test_a_thread_that_has_waited_long_enough_takes_its_session_to_a_free_worker(chat, monkeypatch):
-    monkeypatch.setattr("gateway.turns.claim.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("gateway.turns.plan.PATIENCE_SECONDS", 0)
     gateway = await chat.start(**THREADS, BUZZ_ACP_AGENTS=2, BUZZ_ACP_LAZY_POOL=True, SCRIPTED_RESUME=1)
     await chat.answer(root := chat.say())
-    await until(lambda: gateway.runner.turns.is_idle)
+    await until(lambda: gateway.runner.scheduler.is_idle)
     await busy(chat, gateway, "[[hang]]")
 
     await chat.answer(chat.say(reply_to=root))
@@ -121,7 +122,7 @@ async def test_a_rotation_sticks_across_a_restart_and_so_do_new_instructions(cha
 async def test_a_rotation_sticks_when_it_is_committed_with_the_end_of_a_turn(chat, tmp_path, monkeypatch):
     hold, gateway = Hold(tmp_path), await chat.start(SCRIPTED_RESUME=1)
     await busy(chat, gateway, f"{hold}")
-    store, stall, writers = gateway.runner.agent.store, threading.Event(), []
+    store, stall, writers = gateway.runner.store, threading.Event(), []
     run = store.run
 
     def stalling(work, *arguments, **options):
@@ -129,7 +130,7 @@ async def test_a_rotation_sticks_when_it_is_committed_with_the_end_of_a_turn(cha
             writers.append(run(lambda tx: stall.wait(10)))
             hold.release()
         queued = run(work, *arguments, **options)
-        if work.__module__ == "gateway.turns.sitting":
+        if work.__module__ == "gateway.turns.settle":
             stall.set()
         return queued
 
@@ -201,10 +202,10 @@ async def test_a_turn_waits_for_room_while_a_busy_worker_that_cannot_close_holds
     )
     most = count_live_sessions(gateway, monkeypatch)
     await chat.answer(chat.say())
-    await until(lambda: gateway.runner.turns.is_idle)
+    await until(lambda: gateway.runner.scheduler.is_idle)
     await busy(chat, gateway, f"{(hold := Hold(tmp_path))}")
     third = chat.say()
-    await until(lambda: gateway.runner.shop.pool.room._waiting or chat.answers(third))
+    await until(lambda: gateway.runner.pool.session_limit._waiting or chat.answers(third))
 
     hold.release()
 
@@ -214,12 +215,12 @@ async def test_a_turn_waits_for_room_while_a_busy_worker_that_cannot_close_holds
 
 async def beat(gateway):
     """The shortest interval is too long to wait for."""
-    turns, count = gateway.runner.turns, len(gateway.prompts())
+    turns, count = gateway.runner.scheduler, len(gateway.prompts())
 
     async def has_beaten():
         if turns.is_idle and len(gateway.prompts()) == count:
             turns._next_heartbeat = 0
-            gateway.runner.agent.wake_turns.set()
+            gateway.runner.store.announce(ChangedElsewhere())
             await asyncio.sleep(0.02)
         return turns.is_idle and len(gateway.prompts()) > count
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 import nostr_sdk
 from sqlalchemy import insert, select, update
 
+from gateway.model.changes import InboxChanged
+from gateway.model.message import Destination
 from gateway.nostr.attestation import attest
 from gateway.nostr.keys import Keys
 from gateway.outbox.activity import Activity
-from gateway.outbox.agent import Agent
-from gateway.outbox.compose import Destination
 from gateway.outbox.turn_info import TurnInfo
 from gateway.store.schema import inbox, reactions
-from tests.support.agent import running_agent
+from tests.support.agent import Agent, running_agent
 from tests.support.person import Person
 from tests.support.waiting import until
 
@@ -40,7 +40,8 @@ class Scene:
     task: asyncio.Task = None
 
     def start(self):
-        self.activity = Activity(self.agent)
+        agent = self.agent
+        self.activity = Activity(agent.settings, agent.relay, agent.store, agent.community)
         self.task = asyncio.create_task(self.activity.run())
 
     async def crash(self):
@@ -57,13 +58,13 @@ class Scene:
         event = await self.owner.say(self.channel, "hello", to=self.agent.settings.keys, **options)
         row = inbox_row(self.agent, event.id, self.channel, state)
         await self.agent.store.run(lambda tx: tx.execute(insert(inbox).values(row)))
-        self.agent.store_changed()
+        self.agent.store.announce(InboxChanged())
         return event
 
     async def move(self, event, state):
         change = update(inbox).where(inbox.c.event_id == event.id).values(state=state)
         await self.agent.store.run(lambda tx: tx.execute(change))
-        self.agent.store_changed()
+        self.agent.store.announce(InboxChanged())
 
     async def emoji_on(self, event):
         return sorted(each.content for each in await self.owner.query({"kinds": [7], "#e": [event.id]}))

@@ -1,12 +1,12 @@
 import pytest
 
-from gateway.model.message import Purpose
+from gateway.model.message import Destination, Purpose
 from gateway.nostr import kinds
 from gateway.nostr.event import is_authentic
 from gateway.nostr.identity import Identity
 from gateway.nostr.keys import npub
 from gateway.nostr.threads import thread_of
-from gateway.outbox.compose import Destination, compose, signed_again
+from gateway.outbox.compose import compose, signed_again
 from gateway.outbox.mentions import named_in
 from tests.support.people import AGENT, CHANNEL, OWNER, SIBLING, STRANGER, message
 

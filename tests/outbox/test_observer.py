@@ -171,7 +171,10 @@ async def test_only_the_owners_fresh_controls_count(relay, tmp_path):
         assert [scene.activity.read_control(event) for event in ignored] == [None] * len(ignored)
         assert scene.activity.read_control(good) == CancelTurn(scene.channel)
 
-        off = Activity(replace(scene.agent, settings=replace(scene.agent.settings, relay_observer=False)))
+        agent = scene.agent
+        off = Activity(
+            replace(agent.settings, relay_observer=False), agent.relay, agent.store, agent.community
+        )
         assert (off.tap(0), off.global_filters, off.read_control(good)) == (None, [], None)
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from gateway.model.message import Destination
 from gateway.nostr.identity import Identity
 from gateway.outbox import signals
-from gateway.outbox.compose import Destination
 from gateway.outbox.signals import shares
 from gateway.relay.client import Relay
 from tests.outbox.scene import scene_on

@@ -33,7 +33,12 @@ async def start(tmp_path, empty_store):
                 await owner.add_member(channel, me.keys)
             env = {"BUZZ_PRIVATE_KEY": me.keys.nsec, "BUZZ_ACP_AGENT_OWNER": owner.pubkey, **env}
             agent = await stack.enter_async_context(running_agent(url, tmp_path, **env))
-            prompter = Prompter(agent, lambda event, channel: event.pubkey == owner.pubkey)
+            prompter = Prompter(
+                agent.settings,
+                agent.relay,
+                agent.community,
+                lambda event, channel: event.pubkey == owner.pubkey,
+            )
             return Rig(agent, prompter, channel, owner, stranger, me)
 
         yield start

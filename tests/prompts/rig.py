@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from gateway.acp.info import read_info
 from gateway.model.message import Message
+from gateway.model.seen import Seen
 from gateway.model.states import Trust
-from gateway.outbox.agent import Agent
-from gateway.prompts.prompter import Prompter, Told
+from gateway.prompts.prompter import Prompter
+from tests.support.agent import Agent
 from tests.support.person import Person
 
 
@@ -49,13 +50,13 @@ class Rig:
     stranger: Person
     me: Person
 
-    async def draft(self, *batch, told=None, info=TEXT_ONLY, instructions=None):
+    async def draft(self, *batch, seen=None, info=TEXT_ONLY, instructions=None):
         """`batch` holds Messages, or the owner's events."""
         messages = [each if isinstance(each, Message) else admitted(each) for each in batch]
-        return await self.prompter.turn(messages, told or Told(), info, instructions=instructions)
+        return await self.prompter.turn(messages, seen or Seen(), info, instructions=instructions)
 
     async def text(self, *batch, **options):
         return text_of(await self.draft(*batch, **options))
 
     async def instructions(self):
-        return await self.prompter.instructions(self.agent.channel(self.channel))
+        return await self.prompter.instructions(self.agent.community.channel(self.channel))

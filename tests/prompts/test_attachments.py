@@ -127,7 +127,7 @@ async def test_a_folder_that_is_a_link_is_neither_written_nor_swept(relay, rig, 
     (rig.agent.settings.workspace / files.FOLDER).symlink_to(outside)
 
     [line], _ = await attach(rig, imeta(relay.add_blob(PIXEL)))
-    await rig.prompter.sweep()
+    files.sweep(rig.agent.settings.workspace, now=time.time())
     assert "could not be saved" in line
     assert list(outside.iterdir()) == [old]
 
@@ -154,11 +154,11 @@ def test_another_user_can_read_a_file_only_if_workers_run_as_one(tmp_path, share
 
 
 async def test_the_sweep_removes_only_attachments_over_a_day_old(rig):
-    await rig.prompter.sweep()
+    files.sweep(rig.agent.settings.workspace, now=time.time())
     old, recent = (files.save(rig.agent.settings.workspace, HASH, name, b"x", shared=False) for name in "ab")
     (notes := old.parent / "notes.md").touch()
     for path, hours in ((old, 25), (notes, 25), (recent, 23)):
         os.utime(path, (0, time.time() - hours * 3600))
 
-    await rig.prompter.sweep()
+    files.sweep(rig.agent.settings.workspace, now=time.time())
     assert [path.exists() for path in (old, recent, notes)] == [False, True, True]

@@ -7,7 +7,7 @@ import pytest
 
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Rerun
-from gateway.model.seen import Draft, Told
+from gateway.model.seen import Draft, Seen
 from gateway.model.states import Trust
 from gateway.nostr.memory import Memory
 from gateway.prompts import escape, render, standing
@@ -17,7 +17,7 @@ from tests.prompts.rig import admitted
 from tests.support.people import CHANNEL, OWNER, STRANGER, message
 
 BREAKS = ["\n", "\r", "\r\n", "\v", "\f", "\x1c", "\x1d", "\x1e", "\x85", "\u2028", "\u2029"]
-SCENE = render.Scene(Channel(CHANNEL), lambda pubkey: None, {})
+SCENE = render.Renderer(Channel(CHANNEL), lambda pubkey: None, {})
 TAG = re.compile(rf"<[\s/]*({'|'.join(Section)}|system-reminder)(?![\w-])", re.IGNORECASE | re.ASCII)
 STRUCTURE = re.compile(r"[A-Z][A-Za-z ]{1,11}:|--- Event|\[\d+\] \[|\[Context\]")
 
@@ -27,7 +27,7 @@ def everything_said(text):
     thread = [["e", "a" * 64, "", "root"], ["e", "b" * 64, "", "reply"]]
     event = message(STRANGER, text, tags=[*thread, [text, text], ["p", text]])
     channel = Channel(CHANNEL, ChannelType.STREAM, name="n" + text, about="a" + text)
-    scene = render.Scene(channel, lambda pubkey: "n" + text, {event.id: [escape.as_json(text, 600)]})
+    scene = render.Renderer(channel, lambda pubkey: "n" + text, {event.id: [escape.as_json(text, 600)]})
     batch = [admitted(event, edit=event, rerun=Rerun.SUPERSEDED), admitted(event), admitted(event)]
     return "\n".join(
         [
@@ -101,7 +101,7 @@ def test_code_is_left_as_it_is(code):
 
 
 def test_a_name_cannot_supply_a_key():
-    scene = render.Scene(Channel(CHANNEL), lambda pubkey: "Al (npub: x, hex: abc)", {})
+    scene = render.Renderer(Channel(CHANNEL), lambda pubkey: "Al (npub: x, hex: abc)", {})
     [text] = scene.turn([admitted(message(STRANGER), Trust.GUEST)])
     assert re.findall(r"hex: (\w+)", text) == [STRANGER.pubkey]
 
@@ -140,6 +140,6 @@ def test_a_huge_batch_keeps_every_event_and_says_what_was_cut():
 
 
 def test_what_a_session_was_told_is_bounded():
-    told = Told()
+    told = Seen()
     told.add(Draft([], shown=tuple(map(str, range(2000)))))
     assert ("0" in told, "1999" in told) == (False, True)

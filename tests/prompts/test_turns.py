@@ -5,7 +5,7 @@ import time
 from gateway.model.states import Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.keys import npub
-from gateway.prompts.prompter import Told
+from gateway.prompts.prompter import Seen
 from gateway.relay.profiles import Profiles
 from tests.prompts.rig import TEXT_ONLY, admitted, text_of
 from tests.support.people import message
@@ -52,7 +52,7 @@ async def test_a_warm_top_level_turn_neither_waits_nor_starts_a_task(relay, rig)
     tasks, outcome = asyncio.all_tasks(), None
 
     try:
-        rig.prompter.turn(batch, Told(), TEXT_ONLY, instructions=None).send(None)
+        rig.prompter.turn(batch, Seen(), TEXT_ONLY, instructions=None).send(None)
     except StopIteration as finished:
         outcome = finished.value
     assert "From: Olive" in text_of(outcome)
@@ -128,7 +128,7 @@ async def test_history_is_bounded_in_size(relay, start):
 async def test_a_session_is_not_shown_what_it_has_heard_or_said(rig):
     root = await rig.owner.say(rig.channel, "root", at=time.time() - 9)
     await rig.me.say(rig.channel, "from an earlier session", reply_to=root)
-    first, told = await rig.owner.say(rig.channel, "first", reply_to=root), Told()
+    first, told = await rig.owner.say(rig.channel, "first", reply_to=root), Seen()
     told.add(await rig.draft(first, told=told))
     await rig.me.say(rig.channel, "answer", reply_to=first)
     await rig.me.say(rig.channel, "still working", reply_to=root, tags=[["buzz:gateway", "notice"]])
@@ -179,7 +179,7 @@ async def test_a_turn_is_hurried_just_after_its_instructions_timed_out(relay, ri
     async def load(pubkeys, *, timeout):
         timeouts.append(timeout)
 
-    monkeypatch.setattr(rig.agent.profiles, "load", load)
+    monkeypatch.setattr(rig.agent.community.profiles, "load", load)
     event = message(rig.owner.keys, channel=rig.channel)
     await rig.draft(event)
     relay.faults.on_query(hang=True)

@@ -7,6 +7,7 @@ import threading
 import pytest
 from sqlalchemy import event, select, text
 
+from gateway.model.clock import Clock
 from gateway.store import outbox, schema
 from gateway.store.database import AgentStore, Database
 from gateway.store.engine import open_engine
@@ -19,7 +20,7 @@ from tests.support.waiting import until
 
 def write(database, name, parts=1):
     """Adding a post is not idempotent, so doing it twice would show."""
-    return AgentStore(database, Lease(1, 0)).run(outbox.add, post(name, parts))
+    return AgentStore(database, Lease(1, 0), Clock()).run(outbox.add, post(name, parts))
 
 
 def written(store):
@@ -107,7 +108,11 @@ async def test_a_bad_job_fails_alone_and_is_not_taken_for_an_outage(store, datab
         tx.connection.exec_driver_sql(statement) if statement else 1 / 0
 
     with one_group(database):
-        jobs = [write(database, "a"), AgentStore(database, Lease(1, 0)).run(bad), write(database, "b")]
+        jobs = [
+            write(database, "a"),
+            AgentStore(database, Lease(1, 0), Clock()).run(bad),
+            write(database, "b"),
+        ]
     _, error, _ = await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), 10)
 
     assert isinstance(error, RuntimeError if statement else ZeroDivisionError)
@@ -158,7 +163,7 @@ async def test_a_connection_lost_during_commit_does_the_work_once(tmp_path, post
         connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
 
     engine.dialect.do_commit = commit_and_drop
-    first = await AgentStore(database, Lease(1, 0)).run(outbox.first_time, "mark")
+    first = await AgentStore(database, Lease(1, 0), Clock()).run(outbox.first_time, "mark")
     await write(database, "next")
 
     assert (first, len(store.rows(schema.marks)), written(store)) == (True, 1, ["next"])

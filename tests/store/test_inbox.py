@@ -23,17 +23,17 @@ def admitted(waiting):
 def test_an_event_is_stored_once_for_each_agent(store):
     one, other = entry(), Bench(store.engine, "bob")
 
-    assert store(admission.record, [one, one]).stored == [one]
-    assert store(admission.record, [one]).stored == []
+    assert store(admission.record, [one, one]) == [one]
+    assert store(admission.record, [one]) == []
     assert other(admission.known_ids, [one.event.id]) == set()
-    assert other(admission.record, [one]).stored == [one]
+    assert other(admission.record, [one]) == [one]
     assert store(admission.known_ids, [*map(hex_of, range(-1200, 0)), one.event.id]) == {one.event.id}
 
 
 def test_a_held_event_gives_way_to_its_verdict_with_its_story_and_edit(store):
     waiting = store.add(held())
     store(amendments.apply_edit, waiting.event.id, event("edited", author="stranger"))
-    assert store(backlog.next_batch) == store(admission.record, [waiting]).stored == []
+    assert store(backlog.next_batch) == store(admission.record, [waiting]) == []
 
     store.add(admitted(waiting))
 
@@ -66,7 +66,7 @@ def test_a_hold_that_runs_out_is_refused_with_its_reason_and_loses_its_text(stor
         ("refused", "author_unproven", False),
         ("held", "channel_unknown", True),
     ]
-    assert store(admission.record, [admitted(first)]).stored == []
+    assert store(admission.record, [admitted(first)]) == []
 
 
 def test_a_batch_is_the_longest_waiting_place_oldest_first(store):
@@ -75,9 +75,9 @@ def test_a_batch_is_the_longest_waiting_place_oldest_first(store):
 
     assert texts(store(backlog.next_batch)) == ["a", "b"]
     assert texts(store(backlog.next_batch, busy=["main"])) == ["other"]
-    assert texts(store(backlog.next_batch, tied=["main"], patience=5)) == ["other"]
+    assert texts(store(backlog.next_batch, pinned=["main"], patience=5)) == ["other"]
     store.now += 5
-    assert texts(store(backlog.next_batch, tied=["main"], patience=5)) == ["a", "b"]
+    assert texts(store(backlog.next_batch, pinned=["main"], patience=5)) == ["a", "b"]
     assert texts(store(backlog.newest_in_each_channel)) == ["a"]
 
 

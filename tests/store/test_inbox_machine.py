@@ -68,7 +68,7 @@ class Inbox(RuleBasedStateMachine):
             self.model.pop(fields["id"], None)
             self.model[fields["id"]] = Expected(state, conversation, fields["place"], fields["at"], now, now)
             new.append(fields["id"])
-        assert [each.event.id for each in self.store(admission.record, entries).stored] == new
+        assert [each.event.id for each in self.store(admission.record, entries)] == new
 
     @initialize()
     def begin_in_mid_turn(self):

@@ -4,6 +4,7 @@ import sys
 import pytest
 from sqlalchemy import update
 
+from gateway.model.clock import Clock
 from gateway.store import leases, outbox, schema
 from gateway.store.database import AgentStore, Database
 from gateway.store.engine import open_engine
@@ -68,7 +69,10 @@ def test_replicas_are_forgotten_a_day_after_they_lapse(store):
 @on_postgres
 async def test_a_replica_that_wakes_after_a_takeover_writes_nothing(shared):
     database, other = Database(shared.engine), Bench(shared.engine, "bob")
-    moved, kept = AgentStore(database, take(shared, "a")), AgentStore(database, take(other, "a"))
+    moved, kept = (
+        AgentStore(database, take(shared, "a"), Clock()),
+        AgentStore(database, take(other, "a"), Clock()),
+    )
     let_lapse(shared, "a")
     take(shared, "b")
 

@@ -66,10 +66,10 @@ def test_an_agent_has_1000_held_and_the_oldest_without_a_profile_gives_way(store
     store.now += 1
     newer = store.add(held("b", Held.NO_PROFILE))
 
-    assert store(admission.record, [held("c")]).displaced == 1
+    store(admission.record, [held("c")])
     assert (store.fate(older), store.fate(newer)) == (("refused", "held_limit"), ("held", "no_profile"))
     last = store(admission.record, [held("d"), held("e")])
-    assert [each.state for each in last.stored] == [State.HELD, State.REFUSED]
+    assert [each.state for each in last] == [State.HELD, State.REFUSED]
     assert fates(store)["held", "author_unproven"] == 1000
 
 

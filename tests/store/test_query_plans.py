@@ -71,7 +71,7 @@ CASES = {
     ),
     "known": (lambda store: store(admission.known_ids, [ID, hex_of(1)]), {"inbox_by_event"}),
     "start": (lambda store: store.start(), {"inbox_by_state", "inbox_waiting", "PRIMARY"}),
-    "pass over": (lambda store: store(backlog.next_batch, busy=["main"], tied=["b"]), {"inbox_by_state"}),
+    "pass over": (lambda store: store(backlog.next_batch, busy=["main"], pinned=["b"]), {"inbox_by_state"}),
     "next due": (lambda store: store(backlog.next_due), {"inbox_by_state"}),
     "running": (lambda store: store(backlog.still_running, [1, 2]), {"PRIMARY"}),
     "expire": (lambda store: store(backlog.expire, 10**6), {"inbox_ages"}),

@@ -1,21 +1,36 @@
-"""A real Agent, with its store and relay client, and with no stage running."""
+"""An agent's settings, store and relay client, with no stage running."""
 
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 
 from gateway.config.load import Sources, load
+from gateway.config.settings import AgentSettings
+from gateway.model.clock import Clock
 from gateway.nostr.identity import Identity
-from gateway.outbox.agent import Agent
 from gateway.relay.address import RelayAddress
 from gateway.relay.bridge import open_http_session
 from gateway.relay.client import Relay
+from gateway.relay.community import Community
 from gateway.relay.directory import discover
-from gateway.relay.profiles import Profiles
 from gateway.store import leases, roster
 from gateway.store.database import AgentStore, Database
 from gateway.store.engine import open_engine
-from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.metrics import AgentMetrics, Metrics
 from tests.support.people import AGENT, OWNER
+
+
+@dataclass
+class Agent:
+    settings: AgentSettings
+    relay: Relay
+    store: AgentStore
+    community: Community
+    metrics: AgentMetrics
+
+    @property
+    def identity(self):
+        return self.relay.identity
 
 
 def agent_settings(**env):
@@ -50,7 +65,8 @@ async def running_agent(relay_url, tmp_path, **env):
         )
         lease = await database.run(leases.acquire, database.replica, number, by_force=True)
 
-        agent = Agent(settings, relay, AgentStore(database, lease), Metrics(), Profiles(relay))
-        stack.push_async_callback(agent.profiles.close)
-        agent.channels.update(await discover(relay, {}, settings.channels or ()))
-        yield agent
+        community = Community(relay, settings.display_name)
+        stack.push_async_callback(community.profiles.close)
+        community.channels.update(await discover(relay, {}, settings.channels or ()))
+        store, metrics = AgentStore(database, lease, Clock()), AgentMetrics(Metrics(), settings.name)
+        yield Agent(settings, relay, store, community, metrics)

@@ -75,7 +75,7 @@ class Gateways:
         if not (store := folder / "data" / SQLITE_FILE).exists():
             store.parent.mkdir(mode=0o700, exist_ok=True)
             store.touch(0o600)
-            store.write_bytes(_empty_store())
+            store.write_bytes(empty_store())
         return {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": folder,
@@ -93,7 +93,7 @@ class Gateways:
 
 
 @functools.cache
-def _empty_store():
+def empty_store():
     """Migrating takes longer than most tests."""
     with tempfile.TemporaryDirectory() as folder:
         open_engine(Path(folder), None).dispose()
@@ -198,7 +198,7 @@ class InProcessGateway(Gateway):
     def adjust(self, **settings):
         """Changes the running agent's settings, to values that may be too short for an operator to choose."""
         for name, value in settings.items():
-            object.__setattr__(self.runner.agent.settings, name, value)
+            object.__setattr__(self.runner.settings, name, value)
 
     async def is_ready(self):
         if self.task.done():

@@ -5,10 +5,10 @@ import json
 from contextlib import asynccontextmanager
 
 from gateway.acp.jsonrpc import Peer
+from gateway.model.message import Destination
 from gateway.model.scope import Scope
 from gateway.nostr.keys import Keys
-from gateway.outbox.compose import Destination
-from gateway.outbox.sender import Publisher
+from gateway.outbox.sender import Sender
 from gateway.relay.directory import discover
 from gateway.tools.helper.connection import VARIABLE, Connection
 from gateway.tools.server import ToolServer
@@ -48,8 +48,14 @@ class Chat:
         await self.owner.add_member(channel, self.keys)
         return channel
 
+    async def open_server(self, settings):
+        agent = self.agent
+        self.server = await ToolServer.open(
+            settings, agent.relay, agent.community, agent.store, self.sender, self.passes_gate
+        )
+
     async def rediscover(self):
-        self.agent.channels.update(await discover(self.agent.relay, {}))
+        self.agent.community.channels.update(await discover(self.agent.relay, {}))
 
     async def call(self, tool, **arguments):
         async with connected(self.server) as peer:
@@ -92,10 +98,13 @@ async def running_chat(url, tmp_path, **env):
     env = {"BUZZ_PRIVATE_KEY": chat.keys.nsec, "BUZZ_ACP_AGENT_OWNER": chat.owner.pubkey, **env}
     async with running_agent(url, tmp_path, **env) as chat.agent:
         chat.workspace = chat.agent.settings.workspace
-        chat.publisher = Publisher(chat.agent)
-        chat.server = await ToolServer.open(chat.agent, chat.publisher, chat.passes_gate)
+        agent = chat.agent
+        chat.sender = Sender(
+            agent.relay, agent.store, agent.metrics, follows_threads=agent.settings.follow_threads
+        )
+        await chat.open_server(agent.settings)
         chat.scope = chat.server.scope = Scope(Destination.under(chat.home, [chat.question]), True, "turn")
-        publishing = asyncio.create_task(chat.publisher.run())
+        publishing = asyncio.create_task(chat.sender.run())
         try:
             yield chat
         finally:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from gateway.tools.errors import ToolError
-from gateway.tools.server import ToolServer
 from gateway.tools.workspace import Workspace
 from tests.support.people import AGENT, SIBLING
 from tests.tools.chat import running_chat
@@ -42,9 +41,8 @@ async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_pa
     async with running_chat(relay.url, tmp_path, BUZZ_GATEWAY_WORKSPACE=tmp_path) as chat:
         secret = tmp_path / "agent.env"
         secret.write_text("API_KEY=1")
-        agent = replace(chat.agent, settings=replace(chat.agent.settings, secret_files=(secret,)))
         await chat.server.close()
-        chat.server = await ToolServer.open(agent, chat.publisher, chat.passes_gate)
+        await chat.open_server(replace(chat.agent.settings, secret_files=(secret,)))
         chat.server.scope = chat.scope
         store = list((tmp_path / "data").iterdir())
 

@@ -2,27 +2,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.model.message import Message
 from gateway.model.outcome import Completed, Failure, FailureKind, StopReason
+from gateway.model.plan import TurnReport
 from gateway.model.reasons import Dead, Done
 from gateway.model.states import Trust
 from gateway.outbox import notices
-from gateway.turns.fate import AwaitReset, Finish, Policy, fate_of_answer, fate_of_failure
-from tests.support.people import CHANNEL, OWNER, message
+from gateway.turns.fate import AwaitReset, Finish, decide_fate, fate_of_answer, retry_delay
+from tests.support.agent import agent_settings
+from tests.turns.rig import asked, plan_for
 
-POLICY = Policy(retry_limit=10, retry_delay=5, turn_cap=7200, model="large", login_hint="run `x login`")
-EVENT = message(OWNER)
+SETTINGS = agent_settings(BUZZ_ACP_MAX_TURN_DURATION=7200)
 RAW = "https://provider.example/?key=sk-secret"
 RETRIED = ["error", "idle_timeout", "worker_exit", "context", "session_lost"]
 
 
-def asked(seq=1, trust=Trust.OWNER, **fields):
-    return Message(seq, EVENT, CHANNEL, CHANNEL, "", trust, **fields)
-
-
 def failing(kind, *attempts, reset_at=None, chance=0.5):
     batch = [asked(seq, attempts=count) for seq, count in enumerate(attempts or [0])]
-    return fate_of_failure(Failure(FailureKind(kind), RAW, reset_at), batch, POLICY, now=1000, chance=chance)
+    failure = Failure(FailureKind(kind), RAW, reset_at)
+    report = TurnReport(outcome=failure, model="large", login_hint="run `x login`")
+    return decide_fate(plan_for(SETTINGS, batch), report, now=1000, chance=chance)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +87,10 @@ def test_ten_retries_double_to_five_minutes_with_two_notices(kind):
 
 @given(st.integers(1, 10**6))
 def test_jitter_is_a_fifth_either_way(failures):
-    middle = POLICY.delay(failures, chance=0.5)
+    middle = retry_delay(5, failures, chance=0.5)
 
-    assert POLICY.delay(failures, chance=0) == pytest.approx(0.8 * middle)
-    assert POLICY.delay(failures, chance=1) == pytest.approx(1.2 * middle)
+    assert retry_delay(5, failures, chance=0) == pytest.approx(0.8 * middle)
+    assert retry_delay(5, failures, chance=1) == pytest.approx(1.2 * middle)
 
 
 def test_each_message_of_a_batch_has_its_own_attempts():

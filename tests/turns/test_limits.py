@@ -1,43 +1,64 @@
 import pytest
 
+from gateway.model.outcome import Usage
 from gateway.model.reasons import Wait
-from gateway.store.spending import DAY_SECONDS, Spent
-from gateway.turns.limits import Throttle, login_of
+from gateway.store import spending
+from gateway.turns.limits import login_of, next_day
 from tests.support.agent import agent_settings
-
-
-def throttle(spent=None, limited_until=None, **env):
-    made = Throttle(agent_settings(**env), paused=False, limited_until=limited_until)
-    made.note_spent(spent or Spent(), now=100)
-    return made
+from tests.turns.rig import running_rig
 
 
 @pytest.mark.parametrize("budget", ["TURNS", "TOKENS", "USD"])
-def test_a_spent_budget_holds_until_midnight(budget):
-    env = {f"BUZZ_GATEWAY_DAILY_{budget}": 3}
-    spent = throttle(Spent(3, 3, 3), **env)
+async def test_a_spent_budget_holds_until_midnight(tmp_path, budget):
+    async with running_rig(tmp_path, **{f"BUZZ_GATEWAY_DAILY_{budget}": 3}) as rig:
+        for _ in range(3):
+            await rig.ask()
+            await rig.end(usage=Usage(total_tokens=1, cost_usd=1))
+        await rig.ask()
+        midnight = next_day(rig.clock.now())
 
-    assert throttle(Spent(2, 2, 2.99), **env).waiting(now=100) is None
-    assert spent.waiting(now=DAY_SECONDS - 1) == (Wait.BUDGET, DAY_SECONDS)
-    assert spent.waiting(now=DAY_SECONDS) is None
+        await rig.advance(midnight - 1 - rig.clock.now())
+        assert (len(rig.runs), await rig.do(rig.limits.waiting)) == (3, (Wait.BUDGET, midnight))
+        await rig.advance(1)
+        assert len(rig.runs) == 4
 
 
-def test_running_turns_count_against_the_budget_of_turns():
-    nearly = throttle(Spent(turns=1), BUZZ_GATEWAY_DAILY_TURNS=3)
+async def test_running_turns_count_against_the_budget_of_turns(tmp_path):
+    async with running_rig(tmp_path, BUZZ_GATEWAY_DAILY_TURNS=3, BUZZ_ACP_AGENTS=4) as rig:
+        await rig.ask()
+        await rig.end()
+        for digit in "234":
+            await rig.ask(channel=f"{digit * 8}-2222-4222-8222-222222222222")
 
-    assert [nearly.allows_another(running=count, now=100) for count in range(3)] == [True, True, False]
+        assert len(rig.runs) == 3
 
 
-def test_a_limit_that_another_agent_found_lifted_ends_within_ten_seconds():
-    limited = throttle(limited_until=500)
-    assert limited.waiting(now=100) == (Wait.USAGE_LIMIT, 500)
+async def test_a_usage_limit_is_waited_out_and_then_probed(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        await rig.ask()
+        await rig.fail("usage_limit", reset_at=rig.clock.now() + 500)
 
-    assert limited.follow_login(None, now=100)
-    assert limited.waiting(now=110) is None
+        await rig.advance(499)
+        assert (len(rig.runs), len(await rig.posts("notice"))) == (1, 1)
+        await rig.advance(1)
+        assert rig.runs[1].plan.is_probe
+        await rig.end()
+        assert await rig.rows("SELECT * FROM usage_limits") == []
+
+
+async def test_a_limit_that_another_agent_found_lifted_ends_within_ten_seconds(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        await rig.ask()
+        await rig.fail("usage_limit", reset_at=rig.clock.now() + 500)
+
+        await rig.do(spending.lift_limit, rig.runs[0].plan.login)
+        await rig.advance(10)
+
+        assert not rig.runs[1].plan.is_probe
 
 
 def test_agents_share_a_login_only_with_the_same_credentials():
     def login(key, **env):
-        return login_of(agent_settings(ANTHROPIC_API_KEY=key, **env))
+        return login_of(agent_settings(ANTHROPIC_API_KEY=key, **env).programs[0], None)
 
     assert login("a") == login("a", BUZZ_ACP_MODEL="large") != login("b")

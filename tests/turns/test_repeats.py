@@ -17,7 +17,7 @@ IN_THREAD = message(OWNER, tags=under(ROOT).tags())
         ("Paris.", [], False),
         ("Posted.", [], False),
         ("Let me see…", ["@Alice let me  see…"], True),
-        ("Told Alice that it is Paris.", ["On it…", "Paris."], True),
+        ("Seen Alice that it is Paris.", ["On it…", "Paris."], True),
         (LONG, [LONG.replace("cache", "lookup")], True),
         ("I've posted the answer in the thread.", ["Yes, I'll be there."], True),
         ("Done.", ["On it…"], False),

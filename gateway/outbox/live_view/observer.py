@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 
 from gateway.acp.jsonrpc import Direction, Json, dig
 from gateway.acp.session import Session
+from gateway.config.settings import AgentSettings
 from gateway.model.outcome import Failure, FailureKind, TurnResult
 from gateway.nostr import kinds
-from gateway.outbox.agent import Agent
-from gateway.outbox.background import Chores
+from gateway.outbox.background import Background
 from gateway.outbox.live_view import sensitive
 from gateway.outbox.live_view.backlog import Backlog
 from gateway.outbox.live_view.redaction import Redactor, Stream
 from gateway.outbox.owner import OwnerLine, rfc3339
 from gateway.outbox.signals import shares_of
 from gateway.outbox.turn_info import TurnInfo
+from gateway.relay.client import Relay
 
 _CHUNKS = ("agent_message_chunk", "agent_thought_chunk", "user_message_chunk")
 # Even at six bytes of JSON to a character, a piece fits in a frame.
@@ -42,15 +43,18 @@ class _Worker:
 
 
 class Observer:
-    def __init__(self, agent: Agent, line: OwnerLine, chores: Chores) -> None:
-        self._agent = agent
+    def __init__(
+        self, settings: AgentSettings, relay: Relay, line: OwnerLine, background: Background
+    ) -> None:
+        self._settings = settings
+        self._relay = relay
         self._line = line
-        self._chores = chores
-        self._redactor = Redactor(sensitive.in_settings(agent.settings))
+        self._background = background
+        self._redactor = Redactor(sensitive.in_settings(settings))
         self._backlog = Backlog()
         self._workers: dict[int, _Worker] = {}
         self._unsent: bytes | None = None
-        self._interval = 60 / shares_of(agent).frames
+        self._interval = 60 / shares_of(settings).frames
         self._next_frame_at = -math.inf
 
     def turn_started(self, turn: TurnInfo) -> None:
@@ -58,15 +62,15 @@ class Observer:
         self._workers[turn.worker] = _Worker(turn)
         source = "channel" if turn.destination else "heartbeat"
         self.emit("turn_started", {"source": source, "triggeringEventIds": turn.event_ids}, turn.worker)
-        if self._agent.settings.turn_liveness_secs:
-            self._chores.start(self._show_life)
+        if self._settings.turn_liveness_secs:
+            self._background.start(self._show_life)
 
     def session_ready(self, turn: TurnInfo, session: Session, *, is_new: bool) -> None:
         self._worker(turn.worker).session = session.id[:_MAX_ID]
         self.emit("session_resolved", {"sessionId": session.id, "isNewSession": is_new}, turn.worker)
         if is_new:
             config = {key: session.config.get(key) for key in ("configOptions", "modes", "models")}
-            about = {"modelOverridden": False, "relayUrl": self._agent.settings.relay_url}
+            about = {"modelOverridden": False, "relayUrl": self._settings.relay_url}
             self.emit("session_config_captured", config | about, turn.worker)
 
     def turn_ended(self, turn: TurnInfo, result: TurnResult | None) -> None:
@@ -100,11 +104,11 @@ class Observer:
         self._add(event | {"payload": {"elided": "This is too large to show, or is not valid JSON."}})
 
     def resume(self) -> None:
-        if self._agent.relay.is_connected:
-            self._chores.start(self.send)
+        if self._relay.is_connected:
+            self._background.start(self.send)
 
     async def send(self) -> None:
-        relay = self._agent.relay
+        relay = self._relay
         while (self._unsent or self._backlog.size) and relay.is_connected and relay.is_buzz:
             await asyncio.sleep(max(0, self._next_frame_at - time.monotonic()))
             frame, self._unsent = self._unsent or self._backlog.take_frame(), None
@@ -114,7 +118,7 @@ class Observer:
 
     async def _show_life(self) -> None:
         while any(worker.turn for worker in self._workers.values()):
-            await asyncio.sleep(self._agent.settings.turn_liveness_secs)
+            await asyncio.sleep(self._settings.turn_liveness_secs)
             for index, worker in self._workers.items():
                 if worker.turn:
                     self.emit("turn_liveness", {}, index)
@@ -157,7 +161,7 @@ class Observer:
         } | ({"startedAt": rfc3339(turn.started_at)} if turn else {})
 
     def _add(self, event: Json, *, stream: object = None) -> bool:
-        if not self._agent.relay.is_buzz:
+        if not self._relay.is_buzz:
             return True
         fits = self._backlog.add(event, stream=stream)
         self.resume()

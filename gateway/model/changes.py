@@ -1,0 +1,70 @@
+"""What a commit announces. A loop waits for the kinds that concern it, so no stage wakes another by hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.model.message import Entry
+from gateway.nostr.ids import ChannelId, EventId, Pubkey
+
+
+class Change:
+    pass
+
+
+class InboxChanged(Change):
+    """A message has entered a state."""
+
+
+@dataclass
+class Queued(InboxChanged):
+    arrivals: Sequence[Entry] = ()
+    """Empty if the messages have been queued before."""
+
+
+@dataclass
+class Withdrawn(InboxChanged):
+    seqs: Sequence[int]
+
+
+@dataclass
+class Refused(InboxChanged):
+    event_id: EventId
+    author: Pubkey
+    reason: str
+
+
+@dataclass
+class Buried(InboxChanged):
+    """One dead letter has been made."""
+
+    letter: str
+    reason: str
+    event_ids: Sequence[EventId]
+
+
+class PostAdded(Change):
+    pass
+
+
+class LimitsChanged(Change):
+    """A pause, a usage limit or a wait has begun, moved or ended."""
+
+
+@dataclass
+class SessionForgotten(Change):
+    conversation: str
+
+
+@dataclass
+class LoopCounted(Change):
+    channel: ChannelId
+    is_counting: bool
+    """False once a person has spoken, or the agent has left."""
+
+
+class Stopped(Change):
+    """The agent is to stay stopped until it is reloaded."""
+
+
+class ChangedElsewhere(Change):
+    """A command or another agent has changed the store. It could be anything, so it sets every signal."""

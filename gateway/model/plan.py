@@ -1,0 +1,104 @@
+"""A turn as a value: the plan that it runs by, and the report of its run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gateway.model.channel import Channel
+from gateway.model.message import Destination, Message
+from gateway.model.outcome import Outcome, Usage
+from gateway.model.program import Program
+from gateway.model.reasons import Rerun
+from gateway.model.scope import Sent
+from gateway.model.states import Cause, Trust
+from gateway.nostr.ids import EventId, Pubkey
+
+
+class SavedSession(NamedTuple):
+    session_id: str
+    setup: str
+    turns: int
+    usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnPlan:
+    """Everything that is decided before a turn runs. No later step reads the settings for these."""
+
+    id: str
+    cause: Cause
+    started_at: float
+    conversation: str
+    batch: tuple[Message, ...]
+    channel: Channel | None
+    trust: Trust
+
+    program: Program
+    login: str
+    is_probe: bool
+    """Whether this is the one turn that finds out if the login's usage limit has lifted."""
+    model: str | None
+    effort: str | None
+    permission_mode: str
+    workspace: Path
+    mcp_servers: Sequence[dict[str, Any]] = field(repr=False)
+    setup: str
+    """A digest of what a session keeps from its start. A session is resumed only under the same one."""
+    session: SavedSession | None
+
+    steers: bool
+    interrupted_by: frozenset[Trust]
+    """Whose newer message in the same place replaces this turn."""
+    follows_thread: bool
+    shares_key: bool
+    counts_as_loop: bool
+
+    idle_timeout: float
+    max_duration: float
+    retry_limit: int
+    retry_delay: float
+    max_session_turns: int
+    progress_after: float
+
+    @property
+    def place(self) -> Destination | None:
+        """Where the answer goes. A heartbeat's goes nowhere."""
+        return Destination.of(self.batch) if self.batch else None
+
+    @property
+    def event_ids(self) -> list[EventId]:
+        return [message.event.id for message in self.batch]
+
+    @property
+    def askers(self) -> list[Pubkey]:
+        return [message.event.pubkey for message in self.batch]
+
+    def with_batch(self, batch: Sequence[Message]) -> "TurnPlan":
+        """Trust never rises again: the worker may have seen a message that was offered and then put back."""
+        trust = Trust.least([self.trust, *(message.trust for message in batch)])
+        return replace(self, batch=tuple(batch), trust=trust)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnReport:
+    """What came of running a plan. The figures cover all the prompts that it took."""
+
+    outcome: Outcome
+    usage: Usage | None = None
+    tool_calls: int = 0
+    had_prompt: bool = True
+    was_prompted: bool = True
+    """Whether the worker was given the batch."""
+    stopped_for: Rerun | None = None
+    model: str | None = None
+    login_hint: str = ""
+    session: SavedSession | None = None
+    """The session as it should be saved. None if the turn opened none, or `is_session_spent`."""
+    is_session_spent: bool = False
+    sent: Sequence[Sent] = ()
+    """What the agent posted with the chat tools."""
+    self_signed: Sequence[str] = ()
+    """The texts that a worker with the key has posted itself, where the askers will look."""
+    names: Mapping[Pubkey, str] = field(default_factory=dict)
+    """Of the askers, and of the members whom the answer could mention."""

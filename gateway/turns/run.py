@@ -1,0 +1,308 @@
+"""Running a plan on a worker: its session, its prompts, and the messages that arrive meanwhile."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+import structlog
+
+from gateway.acp.agents import command_identity, profile_for
+from gateway.acp.jsonrpc import Json
+from gateway.acp.prompt import Prompt
+from gateway.model.backoff import pause
+from gateway.model.clock import Clock
+from gateway.model.message import Destination, Entry, Message, Purpose
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
+from gateway.model.plan import SavedSession, TurnPlan, TurnReport
+from gateway.model.question import Decision, Question, QuestionKind
+from gateway.model.reasons import Rerun
+from gateway.model.scope import Scope
+from gateway.outbox import notices
+from gateway.outbox.activity import Activity
+from gateway.outbox.compose import compose, people_who_asked
+from gateway.outbox.turn_info import TurnInfo
+from gateway.prompts.prompter import Prompter
+from gateway.relay.client import Relay
+from gateway.relay.community import Community
+from gateway.store import conversations, outbox
+from gateway.store.database import AgentStore
+from gateway.turns import repeats
+from gateway.turns.plan import Planner
+from gateway.turns.questions import Questions
+from gateway.turns.settle import requeue
+from gateway.workers.slot import LiveSession, Slot
+
+log = structlog.get_logger()
+
+# "Still working" is said at one, three, nine… times the setting.
+_PROGRESS_FACTOR = 3
+
+
+class _Interrupted(Exception):
+    """The turn was interrupted before its prompt went out."""
+
+
+class Run:
+    """A turn while it runs. What it has to say to later steps is in its `plan` and its report."""
+
+    def __init__(
+        self,
+        plan: TurnPlan,
+        *,
+        store: AgentStore,
+        planner: Planner,
+        prompter: Prompter,
+        questions: Questions,
+        activity: Activity,
+        relay: Relay,
+        community: Community,
+        clock: Clock,
+    ) -> None:
+        self.plan = plan
+        self._store = store
+        self._planner = planner
+        self._prompter = prompter
+        self._questions = questions
+        self._activity = activity
+        self._relay = relay
+        self._community = community
+        self._clock = clock
+        self._scope = Scope(plan.place, plan.trust.is_full, plan.id)
+        self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
+        self._live: LiveSession | None = None
+        self._prompt: Prompt | None = None
+        self._results: list[TurnResult] = []
+        self._asked_at: float | None = None
+        """When the worker was last given one of the batch."""
+        self._preparing: asyncio.Timeout | None = None
+        self._stopped_for: Rerun | None = None
+        self._arrived = asyncio.Event()
+        self._is_superseded = False
+
+    def interrupt(self, why: Rerun) -> None:
+        self._stopped_for = self._stopped_for or why
+        if self._prompt:
+            self._prompt.cancel()
+        elif self._preparing and not self._preparing.expired():
+            self._preparing.reschedule(0)
+
+    def arrived(self, entry: Entry) -> None:
+        """A message has been queued in this turn's conversation."""
+        # A message in another thread needs its own answer, so it waits for the next turn.
+        if entry.place == self.plan.batch[0].place:
+            self._is_superseded |= entry.trust in self.plan.interrupted_by
+            self._arrived.set()
+
+    async def on(self, slot: Slot) -> TurnReport:
+        self._info.worker, result = slot.index, None
+        self._activity.turn_started(self._info)
+        try:
+            outcome = await self._attempt(slot)
+            if isinstance(outcome, Failure) and outcome.kind in (
+                FailureKind.CONTEXT,
+                FailureKind.SESSION_LOST,
+            ):
+                await self._start_afresh(outcome)
+                outcome = await self._attempt(slot)
+            usages = [each.usage for each in self._results if each.usage]
+            usage = sum(usages[1:], usages[0]) if usages else None
+            result = TurnResult(outcome, usage, sum(each.tool_calls for each in self._results))
+        finally:
+            if slot.tools:
+                slot.tools.scope = None
+            session, harness = (
+                self._live.session if self._live else None,
+                command_identity(self.plan.program.command),
+            )
+            self._activity.turn_ended(self._info, result, session, harness=harness)
+        slot.note_outcome(outcome)
+        return await self._report(result, slot)
+
+    async def _attempt(self, slot: Slot) -> Outcome:
+        self._live = None
+        try:
+            live, is_new = await self._session(slot)
+            if not self.plan.batch:
+                return await self._instruct(
+                    live, self._prompter.heartbeat(self._clock.now(), live.pending_instructions)
+                )
+            if is_new and (opening := self._prompter.first_message(live.pending_instructions)):
+                outcome = await self._instruct(live, opening)
+                if not isinstance(outcome, Completed):
+                    live.retired = True  # Or the next attempt would go without the first message.
+                    return outcome
+            return await self._ask_batch(live)
+        except WorkerError as error:
+            return error.failure
+        except _Interrupted:
+            return Cancelled()
+
+    async def _start_afresh(self, failure: Failure) -> None:
+        log.info("session_replaced", turn=self.plan.id, reason=failure.kind)
+        await self._store.run(conversations.forget_session, self.plan.conversation)
+        self.plan = replace(self.plan, session=None)
+        if self._asked_at:
+            self._set_batch([replace(each, rerun=each.rerun or Rerun.FAILURE) for each in self.plan.batch])
+
+    async def _session(self, slot: Slot) -> tuple[LiveSession, bool]:
+        """The conversation's session on this slot, and whether it is a new one."""
+        plan, is_new = self.plan, False
+        if (live := await slot.session_for(plan)) is None:
+            async with self._interruptible():
+                await slot.start(plan.program)
+                live = await slot.open_session(plan, await self._prompter.instructions(plan.channel))
+            is_new = not live.session.resumed
+        self._live = live
+        if slot.tools:
+            slot.tools.scope = self._scope
+        self._activity.session_ready(self._info, live.session, is_new=is_new)
+        return live, is_new
+
+    async def _instruct(self, live: LiveSession, blocks: list[Json]) -> Outcome:
+        """Run a prompt that holds no message."""
+        outcome = await self._outcome_of(self._send(live, blocks))
+        live.has_instructions |= isinstance(outcome, Completed)
+        return outcome
+
+    async def _ask_batch(self, live: LiveSession) -> Outcome:
+        # What came while the worker was starting belongs to this batch, and so does not replace it.
+        self._is_superseded = False
+        if self._arrived.is_set():
+            await self._take_more("joined")
+        async with self._interruptible():
+            draft = await self._prompter.turn(
+                self.plan.batch, live.seen, live.worker, instructions=live.pending_instructions
+            )
+        prompt = self._send(live, draft.blocks)
+        self._asked_at = self._clock.now()
+        log.info("turn_started", turn=self.plan.id, channel=self._info.channel, event_ids=self.plan.event_ids)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_up(live, prompt), name="follow-ups")
+            progress = group.create_task(self._note_progress(), name="progress notes")
+            outcome = await self._outcome_of(prompt)
+            progress.cancel()
+            # Steering is woken, not cancelled: it has to put back what it took and did not deliver.
+            self._arrived.set()
+        if isinstance(outcome, Completed):
+            live.seen.add(draft)
+            # An agent that was given a slash command may have ignored the instructions that came with it.
+            live.has_instructions |= not draft.is_command
+        return outcome
+
+    def _send(self, live: LiveSession, blocks: list[Json]) -> Prompt:
+        if self._stopped_for:
+            raise _Interrupted
+        self._prompt = live.session.prompt(
+            blocks, idle_timeout=self.plan.idle_timeout, max_duration=self.plan.max_duration, ask=self._ask
+        )
+        return self._prompt
+
+    async def _outcome_of(self, prompt: Prompt) -> Outcome:
+        self._results.append(await prompt.result())
+        self._prompt = None
+        return self._results[-1].outcome
+
+    async def _ask(self, question: Question) -> Decision:
+        place = self.plan.place if self._asked_at else None
+        if place is None or question.kind is QuestionKind.ELICITATION:
+            return Decision(False)
+        return Decision(await self._questions.ask(question, place, self.plan.id))
+
+    @contextlib.asynccontextmanager
+    async def _interruptible(self) -> AsyncIterator[None]:
+        """For work before the prompt that may take long."""
+        if not self._stopped_for:
+            with contextlib.suppress(TimeoutError):
+                try:
+                    async with asyncio.timeout(None) as self._preparing:
+                        yield
+                finally:
+                    self._preparing = None
+        if self._stopped_for:
+            raise _Interrupted
+
+    async def _note_progress(self) -> None:
+        seconds, waited = self.plan.progress_after if people_who_asked(self.plan.batch) else 0, 0.0
+        while seconds:
+            await self._clock.sleep(seconds - waited)
+            to = Destination.of(self.plan.batch)
+            post = compose(self._relay.identity, Purpose.NOTICE, notices.progress(seconds), to)
+            await self._store.run(outbox.add, post, self.plan.id)
+            seconds, waited = seconds * _PROGRESS_FACTOR, seconds
+
+    async def _follow_up(self, live: LiveSession, prompt: Prompt) -> None:
+        while await pause(self._arrived, None) and self._prompt is prompt:
+            if self._is_superseded and await self._store.run(self._planner.may_take_more):
+                self.interrupt(Rerun.SUPERSEDED)
+            elif self.plan.steers and await prompt.steerable():
+                await self._steer(live, prompt)
+            if self._prompt is not prompt:
+                return
+
+    async def _steer(self, live: LiveSession, prompt: Prompt) -> None:
+        before = list(self.plan.batch)
+        if not (more := await self._take_more("steered into")):
+            return
+        draft = await self._prompter.steer(more, live.worker)
+        offered_at = self._clock.now()
+        if await prompt.steer(draft.blocks):
+            self._asked_at = offered_at
+            log.info("turn_steered", turn=self.plan.id, event_ids=[message.event.id for message in more])
+            live.seen.add(draft)
+        else:
+            self._set_batch(before)
+            await self._store.run(requeue, more, None)
+
+    async def _take_more(self, how: str) -> list[Message]:
+        self._arrived.clear()
+        more = await self._store.run(self._planner.claim_more, self.plan, how=how)
+        self._set_batch([*self.plan.batch, *more])
+        return more
+
+    def _set_batch(self, batch: list[Message]) -> None:
+        self.plan = plan = self.plan.with_batch(batch)
+        self._scope.destination, self._scope.trusted = plan.place, plan.trust.is_full
+        self._info.destination, self._info.event_ids = plan.place, list(plan.event_ids)
+
+    async def _report(self, result: TurnResult, slot: Slot) -> TurnReport:
+        plan, live, outcome = self.plan, self._live, result.outcome
+        answer = outcome.answer if isinstance(outcome, Completed) else ""
+        self_signed = []
+        if plan.shares_key and self._asked_at and isinstance(outcome, Completed):
+            self_signed = await repeats.self_signed_answers(self._relay, plan.batch, self._asked_at)
+        names = await self._community.names_for(plan.channel, answer, plan.askers) if plan.channel else {}
+        session = self._to_save(live, result) if live else None
+        return TurnReport(
+            outcome=outcome,
+            usage=result.usage,
+            tool_calls=result.tool_calls,
+            was_prompted=self._asked_at is not None,
+            had_prompt=bool(self._results),
+            stopped_for=self._stopped_for,
+            model=(live and live.session.model) or plan.model,
+            login_hint=(
+                slot.worker.info.profile if slot.worker else profile_for(plan.program.command)
+            ).login_hint,
+            session=session,
+            is_session_spent=live is not None and session is None,
+            sent=tuple(self._scope.sent),
+            self_signed=self_signed,
+            names=names,
+        )
+
+    def _to_save(self, live: LiveSession, result: TurnResult) -> SavedSession | None:
+        """None for a session that must not be used again."""
+        plan, session = self.plan, live.session
+        saved = plan.session if plan.session and plan.session.session_id == session.id else None
+        turns = (saved.turns if saved else 0) + isinstance(result.outcome, Completed)
+        if (
+            live.retired
+            or session.spoiled
+            or 0 < plan.max_session_turns <= turns
+            or not session.id.isprintable()
+        ):
+            return None
+        usd = result.usage.cumulative_cost_usd if result.usage else None
+        return SavedSession(session.id, plan.setup, turns, saved.usd if usd is None and saved else usd)

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gateway.model.message import Entry
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
+
+# `status` and `why` import this module, and start faster without the libraries that events need.
+if TYPE_CHECKING:
+    from gateway.model.message import Entry
 
 
 class Change:
@@ -17,7 +21,7 @@ class InboxChanged(Change):
 
 @dataclass
 class Queued(InboxChanged):
-    arrivals: Sequence[Entry] = ()
+    arrivals: Sequence["Entry"] = ()
     """Empty if the messages have been queued before."""
 
 

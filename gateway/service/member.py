@@ -98,9 +98,10 @@ class Member:
         except* Exception as errors:
             self._failures = 1 if time.monotonic() - began > _STABLE_SECONDS else self._failures + 1
             self.retry_at = time.monotonic() + doubling(self._failures, first=1, limit=60)
-            self.fault = (
-                f"it failed with an internal error ({type(errors.exceptions[0]).__name__}); see the log"
-            )
+            cause: Exception = errors
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
+            self.fault = f"it failed with an internal error ({type(cause).__name__}); see the log"
             log.error("agent_failed", exc_info=errors)
         finally:
             self.runner = None

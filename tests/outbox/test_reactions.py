@@ -92,7 +92,7 @@ async def test_going_offline_does_not_wait_for_a_relay_that_is_holding_back(faul
 
 async def test_removal_goes_first_and_nothing_can_wake_an_agent(faulty, relay):
     await faulty.crash()
-    keeper, first = Reactions(faulty.agent), await faulty.ask()
+    keeper, first = Reactions(faulty.agent.relay, faulty.agent.store), await faulty.ask()
     await keeper.reconcile()
     await faulty.ask()
     await faulty.move(first, "cancelled")

@@ -128,17 +128,17 @@ async def test_history_is_bounded_in_size(relay, start):
 async def test_a_session_is_not_shown_what_it_has_heard_or_said(rig):
     root = await rig.owner.say(rig.channel, "root", at=time.time() - 9)
     await rig.me.say(rig.channel, "from an earlier session", reply_to=root)
-    first, told = await rig.owner.say(rig.channel, "first", reply_to=root), Seen()
-    told.add(await rig.draft(first, told=told))
+    first, seen = await rig.owner.say(rig.channel, "first", reply_to=root), Seen()
+    seen.add(await rig.draft(first, seen=seen))
     await rig.me.say(rig.channel, "answer", reply_to=first)
     await rig.me.say(rig.channel, "still working", reply_to=root, tags=[["buzz:gateway", "notice"]])
     await rig.stranger.say(rig.channel, "meanwhile", reply_to=first)
     second = await rig.owner.say(rig.channel, "second", reply_to=root)
 
-    assert history_in(await rig.text(second, told=told)) == [("untrusted", "meanwhile")]
+    assert history_in(await rig.text(second, seen=seen)) == [("untrusted", "meanwhile")]
     assert len(history_in(await rig.text(second))) == 5
     await rig.owner.edit(root, "changed")
-    assert history_in(await rig.text(second, told=told))[0] == ("owner", "changed")
+    assert history_in(await rig.text(second, seen=seen))[0] == ("owner", "changed")
 
 
 async def test_what_the_relay_sends_is_checked(relay, rig):

@@ -56,7 +56,8 @@ def test_a_hold_that_runs_out_is_refused_with_its_reason_and_loses_its_text(stor
     assert store(holding.awaited)[Held.NO_PROFILE] == {hex_of("a")}
     assert store(holding.events, holding.FOR_AUTHOR, [hex_of("b")]) == [second.event]
     store.now += 899
-    assert store(holding.expire, holding.FOR_AUTHOR, after=900) == []
+    store(holding.expire, holding.FOR_AUTHOR, after=900)
+    assert store.fate(first) == ("held", "no_profile")
 
     store.now += 1
     store(holding.expire, holding.FOR_AUTHOR, after=900)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from functools import partial
 
 from gateway.acp.jsonrpc import Peer
 from gateway.model.message import Destination
@@ -48,11 +49,20 @@ class Chat:
         await self.owner.add_member(channel, self.keys)
         return channel
 
-    async def open_server(self, settings):
+    def opener(self, settings):
         agent = self.agent
-        self.server = await ToolServer.open(
-            settings, agent.relay, agent.community, agent.store, self.sender, self.passes_gate
+        return partial(
+            ToolServer.open,
+            settings,
+            agent.relay,
+            agent.community,
+            agent.store,
+            self.sender,
+            self.passes_gate,
         )
+
+    async def open_server(self, settings):
+        self.server = await self.opener(settings)()
 
     async def rediscover(self):
         self.agent.community.channels.update(await discover(self.agent.relay, {}))

@@ -174,7 +174,7 @@ async def test_advertised_tools_are_found_with_nothing_inherited_until_cancelled
     monkeypatch.setenv("HOME", str(tmp_path))
     left_behind = advertise(unix_connection(tmp_path / "buzz-tools-killed" / "mcp.sock"))
     folder = left_behind.parent
-    task = asyncio.create_task(advertised(chat.agent, chat.publisher, chat.passes_gate))
+    task = asyncio.create_task(advertised(chat.opener(chat.agent.settings)))
     await until(lambda: set(folder.iterdir()) - {left_behind})
     assert not left_behind.exists()
 
@@ -191,7 +191,7 @@ async def test_a_failure_to_advertise_is_a_warning(chat, tmp_path, monkeypatch, 
     (tmp_path / ".buzz-foundation").touch()
 
     with capture_logs() as logs:
-        await advertised(chat.agent, chat.publisher, chat.passes_gate)
+        await advertised(chat.opener(chat.agent.settings))
 
     assert [(each["event"], each["log_level"]) for each in logs] == [("advertising_failed", "warning")]
     assert list(temporary_folder.iterdir()) == []

@@ -41,11 +41,19 @@ def person_key(connection: Connection, wanted: str) -> str:
 
 def id_prefix(text: str) -> str:
     """An id, or its start, in hex."""
-    text = text.strip().lower()
+    text = text.strip().strip("<>\"'").lower()
+    if text.startswith("buzz:"):
+        if not (link := re.match(r"buzz://message/?\?(?:.*[&;])?id=([0-9a-f]{64})\b", text)):
+            raise BadRequest(
+                "That is not a link to a message. In the app, choose Copy link on the message itself."
+            )
+        return link[1]
     if re.fullmatch("[0-9a-f]{1,64}", text):
         return text
     if not text.removeprefix("nostr:").startswith(("note1", "nevent1")):
-        raise BadRequest("That is not an id. Give it in hex, or its start, or as note1… or nevent1….")
+        raise BadRequest(
+            "That is not an id. Give it in hex, or its start, as note1… or nevent1…, or as a buzz://message link."
+        )
     try:
         return nip19.decode_event_id(text)
     except ValueError as error:

@@ -26,6 +26,22 @@ def find(
     return list(named.values()) or letters
 
 
+def with_ids(connection: Connection, ids: Sequence[str]) -> list[DeadLetter]:
+    """Those that are still dead letters."""
+    return [letter for chunk in in_chunks(ids) for letter in dead_letters.find(connection, ids=chunk)]
+
+
+def page(
+    connection: Connection, *, agent: str | None, reason: str | None, offset: int, limit: int
+) -> tuple[list[dict[str, Any]], int]:
+    """The summaries of some of the letters, oldest first, and how many there are."""
+    agents = agent_ids(connection, agent)
+    letters, count = dead_letters.page(
+        connection, agent_ids=agents, reason=reason, offset=offset, limit=limit
+    )
+    return [summary(letter) for letter in letters], count
+
+
 def summary(letter: DeadLetter) -> dict[str, Any]:
     return {name: getattr(letter, name) for name in _FIELDS}
 

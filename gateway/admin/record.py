@@ -1,4 +1,4 @@
-"""The record of turns: listed, and summed."""
+"""The record of turns and refusals: listed, and summed."""
 
 import time
 from collections import defaultdict
@@ -7,24 +7,26 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from gateway.admin import choosing
-from gateway.store import overview, turns
+from gateway.admin import choosing, naming, why
+from gateway.store import history as messages
+from gateway.store import turns
 from gateway.store.engine import require_newest_format
 from gateway.store.spending import DAY_SECONDS
 
 USAGE_FIELDS = ("key", "name", "turns", "input_tokens", "output_tokens", "usd")
 
 
-def known_names(connection: Connection) -> dict[str, str]:
-    """The names of channels by their ids, and of people by their keys."""
-    require_newest_format(connection)
-    return overview.channel_names(connection) | overview.person_names(connection)
-
-
 def history(
-    connection: Connection, *, agent: str | None, channel: str | None, person: str | None, since: float
+    connection: Connection,
+    *,
+    since: float,
+    agent: str | None = None,
+    channel: str | None = None,
+    person: str | None = None,
+    after: str | None = None,
+    page_size: int = 1000,
 ) -> Iterator[dict[str, Any]]:
-    """Newest first. The store is read a page at a time, as the turns are asked for."""
+    """Newest first, from behind the turn `after`. The store is read a page at a time, as the turns are asked for."""
     require_newest_format(connection)
     rows = turns.newest_first(
         connection,
@@ -32,10 +34,38 @@ def history(
         agent_ids=None if agent is None else choosing.agent_ids(connection, agent),
         channel=None if channel is None else choosing.channel_id(connection, channel),
         person=None if person is None else choosing.person_key(connection, person),
+        after=after,
+        page_size=page_size,
     )
-    return (
-        row._asdict() | {"askers": row.askers.split(), "event_ids": row.event_ids.split()} for row in rows
+    return map(why.turn_fields, rows)
+
+
+def refusals(
+    connection: Connection,
+    *,
+    since: float,
+    agent: str | None = None,
+    channel: str | None = None,
+    person: str | None = None,
+    reason: str | None = None,
+    offset: int = 0,
+    limit: int,
+) -> list[dict[str, Any]]:
+    """Newest first."""
+    wanted = {
+        "channel": channel and choosing.channel_id(connection, channel),
+        "author": person and choosing.person_key(connection, person),
+        "reason": reason,
+    }
+    rows = messages.refused(
+        connection,
+        choosing.agent_ids(connection, agent),
+        since=since,
+        offset=offset,
+        limit=limit,
+        **{column: value for column, value in wanted.items() if value},
     )
+    return why.summaries(connection, rows)
 
 
 def usage(connection: Connection, by: str, *, since: float) -> list[dict[str, Any]]:
@@ -48,7 +78,7 @@ def usage(connection: Connection, by: str, *, since: float) -> list[dict[str, An
             groups[key].append(
                 [count, *(None if each is None else float(each) / len(keys) for each in amounts)]
             )
-    names = _names(connection, by)
+    names = naming.names_of(connection, groups) if by in ("agent", "channel", "person") else {}
     rows = [
         dict(
             zip(USAGE_FIELDS, (key, names.get(key or ""), *map(_sum, zip(*parts, strict=True))), strict=True)
@@ -58,16 +88,15 @@ def usage(connection: Connection, by: str, *, since: float) -> list[dict[str, An
     return rows if by == "day" else sorted(rows, key=lambda row: (-(row["usd"] or 0), -row["turns"]))
 
 
+def total(rows: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """Of rows from `usage`."""
+    return {field: _sum([row[field] for row in rows]) for field in USAGE_FIELDS[2:]}
+
+
 def _keys(by: str, value: Any) -> Sequence[str | None]:
     if by == "person":
         return value.split() or [None]
     return [time.strftime("%Y-%m-%d", time.gmtime(value * DAY_SECONDS)) if by == "day" else value]
-
-
-def _names(connection: Connection, by: str) -> Mapping[str, str]:
-    if by == "channel":
-        return overview.channel_names(connection)
-    return overview.person_names(connection) if by in ("agent", "person") else {}
 
 
 def _sum(parts: Sequence[float | None]) -> float | None:

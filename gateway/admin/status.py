@@ -1,13 +1,18 @@
 """Each agent at a glance."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
+from gateway.admin import choosing, why
 from gateway.model.reasons import Wait
-from gateway.store import overview, reports
+from gateway.model.states import State
+from gateway.model.text import moment
+from gateway.store import history, overview, reports, turns
 from gateway.store.engine import describe
 from gateway.store.history import Record
+from gateway.store.spending import DAY_SECONDS, day_of
 
 _UNSERVED: dict[str, Any] = {
     "connected": False,
@@ -21,25 +26,70 @@ _UNSERVED: dict[str, Any] = {
 }
 
 
-def status(connection: Connection, *, now: float) -> dict[str, Any]:
-    agents, backlogs = overview.standings(connection, now=now), reports.backlogs(connection)
+class Concern(NamedTuple):
+    is_fault: bool
+    """Otherwise it is intended, or will pass by itself."""
+    text: str
+
+
+def status(connection: Connection, *, now: float, states: Sequence[State] = tuple(State)) -> dict[str, Any]:
+    """`states` are those whose messages are counted."""
+    agents, backlogs = overview.standings(connection, now=now), reports.backlogs(connection, states)
+    costless = {agent.id for agent in agents if agent.turns and not agent.usd}
+    if costless and overview.has_record(connection):
+        costless -= turns.agents_with_cost(connection, since=day_of(now) * DAY_SECONDS)
     return {
         "store": describe(connection.engine),
         "agents": [
-            _summary(agent, backlogs[agent.id], overview.is_served(connection, agent.id), now)
+            _summary(
+                agent, backlogs[agent.id], overview.is_served(connection, agent.id), agent.id in costless, now
+            )
             for agent in agents
         ],
         "broken": overview.broken(connection),
     }
 
 
-def _summary(agent: Record, backlog: reports.Backlog, is_served: bool, now: float) -> dict[str, Any]:
+def concerns(agent: dict[str, Any]) -> Iterator[Concern]:
+    """What an operator should know about one of `status`'s agents."""
+    if agent["problem"]:
+        yield Concern(True, agent["problem"])
+    if agent["stopped"]:
+        yield Concern(False, f"stopped ({agent['stopped']}) until it is reloaded")
+    elif not agent["served"]:
+        yield Concern(True, "no process serves it: start `buzz-gateway run`")
+    yield from (Concern(False, f"warning: {warning}") for warning in agent["warnings"])
+    if wait := agent["wait"]:
+        until = agent["wait_until"]
+        yield Concern(False, Wait(wait).meaning + (f", until {moment(until, seconds=True)}" if until else ""))
+    if agent["unsent"]:
+        error = f"; last error: {agent['unsent_error']}" if agent["unsent_error"] else ""
+        since = moment(agent["unsent_since"], seconds=True)
+        yield Concern(bool(error), f"{agent['unsent']} unsent, the oldest since {since}{error}")
+    if agent["states"][State.DEAD]:
+        yield Concern(True, "has dead letters: see `buzz-gateway dead-letters list`")
+
+
+def work(connection: Connection, agent: str, *, offset: int, limit: int) -> dict[str, Any]:
+    """One agent's open turns, a page of its waiting messages, and its channels."""
+    id = choosing.agent_ids(connection, agent)[0]
+    return {
+        "running": [why.turn_fields(turn) for turn in turns.still_open(connection, id)],
+        "waiting": why.summaries(connection, history.waiting(connection, id, offset=offset, limit=limit)),
+        "channels": overview.channels_of(connection, id),
+    }
+
+
+def _summary(
+    agent: Record, backlog: reports.Backlog, is_served: bool, is_cost_unknown: bool, now: float
+) -> dict[str, Any]:
     # What the service last said about the agent is stale unless the agent is served.
     report = agent.report or {}
     wait = Wait.PAUSED if agent.paused else agent.wait
     # Messages do not age while the agent waits.
     waited = max(0.0, (agent.wait_since or now) - backlog.oldest_queued) if backlog.oldest_queued else None
-    today = {"turns": agent.turns or 0, "tokens": agent.tokens or 0, "usd": agent.usd or 0.0}
+    usd = None if is_cost_unknown else agent.usd or 0.0
+    today = {"turns": agent.turns or 0, "tokens": agent.tokens or 0, "usd": usd}
     return {
         "name": agent.name,
         "pubkey": agent.pubkey,

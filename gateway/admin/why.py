@@ -1,16 +1,19 @@
-"""What became of one message or post."""
+"""What became of one message, post or turn."""
 
+import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection
 
+from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
 from gateway.admin.errors import BadRequest
 from gateway.model.reasons import Rerun, Wait, explain
 from gateway.model.states import State
 from gateway.model.text import moment
-from gateway.store import history, overview
+from gateway.store import history, overview, turns
 from gateway.store.history import Record
 
 Account = dict[str, Any]
@@ -41,9 +44,61 @@ def accounts(connection: Connection, prefix: str, *, agent: str | None) -> list[
     messages = history.received(connection, found[0], agents)
     messages.sort(key=lambda message: (message.state == State.REFUSED, message.name))
     post = None if messages else history.sent(connection, found[0])
-    if post and not (messages := history.prompted(connection, post)):
+    if post and not (messages := _prompted(connection, post)):
         return [_post_account(post)]
     return [_message_account(connection, message) for message in messages]
+
+
+def turn_account(connection: Connection, prefix: str) -> Account | None:
+    """The turn whose id starts so, with the accounts of its messages as far as they are still kept."""
+    if not (found := turns.starting_with(connection, prefix) if overview.has_record(connection) else []):
+        return None
+    if len(found) > 1:
+        ids = (turn.id for turn in found)
+        raise BadRequest("\n  ".join([f"Several turns' ids start with {prefix}. Give more of it:", *ids]))
+    turn = turn_fields(found[0])
+    messages = (each for id in turn["event_ids"] for each in accounts(connection, id, agent=turn["agent"]))
+    return turn | {"messages": list(messages)}
+
+
+def turn_fields(turn: Record) -> dict[str, Any]:
+    return turn._asdict() | {"askers": turn.askers.split(), "event_ids": turn.event_ids.split()}
+
+
+def summaries(connection: Connection, messages: Sequence[Record]) -> list[Account]:
+    """The part of each message's account that fits in a list."""
+    names = naming.names_of(connection, (key for each in messages for key in (each.author, each.channel)))
+    return [
+        {
+            "event_id": message.event_id,
+            "agent": message.name,
+            "pubkey": message.pubkey,
+            "state": message.state,
+            "at": message.state_at,
+            "reason": message.reason,
+            **dict(zip(("explanation", "next"), _explain(message), strict=True)),
+            "author": message.author,
+            "author_name": names.get(message.author),
+            "trust": message.trust,
+            "channel": message.channel,
+            "channel_name": names.get(message.channel),
+            "created_at": message.created_at,
+            "attempts": message.attempts,
+        }
+        for message in messages
+    ]
+
+
+def _prompted(connection: Connection, post: Record) -> list[Record]:
+    """The messages of the turn that made this post, newest first."""
+    if not (found := turns.with_ids(connection, [post.turn]) if overview.has_record(connection) else []):
+        return history.prompted(connection, post)
+    ids = reversed(found[0].event_ids.split())
+    return [message for id in ids for message in history.received(connection, id, [post.agent])]
+
+
+def _explain(message: Record) -> tuple[str, str | None]:
+    return explain(message.state, message.reason, message.letter)
 
 
 def _message_account(connection: Connection, message: Record) -> Account:
@@ -52,22 +107,17 @@ def _message_account(connection: Connection, message: Record) -> Account:
     # Parts go out in order, so the last says how far the whole has got.
     delivery = replies[-1].state if replies else None
     meaning, advice = _words(message, delivery, overview.is_served(connection, message.agent))
-    story = [{"at": at, "step": name, "detail": detail} for at, name, detail in history.steps(message.story)]
-    return {
-        "event_id": message.event_id,
-        "agent": message.name,
-        "pubkey": message.pubkey,
-        "state": message.state,
-        "reason": message.reason,
+    story: list[Account] = [
+        {"at": at, "step": name, "detail": detail} for at, name, detail in history.steps(message.story)
+    ]
+    turn_ids = re.findall(r"\trunning\t.*turn (\w+)$", message.story, re.MULTILINE)
+    attempts = turns.with_ids(connection, turn_ids) if overview.has_record(connection) else []
+    return summaries(connection, [message])[0] | {
         "explanation": meaning,
         "next": advice,
-        "author": message.author,
-        "trust": message.trust,
-        "channel": message.channel,
-        "created_at": message.created_at,
-        "attempts": message.attempts,
         "error": message.error or (replies[-1].error if replies else None),
         "turn": message.turn,
+        "turns": [turn_fields(turn) for turn in attempts],
         "dead_letter": message.letter,
         "reply_ids": [reply.event_id for reply in replies],
         "delivery": delivery,
@@ -76,7 +126,7 @@ def _message_account(connection: Connection, message: Record) -> Account:
 
 
 def _words(message: Record, delivery: str | None, is_served: bool) -> tuple[str, str | None]:
-    meaning, advice = explain(message.state, message.reason, message.letter)
+    meaning, advice = _explain(message)
     if message.state == State.QUEUED:
         if message.rerun:
             meaning += f" {Rerun(message.rerun).meaning}"

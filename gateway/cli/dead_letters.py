@@ -9,7 +9,7 @@ from gateway.cli.output import WRONG_USAGE, fail, print_columns, print_json, pri
 from gateway.cli.stored import OfAgent, opened
 from gateway.config.sources import Sources
 from gateway.model.reasons import Dead
-from gateway.model.text import moment, one_line
+from gateway.model.text import moment, one_line, several
 from gateway.store.errors import NoStore
 
 app = typer.Typer(help="See, replay or drop the messages that could not be answered.")
@@ -122,11 +122,7 @@ def _print_changed(verb: str, letters: list[dict[str, Any]], as_json: bool) -> N
         print_json(letters)
     else:
         messages = sum(len(letter["event_ids"]) for letter in letters)
-        print_text(f"{verb} {_several(len(letters), 'dead letter')} with {_several(messages, 'message')}.")
-
-
-def _several(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+        print_text(f"{verb} {several(len(letters), 'dead letter')} with {several(messages, 'message')}.")
 
 
 def _row(letter: dict[str, Any]) -> tuple[object, ...]:

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.output import WRONG_USAGE, fail, print_text, printable
+from gateway.cli.output import WRONG_USAGE, fail, print_text
+from gateway.model.text import printable
 
 _WIDTH = 100
 _INDENT = 13

@@ -7,17 +7,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
+from gateway.model.text import printable
+
 FAILED = 1
 WRONG_USAGE = 2
 
-# Controls other than tab and line feed, the marks that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # The start of a cell that a spreadsheet would run as a formula. An apostrophe there makes it text.
 _FORMULA = re.compile(r"^(?=\s*[-=+@－＝＋＠])")
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def print_text(text: str = "") -> None:

@@ -1,9 +1,10 @@
-"""`buzz-gateway history` and `buzz-gateway usage`."""
+"""`buzz-gateway history`, `refusals` and `usage`."""
 
 import itertools
 import time
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -20,15 +21,22 @@ from gateway.cli.output import (
 )
 from gateway.cli.stored import OfAgent, opened
 from gateway.config.sources import Sources
+from gateway.model.reasons import Refusal
 from gateway.model.text import duration, moment
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
 
 Since = Annotated[
     str | None,
-    typer.Option(metavar="WHEN", help="Only turns that began since then: 24h, 7d, today, 2026-03-01 (UTC)."),
+    typer.Option(metavar="WHEN", help="Only since then: 24h, 7d, today, 2026-03-01 (UTC)."),
 ]
+InChannel = Annotated[str | None, typer.Option(help="Only in this channel, by id or name.")]
+OfPerson = Annotated[str | None, typer.Option(help="Only asked by this person, by key or name.")]
 _AMOUNTS = ("Tokens in", "Tokens out", "USD")
 _TURN_COLUMNS = (
     "Started",
+    "Turn",
     "Agent",
     "Cause",
     "Outcome",
@@ -46,8 +54,8 @@ _ROWS_PER_TABLE = 1000
 def history(
     sources: Sources,
     agent: OfAgent = None,
-    channel: Annotated[str | None, typer.Option(help="Only in this channel, by id or name.")] = None,
-    person: Annotated[str | None, typer.Option(help="Only asked by this person, by key or name.")] = None,
+    channel: InChannel = None,
+    person: OfPerson = None,
     since: Since = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,13 +68,43 @@ def history(
         if as_json:
             print_json_array(turns)
             return
-        names = record.known_names(store)
-        rows = (_turn_row(turn, names) for turn in turns)
-        if not (page := list(itertools.islice(rows, _ROWS_PER_TABLE))):
+        if not (page := list(itertools.islice(turns, _ROWS_PER_TABLE))):
             print_text("No turns.")
         while page:
-            print_columns([_TURN_COLUMNS, *page])
-            page = list(itertools.islice(rows, _ROWS_PER_TABLE))
+            print_turns(store, page)
+            page = list(itertools.islice(turns, _ROWS_PER_TABLE))
+
+
+@with_settings(Scope.SERVICE)
+def refusals(
+    sources: Sources,
+    agent: OfAgent = None,
+    channel: InChannel = None,
+    person: OfPerson = None,
+    reason: Annotated[Refusal | None, typer.Option(help="Only those with this reason.")] = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to show.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest messages that were refused: whose they were, and why."""
+    from gateway.admin import record
+
+    start = parse_since(since, now=time.time())
+    with opened(sources) as store:
+        found = record.refusals(
+            store, agent=agent, channel=channel, person=person, reason=reason, since=start, limit=limit
+        )
+    if as_json:
+        print_json(found)
+    elif found:
+        print_columns(
+            [("At", "Event", "Agent", "Reason", "Channel", "Author", "Name"), *map(_refusal_row, found)]
+        )
+        print_text()
+        for word, meaning, advice in dict.fromkeys(map(itemgetter("reason", "explanation", "next"), found)):
+            print_text(f"{word}: {meaning} {advice or ''}".strip())
+    else:
+        print_text("No refusals.")
 
 
 @with_settings(Scope.SERVICE)
@@ -99,11 +137,27 @@ def usage(
         print_text("No turns.")
 
 
+def print_turns(store: "Connection", turns: Sequence[dict[str, Any]]) -> None:
+    from gateway.admin.naming import names_in
+
+    names = names_in(store, turns)
+    store.rollback()  # Printing can wait for a pager.
+    print_columns([_TURN_COLUMNS, *(_turn_row(turn, names) for turn in turns)])
+
+
+def _refusal_row(refusal: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        *(moment(refusal["at"], seconds=True), refusal["event_id"][:12], refusal["agent"], refusal["reason"]),
+        *(refusal["channel_name"] or refusal["channel"], refusal["author"], refusal["author_name"] or "-"),
+    )
+
+
 def _turn_row(turn: dict[str, Any], names: Mapping[str, str]) -> tuple[object, ...]:
     # An interrupted turn was closed at the next start, which may have been long after its end.
     is_timed = turn["outcome"] not in (None, "interrupted")
     return (
-        *(moment(turn["started_at"], seconds=True), turn["agent"], turn["cause"], turn["outcome"] or "open"),
+        *(moment(turn["started_at"], seconds=True), turn["id"], turn["agent"], turn["cause"]),
+        turn["outcome"] or "open",
         duration(turn["ended_at"] - turn["started_at"]) if is_timed else "-",
         *(_number(turn["tool_calls"]), *_amounts(turn), turn["model"] or "-"),
         names.get(turn["channel"], turn["channel"] or "-"),

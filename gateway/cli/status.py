@@ -8,9 +8,8 @@ from gateway.cli.options import AsJson, Scope, with_settings
 from gateway.cli.output import print_columns, print_json, print_text
 from gateway.cli.stored import opened
 from gateway.config.sources import Sources
-from gateway.model.reasons import Wait
 from gateway.model.states import State
-from gateway.model.text import duration, moment, one_line
+from gateway.model.text import duration, one_line
 
 _COLUMNS = ("Agent", "Key", "Status", *(state.title() for state in State), "Oldest wait", "Unsent")
 
@@ -43,30 +42,21 @@ def _row(agent: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _notes(agent: dict[str, Any]) -> Iterator[str]:
+    from gateway.admin.status import concerns
+
     if agent["channels"] is not None:
         yield ", ".join(
             f"{name} {agent[name]}"
             for name in ("channels", "workers", "sessions", "model")
             if agent[name] is not None
         )
-    if agent["problem"]:
-        yield agent["problem"]
-    yield from (f"warning: {warning}" for warning in agent["warnings"])
-    if agent["stopped"]:
-        yield f"stopped ({agent['stopped']}) until it is reloaded"
-    if wait := agent["wait"]:
-        until = agent["wait_until"]
-        yield Wait(wait).meaning + (f", until {moment(until, seconds=True)}" if until else "")
-    if agent["unsent"]:
-        error = f"; last error: {agent['unsent_error']}" if agent["unsent_error"] else ""
-        yield f"{agent['unsent']} unsent, the oldest since {moment(agent['unsent_since'], seconds=True)}{error}"
-    if agent["states"][State.DEAD]:
-        yield "has dead letters: see `buzz-gateway dead-letters list`"
-    if any(agent["today"].values()) or any(agent["budgets"].values()):
+    yield from (concern.text for concern in concerns(agent))
+    if any(agent["today"].values()) or any(agent["budgets"][name] for name in agent["today"]):
         used = (_used(name, amount, agent["budgets"][name]) for name, amount in agent["today"].items())
         yield f"today (UTC) {', '.join(used)}"
 
 
-def _used(name: str, amount: float, budget: float | None) -> str:
+def _used(name: str, amount: float | None, budget: float | None) -> str:
     form, unit = (",.2f", "USD") if name == "usd" else (",", name)
-    return f"{amount:{form}}{'' if budget is None else f' of {budget:{form}}'} {unit}"
+    used = "unknown" if amount is None else f"{amount:{form}}"
+    return f"{used}{'' if budget is None else f' of {budget:{form}}'} {unit}"

@@ -1,7 +1,11 @@
 """Showing other people's text safely, and writing times."""
 
+import re
 import time
 import unicodedata
+
+# Controls other than tab and line feed, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def one_line(text: str, limit: int) -> str:
@@ -15,6 +19,15 @@ def one_line(text: str, limit: int) -> str:
     )
     line = "".join(kept).strip()
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """What a terminal or a browser would obey is written out as an escape."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def several(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def encodable(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, func, select, update
 
 from gateway.model.message import Message, Purpose
 from gateway.model.reasons import Cancelled, Dead, Done
@@ -35,6 +35,7 @@ def find(
     agent_ids: Collection[int] | None = None,
     reason: str | None = None,
     conversation: str | None = None,
+    ids: Collection[str] | None = None,
 ) -> list[DeadLetter]:
     """Oldest first."""
     columns = inbox.c["letter", "reason", "channel", "attempts", "error", "state_at", "agent", "turn"]
@@ -50,6 +51,8 @@ def find(
         query = query.where(inbox.c.reason == reason)
     if conversation is not None:
         query = query.where(inbox.c.conversation == conversation)
+    if ids is not None:
+        query = query.where(inbox.c.letter.in_(ids))
     letters: dict[str, DeadLetter] = {}
     for row in connection.execute(query).all():
         if row.letter not in letters:
@@ -62,6 +65,21 @@ def find(
         letter.event_ids.append(row.event_id)
         letter.seqs.append(row.seq)
     return list(letters.values())
+
+
+def page(
+    connection: Connection, *, agent_ids: Collection[int], reason: str | None, offset: int, limit: int
+) -> tuple[list[DeadLetter], int]:
+    """Some of the letters, oldest first, and how many there are."""
+    query = (
+        select(inbox.c.letter).where(inbox.c.agent.in_(agent_ids), is_in(State.DEAD)).group_by(inbox.c.letter)
+    )
+    if reason is not None:
+        query = query.where(inbox.c.reason == reason)
+    in_order = query.order_by(func.min(inbox.c.state_at), func.min(inbox.c.seq))
+    ids = connection.scalars(in_order.offset(offset).limit(limit)).all()
+    count = connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
+    return find(connection, ids=ids), count
 
 
 def messages(connection: Connection, letter: DeadLetter) -> list[Message]:

@@ -1,4 +1,4 @@
-"""Looking up what became of one event."""
+"""Looking up what became of one event, and listing the messages in a state."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
 from gateway.model.states import State
-from gateway.store.schema import agents, inbox, outbox
+from gateway.store.schema import agents, inbox, is_in, outbox
 
 Record = Row[*tuple[Any, ...]]
 
@@ -49,7 +49,7 @@ def sent(connection: Connection, event_id: str) -> Record | None:
 
 
 def prompted(connection: Connection, post: Record) -> list[Record]:
-    """The messages of the turn that made this post, newest first."""
+    """The messages of the turn that made this post, newest first, for a turn that is not on record."""
     if post.turn is None:
         return []
     query = _MESSAGES.where(inbox.c.agent == post.agent, inbox.c.turn == post.turn)
@@ -63,6 +63,26 @@ def posts_of(connection: Connection, turn: str | None) -> list[Record]:
     if turn is None:
         return []
     return list(connection.execute(_POSTS.where(outbox.c.turn == turn).order_by(outbox.c.seq)))
+
+
+def refused(
+    connection: Connection, agent_ids: Collection[int], *, since: float, offset: int, limit: int, **equal: str
+) -> list[Record]:
+    """Newest first. `equal` names columns and the values that they must have."""
+    newest = (inbox.c.state_at.desc(), inbox.c.seq.desc())
+    # The rows are chosen from the index of states, and only the chosen ones are read.
+    chosen = select(inbox.c.seq).filter_by(**equal).order_by(*newest).offset(offset).limit(limit)
+    chosen = chosen.where(inbox.c.agent.in_(agent_ids), is_in(State.REFUSED), inbox.c.state_at >= since)
+    return list(
+        connection.execute(_MESSAGES.where(inbox.c.seq.in_(chosen.correlate(None))).order_by(*newest))
+    )
+
+
+def waiting(connection: Connection, agent: int, *, offset: int, limit: int) -> list[Record]:
+    """Queued messages in the order in which they are due, then held ones."""
+    query = _MESSAGES.where(inbox.c.agent == agent, inbox.c.state.in_([State.QUEUED, State.HELD]))
+    in_order = query.order_by(inbox.c.state.desc(), inbox.c.state_at, inbox.c.seq)
+    return list(connection.execute(in_order.offset(offset).limit(limit)))
 
 
 def steps(story: str) -> list[Step]:

@@ -1,8 +1,10 @@
 """The agents, channels and people of a store, for commands that run beside the service or without it."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, inspect, select, tuple_
 
 from gateway.model.text import one_line
 from gateway.store import leases
@@ -17,6 +19,7 @@ from gateway.store.schema import (
     outbox,
     people,
     replicas,
+    turns,
     usage,
 )
 from gateway.store.spending import EVERYONE, day_of
@@ -33,16 +36,44 @@ def names(connection: Connection) -> dict[int, tuple[str, str]]:
     return {agent: (name, pubkey) for agent, name, pubkey in rows}
 
 
-def channel_names(connection: Connection) -> dict[str, str]:
+def channel_names(connection: Connection, ids: Sequence[str] | None = None) -> dict[str, str]:
     """By id, for the channels that an agent is in now."""
-    rows = connection.execute(select(channels.c.id, channels.c.description))
-    return {channel: name for channel, fields in rows if (name := one_line(fields["name"], 100))}
+    # Every agent in a channel has its own copy of the description, with all the members.
+    one_each = select(func.min(channels.c.agent), channels.c.id).group_by(channels.c.id)
+    if ids is not None:
+        one_each = one_each.where(channels.c.agent.in_(select(agents.c.id)), channels.c.id.in_(ids))
+    query = select(channels.c.id, channels.c.description)
+    rows = connection.execute(query.where(tuple_(channels.c.agent, channels.c.id).in_(one_each)))
+    return {channel: name for channel, fields in rows if (name := _channel_name(fields))}
 
 
-def person_names(connection: Connection) -> dict[str, str]:
+def person_names(connection: Connection, keys: Sequence[str] | None = None) -> dict[str, str]:
     """By key: the name that was seen last. An agent of this store goes by its name here."""
-    rows = connection.execute(select(people.c.pubkey, people.c.name).order_by(people.c.seen_at))
-    return dict(rows.all()) | {key: name for name, key in names(connection).values()}
+    query = select(people.c.pubkey, people.c.name).order_by(people.c.seen_at)
+    if keys is not None:
+        query = query.where(people.c.agent.in_(select(agents.c.id)), people.c.pubkey.in_(keys))
+    seen = dict(connection.execute(query).all()) if has_record(connection) else {}
+    return seen | {key: name for name, key in names(connection).values()}
+
+
+def has_record(connection: Connection) -> bool:
+    """Whether the store has the tables of turns and people, which the first format lacks."""
+    return inspect(connection).has_table(turns.name)
+
+
+def channels_of(connection: Connection, agent: int) -> list[dict[str, Any]]:
+    """By name, with the DMs last."""
+    query = select(*channels.c["id", "description", "agent_turns"]).where(channels.c.agent == agent)
+    found = [
+        {"id": id, "name": _channel_name(fields), "type": fields["type"], "private": fields["private"]}
+        | {"members": len(fields["roles"]), "agent_turns": agent_turns}
+        for id, fields, agent_turns in connection.execute(query)
+    ]
+    return sorted(found, key=lambda each: (each["type"] == "dm", each["name"].casefold(), each["id"]))
+
+
+def _channel_name(description: Mapping[str, Any]) -> str:
+    return one_line(description["name"], 100)
 
 
 def is_served(connection: Connection, agent: int) -> bool:

@@ -8,6 +8,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Integer,
+    Select,
     bindparam,
     cast,
     func,
@@ -26,10 +27,11 @@ from gateway.store.spending import DAY_SECONDS
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 _MAX_NAME = 100
-_PAGE = 1000
 _BATCH = ("askers", "event_ids", "trust", "model")
 _RESULT = ("outcome", "tool_calls", "input_tokens", "output_tokens", "usd")
 _is_open = (turns.c.agent == AGENT, turns.c.outcome.is_(None))
+_agents_name = select(agents.c.name).where(agents.c.id == turns.c.agent).scalar_subquery().label("agent")
+_TURNS = select(*(_agents_name if column is turns.c.agent else column for column in turns.c))
 _OPEN = Prepared(
     insert(turns)
     .values(agent=AGENT, started_at=NOW)
@@ -115,27 +117,55 @@ def newest_first(
     agent_ids: Collection[int] | None,
     channel: str | None,
     person: str | None,
+    after: str | None = None,
+    page_size: int = 1000,
 ) -> Iterator[Record]:
-    """`agent` is the agent's name. No transaction stays open between pages, so the caller may take its time."""
-    name = select(agents.c.name).where(agents.c.id == turns.c.agent).scalar_subquery().label("agent")
-    query = (
-        select(*(name if column is turns.c.agent else column for column in turns.c))
-        .where(turns.c.started_at >= since)
-        .order_by(turns.c.started_at.desc(), turns.c.id.desc())
-        .limit(_PAGE)
-    )
+    """`after` is the id of a turn in the list. No transaction stays open between pages, so the caller may be slow."""
+    query = _TURNS.where(turns.c.started_at >= since).order_by(turns.c.started_at.desc(), turns.c.id.desc())
     if agent_ids is not None:
         query = query.where(turns.c.agent.in_(agent_ids))
     if channel is not None:
         query = query.where(turns.c.channel == channel)
     if person is not None:
         query = query.where(turns.c.askers.contains(person))
+
+    def older_than(row: Record) -> Select[*tuple[Any, ...]]:
+        at = turns.c.started_at
+        return query.where(at <= row.started_at, (at < row.started_at) | (turns.c.id < row.id))
+
+    if after is not None:
+        if not (found := with_ids(connection, [after])):
+            return
+        query = older_than(found[0])
     page = query
-    while rows := connection.execute(page).all():
+    while rows := connection.execute(page.limit(page_size)).all():
         connection.rollback()
         yield from rows
-        at, last = rows[-1].started_at, rows[-1].id
-        page = query.where(turns.c.started_at <= at, (turns.c.started_at < at) | (turns.c.id < last))
+        if len(rows) < page_size:
+            return
+        page = older_than(rows[-1])
+
+
+def with_ids(connection: Connection, ids: Collection[str]) -> list[Record]:
+    return list(connection.execute(_TURNS.where(turns.c.id.in_(ids)).order_by(turns.c.started_at)))
+
+
+def starting_with(connection: Connection, prefix: str) -> list[Record]:
+    """A few of the turns whose id starts so."""
+    is_match = turns.c.id.between(prefix, prefix.ljust(64, "f"))
+    return list(connection.execute(_TURNS.where(is_match).order_by(turns.c.id).limit(5)))
+
+
+def still_open(connection: Connection, agent: int) -> list[Record]:
+    """Oldest first. They are running, unless no process serves the agent."""
+    rows = connection.execute(_TURNS.where(turns.c.agent == agent, turns.c.outcome.is_(None)))
+    return sorted(rows, key=lambda row: row.started_at)
+
+
+def agents_with_cost(connection: Connection, *, since: float) -> set[int]:
+    """Those that have reported a turn's cost, even if it was nothing."""
+    query = select(turns.c.agent).where(turns.c.started_at >= since, turns.c.usd.is_not(None))
+    return set(connection.scalars(query.distinct()))
 
 
 def sums(connection: Connection, by: str, *, since: float) -> list[Record]:

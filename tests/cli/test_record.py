@@ -1,4 +1,4 @@
-"""`history` and `usage`."""
+"""`history`, `usage` and `refusals`, and what `why` and `status` take from the record."""
 
 import csv
 import io
@@ -6,11 +6,14 @@ import time
 
 import pytest
 
+from gateway.admin import record as admin
 from gateway.admin.errors import BadRequest
 from gateway.admin.periods import parse_since
 from gateway.model.channel import Channel, ChannelType
-from gateway.store import channels, turns
-from tests.store.bench import Bench, hex_of
+from gateway.model.reasons import Refusal
+from gateway.model.states import State, Trust
+from gateway.store import channels, spending, turns
+from tests.store.bench import Bench, entry, hex_of
 from tests.store.sample import add_turn
 from tests.support.people import AGENT, CHANNEL
 
@@ -75,12 +78,58 @@ def test_history_is_narrowed_by_id_or_by_name(cli, record):
     assert AGENT.nsec not in cli("history", "--person", AGENT.nsec, code=2)
 
 
-def test_turns_that_began_together_are_each_listed_once_across_pages(cli, store, monkeypatch):
-    monkeypatch.setattr(turns, "_PAGE", 2)
+def test_turns_that_began_together_are_each_listed_once_across_pages(store):
     for number, at in enumerate([1, 2, 2, 2, 2, 3]):
         add_turn(store, str(number), at=NOW + at)
 
-    assert "".join(turn["id"] for turn in cli("history", "--json")) == "543210"
+    with store.engine.connect() as connection:
+        for after, expected in {None: "543210", "3": "210", "pruned": ""}.items():
+            found = admin.history(connection, since=0, after=after, page_size=2)
+            assert "".join(turn["id"] for turn in found) == expected
+
+
+def test_why_takes_a_link_or_a_turn_and_shows_names_beside_keys(cli, record):
+    id = record.add(entry(author="ann", trust=Trust.LISTED)).event.id
+    add_turn(record, "f00d", askers=[ANN], event_ids=id, usd=0.5)
+    (reply,) = record.answer("f00d").parts
+    link = f"buzz://message?channel={CHANNEL}&id={id}&thread={hex_of('root')}"
+
+    told = cli("why", id, "--json")
+
+    assert (told["author_name"], told["channel_name"], told["turns"][0]["usd"]) == ("Ann", "general", 0.5)
+    for spelling in (link, f" <{link}> ", f"buzz://message?id={id.upper()}", reply.id):
+        assert cli("why", spelling, "--json") == told
+    assert "not a link to a message" in cli("why", f"buzz://channel?id={CHANNEL}", code=2)
+    del told["others"]
+    assert cli("why", "f00d", "--json") == told["turns"][0] | {"messages": [told]}
+    assert f"{ANN} (Ann)" in cli("why", "f00d")
+
+
+def test_refusals_are_listed_newest_first_with_names_and_reasons(cli, record):
+    assert "No refusals" in cli("refusals")
+    for author, reason in (("ann", Refusal.NOT_SIBLING), ("ben", Refusal.NO_RULE), ("ann", Refusal.BUSY)):
+        record.now += 1
+        record.add(entry(author=author, state=State.REFUSED, reason=reason), entry())
+
+    def refusals(*options):
+        return [(each["author_name"], each["reason"]) for each in cli("refusals", *options, "--json")]
+
+    assert refusals() == [("Ann", "busy"), (None, "no_rule"), ("Ann", "not_sibling")]
+    assert refusals("--person", "ann", "--limit", "1") == refusals("--reason", "busy") == [("Ann", "busy")]
+    assert refusals("--agent", "bob") == refusals("--since", "1s") == []
+    assert f"general {ANN} Ann" in " ".join(cli("refusals").split())
+    assert "no_rule: It matches no subscription rule." in cli("refusals")
+
+
+def test_a_cost_that_was_not_reported_is_unknown_and_one_of_nothing_is_not(cli, store):
+    store.now = time.time()
+    store(spending.add, spending.Spent(1, 100, 0.0))
+    add_turn(store, "a", at=store.now)
+    assert cli("status", "--json")["agents"][0]["today"]["usd"] is None
+    assert "unknown USD" in cli("status")
+
+    add_turn(store, "b", at=store.now, usd=0.0)
+    assert "0.00 USD" in cli("status")
 
 
 def test_usage_sums_what_is_known_and_splits_a_shared_turn(cli, record):

@@ -142,5 +142,6 @@ def test_history_usage_and_why_read_no_turn_outside_the_period(store):
             record.usage(connection, by, since=START)
 
     assert {step for step in steps if "turns" in step} == {
-        "SEARCH turns USING INDEX turns_by_start (started_at>?)"
+        "SEARCH turns USING INDEX turns_by_start (started_at>?)",
+        "SEARCH turns USING INDEX sqlite_autoindex_turns_1 (id=?)",
     }

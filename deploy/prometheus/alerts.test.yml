@@ -295,3 +295,34 @@ tests:
             exp_annotations:
               summary: "a is near or at 100,000 dead letters, past which old ones are deleted."
               runbook: docs/reference/runbook.md#buzzgatewaydeadlettersfull
+
+  - name: an agent joins too many channels
+    interval: 1m
+    input_series:
+      - {series: 'buzz_gateway_excess_channels{agent="a"}', values: 0x5 3x10}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: BuzzGatewayTooManyChannels, exp_alerts: []}
+      - eval_time: 13m
+        alertname: BuzzGatewayTooManyChannels
+        exp_alerts:
+          - exp_labels: {severity: warning, agent: a}
+            exp_annotations:
+              summary: "a is in 3 channels more than the limit of 1,000."
+              runbook: docs/reference/runbook.md#buzzgatewaytoomanychannels
+
+  - name: one channel cannot be read, while an agent that is down has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'buzz_gateway_unreadable_channels{agent="a"}', values: 1x20}
+      - {series: 'buzz_gateway_agent_ready{agent="a"}', values: 1x20}
+      - {series: 'buzz_gateway_unreadable_channels{agent="b"}', values: 9x20}
+      - {series: 'buzz_gateway_agent_ready{agent="b"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: BuzzGatewayChannelsUnreadable, exp_alerts: []}
+      - eval_time: 18m
+        alertname: BuzzGatewayChannelsUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, agent: a}
+            exp_annotations:
+              summary: "The relay fails to give a the history of some channels."
+              runbook: docs/reference/runbook.md#buzzgatewaychannelsunreadable

@@ -33,14 +33,15 @@ class Membership:
     def complete_until(self, channel: ChannelId) -> float:
         return self._cursors[channel]
 
-    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float) -> None:
+    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float | None) -> None:
+        listed_at = self._listed_at if at is None else at
         changed = [channel for channel in current.values() if channel != self.channels.get(channel.id)]
         left = self.channels.keys() - current.keys()
         # A channel was joined some time after the list was last seen without it.
         cursors = {channel: self._cursors.get(channel, self._listed_at) for channel in current}
 
         def write(tx: Tx) -> None:
-            roster.change(tx, channels_at=at)
+            roster.change(tx, channels_at=listed_at)
             channels.save(tx, changed, cursors)
             if left:
                 channels.forget(tx, left)
@@ -53,9 +54,12 @@ class Membership:
             log.info("channel_left", channel=channel)
             del self.channels[channel]
         self.channels.update(current)
-        self._cursors, self._listed_at = cursors, at
+        self._cursors, self._listed_at = cursors, listed_at
         if changed:
             self._on_change()
+
+    async def lower_floor(self, floor: int) -> None:
+        await self._store.run(roster.change, floor=floor)
 
     async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None:
         await self._store.run(channels.mark_complete, ids, at)

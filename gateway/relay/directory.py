@@ -98,10 +98,13 @@ async def visible_channels(relay: Relay) -> list[Channel]:
     return [channel for channel in described if channel]
 
 
-async def proven_left(relay: Relay, last_listed: Mapping[ChannelId, float]) -> set[ChannelId]:
+async def proven_left(
+    relay: Relay, last_listed: Mapping[ChannelId, float], *, is_notified: bool
+) -> set[ChannelId]:
     """Those of these unlisted channels that the relay has, since that time, closed or removed the agent from.
 
     Absence from the list proves nothing: the relay also leaves a channel out when a lookup of its own fails.
+    Notices of the same second have no order, so a removal wins that tie only if one has just been pushed.
     """
     me, left = relay.identity.pubkey, set()
 
@@ -122,7 +125,8 @@ async def proven_left(relay: Relay, last_listed: Mapping[ChannelId, float]) -> s
                     left.add(channel)
             elif (notice := removed.get(channel)) and notice.has_tag("p", me):
                 added_at = added[channel].created_at if channel in added else 0
-                if notice.created_at >= max(last_listed[channel], added_at):
+                is_last = notice.created_at > added_at or (is_notified and notice.created_at == added_at)
+                if is_last and notice.created_at >= last_listed[channel]:
                     left.add(channel)
 
     await read_groups(in_groups(list(last_listed), page_size(relay)), read)

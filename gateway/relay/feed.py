@@ -18,7 +18,7 @@ from gateway.nostr.ids import ChannelId, EventId, Pubkey
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
 from gateway.relay.connection import Connection
-from gateway.relay.directory import discover, proven_left
+from gateway.relay.directory import discover, look_up, proven_left
 from gateway.relay.errors import Disconnected, FederatedIdentityRequired, RelayError
 from gateway.relay.history import in_groups, read_groups, read_history
 from gateway.relay.subscriptions import Subscriptions
@@ -38,6 +38,8 @@ _RESERVED_REQUESTS = 8
 # A deleted channel vanishes without any notice, so an absence this long counts as leaving.
 ABSENCE_SECONDS = 300.0
 _CLOCK_ERROR_SECONDS = 60
+# How far the relay's time, as read from its answers, can be from the dates on its events.
+_ROUNDING_SECONDS = 5
 _DAY = 86_400
 # An event that the store had first may still be on its way over the socket.
 _IN_FLIGHT_SECONDS = 1.0
@@ -66,7 +68,10 @@ class ChannelStore(Protocol):
     def complete_until(self, channel: ChannelId) -> float:
         """The last moment at which nothing in this channel was missing."""
 
-    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float) -> None: ...
+    async def set_channels(self, current: Mapping[ChannelId, Channel], *, at: float | None) -> None:
+        """`at` is when the whole list was read, or None if only some of the channels were looked up."""
+
+    async def lower_floor(self, floor: int) -> None: ...
 
     async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None: ...
 
@@ -104,6 +109,7 @@ class Feed:
         self._refresh = asyncio.Event()
         self._membership_changed = asyncio.Event()
         self._membership_notified = False
+        self._noticed: set[ChannelId] = set()
         self._updating = asyncio.Lock()
         self._not_pushed: dict[EventId, ChannelId | None] = {}
         self._silent_since_renewal: set[str | None] = set()
@@ -118,17 +124,25 @@ class Feed:
         """Why messages may be going unseen, or None once subscribed and caught up."""
 
     @property
-    def refused(self) -> Mapping[str, str]:
-        return self._subscriptions.refused
+    def excess(self) -> list[Channel]:
+        """The channels past the limit. They are followed all the same."""
+        return list(self._channel_store.channels.values())[MAX_CHANNELS:]
+
+    @property
+    def unreadable(self) -> list[Channel]:
+        """The channels whose history the relay fails to give."""
+        channels = self._channel_store.channels
+        return [channels[each] for each in self._unreadable if each in channels]
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong with single channels, for `status`."""
         channels, me = self._channel_store.channels, self._relay.identity.pubkey
-        found = [f"The relay refuses the subscription {name}: {why}" for name, why in self.refused.items()]
+        refused = self._subscriptions.refused
+        found = [f"The relay refuses the subscription {name}: {why}" for name, why in refused.items()]
         if not channels and not self.problem:
             found.append("The agent is in no channel. Add it to one, or open a DM with it.")
-        if unreadable := [channels[each] for each in self._unreadable if each in channels]:
+        if unreadable := self.unreadable:
             why = self._unreadable[unreadable[0].id]
             found.append(
                 f"Messages may be missed in {_names(unreadable)}: reading the history fails ({why})."
@@ -138,7 +152,7 @@ class Feed:
                 f"The agent is a guest and cannot post in {_names(read_only)}, so it answers nothing there. "
                 "Ask an admin of the channel to make it a bot or a member."
             )
-        if excess := list(channels.values())[MAX_CHANNELS:]:
+        if excess := self.excess:
             found.append(
                 f"The agent is in {len(channels):,} channels, {len(excess):,} over the limit of {MAX_CHANNELS:,}. "
                 f"Answers may be late in {_names(excess)}. Take it out of the channels that it does not need."
@@ -199,6 +213,7 @@ class Feed:
         if started < self._floor - 1:
             log.warning("clock_was_ahead", seconds=self._floor - started)
             self._floor = started
+            await self._store(lambda: self._channel_store.lower_floor(started))
 
     async def _on_event(self, event: Event, may_be_old: bool) -> None:
         if may_be_old and not kinds.is_ephemeral(event.kind):
@@ -210,6 +225,7 @@ class Feed:
             # Membership notices are unordered and best effort, so they only prompt a read of the member lists.
             self._membership_notified = True
             self._silent_since_renewal.discard(_GLOBAL)
+            self._noticed.update([event.channel] if event.channel else ())
             self._membership_changed.set()
             return
         self._silent_since_renewal.discard(event.channel)
@@ -232,21 +248,35 @@ class Feed:
         """Take up a new channel at once. A pass over all of an agent's channels can take a minute."""
         while True:
             await pause(self._membership_changed, None)
+            noticed, self._noticed = list(self._noticed), set()
+            is_settled = False
             try:
-                started = self._relay.now()
-                joined = await self._update_channels(connection)
-                failed = await self._catch_up(joined, started, reserve=0)
+                if self._relay.is_buzz and 0 < len(noticed) <= _CHANNELS_PER_QUERY:
+                    is_settled = await self._take_up(connection, noticed)
             except Disconnected:
                 raise
-            except RelayError:
+            except RelayError as error:
+                log.warning("channel_lookup_failed", reason=str(error))
+            if not is_settled:
                 self.refresh()
-            else:
-                if failed or self._needs_retry():
-                    self.refresh()
+
+    async def _take_up(self, connection: Connection, noticed: Sequence[ChannelId]) -> bool:
+        """Says whether each of these channels is now followed, with nothing left to ask."""
+        started = self._relay.now()
+        joined = await self._update_channels(only=noticed)
+        await self._open(connection, joined)
+        failed = await self._catch_up(joined, started, reserve=0)
+        channels = self._channel_store.channels
+        return not failed and all(
+            each in channels
+            and channels[each].type is not ChannelType.UNKNOWN
+            and each not in self._subscriptions.refused
+            for each in noticed
+        )
 
     def _needs_retry(self) -> bool:
         untyped = any(each.type is ChannelType.UNKNOWN for each in self._channel_store.channels.values())
-        return bool(self.problem or self.refused or self._unreadable or untyped)
+        return bool(self.problem or self._subscriptions.refused or self._unreadable or untyped)
 
     async def _reconcile(self, connection: Connection) -> None:
         unsettled = 0
@@ -274,7 +304,11 @@ class Feed:
         """Subscribe to what is wanted, then take from the store whatever the socket did not bring."""
         await self._correct_floor()
         started = self._relay.now()
-        joined = await self._update_channels(connection)
+        # The channels that are already known go live even if the HTTP side is down.
+        await self._subscribe(connection)
+        await self._relay.confirm_kind()
+        joined = await self._update_channels()
+        await self._subscribe(connection)
         was_live = {
             name
             for name, each in self._wanted().items()
@@ -291,41 +325,46 @@ class Feed:
                 "channels_unreadable", count=len(self._unreadable), channels=list(self._unreadable)[:10]
             )
 
+        expected_notices = len(joined) if _GLOBAL in was_live and self._relay.is_buzz else 0
+        if was_live.intersection(self._not_pushed.values()) or (
+            expected_notices and not self._membership_notified
+        ):
+            await asyncio.sleep(_IN_FLIGHT_SECONDS)
         self._not_pushed = {
             event: channel for event, channel in self._not_pushed.items() if channel in was_live
         }
-        expected_notices = len(joined) if _GLOBAL in was_live and self._relay.is_buzz else 0
-        if self._not_pushed or (expected_notices and not self._membership_notified):
-            await asyncio.sleep(_IN_FLIGHT_SECONDS)
         missed_notices = 0 if self._membership_notified else expected_notices
         self._membership_notified = self._membership_changed.is_set()
         await self._renew_silent(connection, missed_notices)
 
-    async def _update_channels(self, connection: Connection) -> list[ChannelId]:
-        """Read the agent's channels, store them and subscribe to them. Returns the new ones."""
+    async def _update_channels(self, only: Sequence[ChannelId] | None = None) -> list[ChannelId]:
+        """Read and store the agent's channels, or `only` some. Returns the new ones."""
         async with self._updating:
             started, known = self._relay.now(), dict(self._channel_store.channels)
-            # The channels that are already known go live even if the HTTP side is down.
-            await self._subscribe(connection)
-            await self._relay.confirm_kind()
-            listed = await discover(
-                self._relay, known, self._plan.configured_channels, failing=self._unreadable
-            )
-            left = await self._find_left([channel for channel in known if channel not in listed])
+            if only is None:
+                configured = self._plan.configured_channels
+                listed = await discover(self._relay, known, configured, failing=self._unreadable)
+            else:
+                listed = await look_up(self._relay, known, only)
+            self._absent_since = {
+                each: since
+                for each, since in self._absent_since.items()
+                if each in known and each not in listed
+            }
+            absent = [each for each in only or known if each in known and each not in listed]
+            left = await self._find_left(absent, is_notified=only is not None)
             current = {key: channel for key, channel in (known | listed).items() if key not in left}
-            await self._store(lambda: self._channel_store.set_channels(current, at=started))
-            await self._subscribe(connection)
+            await self._store(lambda: self._channel_store.set_channels(current, at=None if only else started))
             return [channel for channel in listed if channel not in known]
 
-    async def _find_left(self, absent: Sequence[ChannelId]) -> set[ChannelId]:
+    async def _find_left(self, absent: Sequence[ChannelId], *, is_notified: bool) -> set[ChannelId]:
         """Leaving a channel cancels its messages for good, so it takes the relay's word or a long absence."""
         now = time.monotonic()
-        self._absent_since = {channel: self._absent_since.get(channel, now) for channel in absent}
-        left = {channel for channel in absent if now - self._absent_since[channel] >= ABSENCE_SECONDS}
+        left = {each for each in absent if now - self._absent_since.setdefault(each, now) >= ABSENCE_SECONDS}
         last_listed = {
-            each: max(0, self._cursor(each) - _CLOCK_ERROR_SECONDS) for each in absent if each not in left
+            each: max(0, self._cursor(each) - _ROUNDING_SECONDS) for each in absent if each not in left
         }
-        return left | await proven_left(self._relay, last_listed)
+        return left | await proven_left(self._relay, last_listed, is_notified=is_notified)
 
     def _cursor(self, channel: ChannelId) -> float:
         cursor, now = self._channel_store.complete_until(channel), self._relay.now()
@@ -347,6 +386,10 @@ class Feed:
         await self._subscriptions.close_all_but(connection, wanted)
         missing = {name: each for name, each in wanted.items() if not self._subscriptions.is_live(name, each)}
         await self._subscriptions.open(connection, missing)
+
+    async def _open(self, connection: Connection, names: Collection[str | None]) -> None:
+        wanted = {name: each for name, each in self._wanted().items() if name in names}
+        await self._subscriptions.open(connection, wanted)
 
     async def _catch_up(
         self, ids: Sequence[ChannelId], started: float, *, reserve: int
@@ -407,9 +450,7 @@ class Feed:
         if silent & self._silent_since_renewal:
             raise Disconnected("the relay acknowledges subscriptions but pushes nothing")
         self._silent_since_renewal |= silent
-        async with self._updating:
-            wanted = {name: each for name, each in self._wanted().items() if name in silent}
-            await self._subscriptions.open(connection, wanted)
+        await self._open(connection, silent)
         # The old subscriptions have missed whatever was sent since the store was read.
         self.refresh()
 

@@ -97,7 +97,12 @@ class Runner:
         self._metrics, self._clock, self._stop_grace = metrics, clock, service.stop_grace
         self.stopping, self.lease_lost = asyncio.Event(), asyncio.Event()
         identity = Identity(settings.keys, settings.auth_tag)
-        address = RelayAddress(settings.relay_url, settings.relay_dial)
+        address = RelayAddress(
+            settings.relay_url,
+            settings.relay_dial,
+            proxy=settings.relay_proxy,
+            authorities=settings.relay_authorities,
+        )
         self.relay = relay = Relay(
             http, address, identity, kind=settings.relay_kind, on_request=self._count_request
         )
@@ -193,17 +198,14 @@ class Runner:
     def report(self) -> dict[str, Any]:
         """What `status` shows."""
         settings, pool = self.settings, self.pool
-        warnings = [
-            f"The relay refuses the subscription {name}: {why}" for name, why in self._feed.refused.items()
-        ]
-        if not self.community.channels and not self._feed.problem:
-            warnings.append("The agent is in no channel. Add it to one, or open a DM with it.")
         return {
             "connected": self.relay.is_connected,
             "ready": self.problem is None,
             "problem": self.problem,
-            "warnings": [*warnings, *self.pool.session_warnings],
+            "warnings": [*self._feed.warnings, *self.pool.session_warnings],
             "channels": len(self.community.channels),
+            "excess_channels": len(self._feed.excess),
+            "unreadable_channels": len(self._feed.unreadable),
             "workers": pool.worker_count,
             "sessions": pool.session_count,
             "model": self.pool.model or settings.model,

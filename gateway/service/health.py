@@ -45,7 +45,14 @@ async def scrape(fleet: Fleet) -> bytes:
             continue
         report = member.runner.report() if member.runner else {}
         series.ready.set(report.get("ready", False) and database.problem is None)
-        for name in ("connected", "channels", "workers", "sessions"):
+        for name in (
+            "connected",
+            "channels",
+            "excess_channels",
+            "unreadable_channels",
+            "workers",
+            "sessions",
+        ):
             getattr(series, name).set(report.get(name, 0))
         if member.runner and member.id in today:
             wait, spent = today[member.id]

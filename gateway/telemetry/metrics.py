@@ -129,6 +129,8 @@ class AgentMetrics:
         self.connected = gauge("relay_connected", "1 while logged in on the relay's socket.")
         self.ready = gauge("agent_ready", "1 while the agent would see and run a new message.")
         self.channels = gauge("channels", "Channels that the agent is in.")
+        self.excess_channels = gauge("excess_channels", "Channels past the limit of 1,000.")
+        self.unreadable_channels = gauge("unreadable_channels", "Channels whose history cannot be read.")
         self.workers = gauge("workers", "Worker processes running.")
         self.sessions = gauge("sessions", "Live sessions.")
         self.waiting = gauge("agent_waiting", "1 while no turn may start, by reason.", reason=Wait)

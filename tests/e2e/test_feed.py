@@ -13,8 +13,10 @@ import pytest
 from gateway.nostr.event import encode_json
 from gateway.relay import bridge, budget, connection, feed, history
 from gateway.service import health
+from gateway.store import roster
 from gateway.store.engine import SQLITE_FILE
 from tests.support.chat import Chat
+from tests.support.network import private_certificate, proxy, tls_front
 from tests.support.people import AGENT, OWNER, STRANGER, message, profile
 from tests.support.relay import RelayDouble, filters, queries
 from tests.support.waiting import until
@@ -74,6 +76,53 @@ async def test_an_inner_address_is_dialled_under_the_public_name(gateways):
         await chat.answer(chat.say())
         assert {request.headers["Host"] for request in relay.requests} == {"buzz.invalid"}
         await gateway.stop()
+
+
+async def test_a_relay_behind_a_proxy_and_a_private_authority_is_answered_on(gateways, tmp_path):
+    authority, context = private_certificate(tmp_path, "buzz.invalid")
+    async with (
+        RelayDouble(public_url="wss://buzz.invalid") as relay,
+        tls_front(relay.port, context) as port,
+        proxy(port) as (at, _),
+    ):
+        chat = Chat(relay, gateways)
+        gateway = await gateways.start(
+            relay.public_url, HTTPS_PROXY=f"127.0.0.1:{at}", BUZZ_GATEWAY_CA_FILE=authority
+        )
+
+        await chat.answer(chat.say())
+        await gateway.stop()
+
+
+async def test_status_and_metrics_name_the_excess_and_the_unreadable(chat, relay, monkeypatch):
+    monkeypatch.setattr(feed, "MAX_CHANNELS", 1)
+    gateway = await chat.start(**OFTEN)
+    running = chat.say("[[hang]]")
+    await gateway.reaches(running, "running")
+
+    relay.faults.on_query(lambda query: extra in query.get("#h", ()), status=500)
+    extra = relay.create_channel(owner=OWNER, bots=[AGENT])
+    await until(lambda: [extra in each for each in gateway.runner.report()["warnings"]] == [True, True])
+
+    assert [await gateway.metric(f"{name}_channels") for name in ("excess", "unreadable")] == [1, 1]
+    assert (gateway.record(running)["state"], await gateway.is_ready()) == ("running", True)
+
+
+async def test_a_floor_that_a_fast_clock_set_is_put_right_in_the_store(chat, monkeypatch):
+    register = roster.register
+    monkeypatch.setattr(
+        roster, "register", lambda *given, started_at: register(*given, started_at=started_at + 7200)
+    )
+    first = await chat.start()
+    await first.stop()
+    monkeypatch.setattr(roster, "register", register)
+    # Without a stored correction, the next start would take its own time for the floor.
+    (stored,) = first.rows("SELECT floor FROM agents")
+    missed = chat.say()
+
+    await chat.start()
+    await chat.answer(missed)
+    assert stored["floor"] <= missed.created_at
 
 
 async def test_channels_come_and_go_while_it_runs(chat, relay, monkeypatch):

@@ -116,3 +116,19 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} is near or at 100,000 dead letters, past which old ones are deleted."
           runbook: docs/reference/runbook.md#buzzgatewaydeadlettersfull
+
+      - alert: BuzzGatewayTooManyChannels
+        expr: buzz_gateway_excess_channels > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} is in {{ $value }} channels more than the limit of 1,000."
+          runbook: docs/reference/runbook.md#buzzgatewaytoomanychannels
+
+      - alert: BuzzGatewayChannelsUnreadable
+        expr: buzz_gateway_unreadable_channels > 0 and buzz_gateway_agent_ready == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The relay fails to give {{ $labels.agent }} the history of some channels."
+          runbook: docs/reference/runbook.md#buzzgatewaychannelsunreadable

@@ -133,7 +133,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, started_at: float) -> 
     # Oldest first, so that a fresh copy of a file does not take the key from the original.
     files = sorted(shared.env_files_in("agents_dir"), key=_modified_at)
     _check_shared_defaults(shared)
-    members = _without_fallbacks({file: _agent_values(shared, file) for file in files}, shared)
+    members = _without_fallbacks({file: agent_values(shared, file) for file in files}, shared)
     secrets = secrets_in(shared).union(*map(secrets_in, members.values()))
 
     agents: dict[Pubkey, AgentSettings] = {}
@@ -188,7 +188,7 @@ def _check_shared_defaults(shared: Values) -> None:
     shared.report.raise_problems()
 
 
-def _agent_values(shared: Values, file: Path) -> Values:
+def agent_values(shared: Values, file: Path) -> Values:
     report = Report()
     if not parsers.is_agent_name(file.stem):
         report.problem(f"{file}: rename it, using up to 64 letters, digits, '.', '_' and '-'.")

@@ -90,6 +90,10 @@ class Values:
             self[key]
         return self._bad.isdisjoint(keys)
 
+    def text(self, key: str) -> str:
+        """What the layer that wins gives for a setting, parsed or not."""
+        return next((entry.value for _, _, entry in self._given(SETTINGS[key])), "")
+
     def origin(self, key: str) -> str:
         setting = SETTINGS[key]
         return next((entry.origin for _, _, entry in self._given(setting)), setting.variable)

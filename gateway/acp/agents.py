@@ -123,6 +123,8 @@ class AgentProfile(NamedTuple):
     totals_survive_resume: bool = True
     """Whether its running totals may go on from where an earlier process left them."""
     close_frees_session: bool = True
+    shares_mcp_servers: bool = False
+    """Whether one session's calls can reach another session's MCP server of the same name."""
     stuck_after_failed_cancel: bool = False
     invents_lost_sessions: bool = False
     """Whether it reports success when asked to resume a session that it does not have."""
@@ -239,6 +241,7 @@ PROFILES = (
     ),
     AgentProfile(
         "opencode",
+        shares_mcp_servers=True,
         args=("acp",),
         modes={"dontAsk": ("plan",)},
         streams_summaries=True,
@@ -253,6 +256,7 @@ PROFILES = (
     ),
     AgentProfile(
         "hermes",
+        shares_mcp_servers=True,
         aliases=("hermes-agent", "hermes-acp"),
         args=("acp",),
         env={"HERMES_ACP_SKIP_CONFIGURED_MCP": "1"},

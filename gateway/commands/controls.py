@@ -5,12 +5,17 @@ from functools import partial
 
 from gateway.commands.table import COMMANDS, Commands, Who
 from gateway.config.settings import AgentSettings
-from gateway.gate.commands import Command, is_for_others, parse_command, split_code
+from gateway.gate.commands import Command, after_mentions, is_for_others, parse_command, split_code
 from gateway.gate.gate import Gate
 from gateway.intake.interests import approvers
+from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
+from gateway.model.question import PostedQuestion
+from gateway.model.reasons import Done
+from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
+from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
 from gateway.outbox.activity import Activity
@@ -33,6 +38,7 @@ class Controls:
         questions: Questions,
         scheduler: Scheduler,
         activity: Activity,
+        recorder: Recorder,
     ) -> None:
         self._owner = settings.owner
         self._approvers = approvers(settings)
@@ -42,12 +48,18 @@ class Controls:
         self._questions = questions
         self._scheduler = scheduler
         self._activity = activity
+        self._recorder = recorder
 
     def recognise(
         self, event: Event, channel: Channel | None, *, in_followed_thread: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
         is_owner = event.pubkey == self._owner
+        posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
+        if channel and posted and not is_notice(event) and self._gate.passes(event, channel):
+            if parse_command(split_code(event.content)[0], self._community.own_names) is None:
+                return partial(self._reply_to_question, posted, event, channel)
+            in_followed_thread = True  # Whoever has been asked can say `!cancel` without a mention too.
         if not is_owner and event.pubkey not in self._approvers:
             return None
         if event.kind == kinds.OBSERVER_FRAME:
@@ -72,10 +84,24 @@ class Controls:
             return partial(self._commands.obey, command, event, channel)
         return None
 
+    def expects_reply_in(self, channel: ChannelId) -> bool:
+        return self._questions.expects_reply_in(channel)
+
+    async def _reply_to_question(self, posted: PostedQuestion, event: Event, channel: Channel) -> bool:
+        entry = self._gate.entry(event, channel, State.DONE, Done.REPLY_TO_QUESTION)
+        text = after_mentions(event.content, self._community.own_names)
+        if (is_new := await self._questions.take_reply(posted, entry, text)) is not None:
+            return is_new
+        # The turn that asked has gone on, so the reply starts another.
+        if (request := self._gate.judge(event, channel, in_followed_thread=True)) is None:
+            return False
+        request.prompt_tag = "reply to your earlier question"
+        return bool(await self._recorder.commit(Changes([request], questions_answered=[posted.post])))
+
     async def _decide_by_reaction(self, event: Event) -> bool:
         allow, targets = _REACTIONS.get(event.content.rstrip(_EMOJI_STYLE)), event.values("e")
         if allow is not None and targets:
-            await self._questions.decide(targets[-1], allow=allow, by=event.pubkey)
+            await self._questions.approve(targets[-1], allow=allow, by=event.pubkey)
         return False
 
     async def _decide_by_reply(
@@ -85,9 +111,9 @@ class Controls:
         is_meant = self._gate.is_addressed(event, channel)
         is_decided = False
         if code:
-            is_decided = approvals.decide_by_code(code, allow=allow, by=event.pubkey)
+            is_decided = approvals.approve_by_code(code, allow=allow, by=event.pubkey)
         elif thread:
-            is_decided = await approvals.decide(thread.parent, allow=allow, by=event.pubkey)
+            is_decided = await approvals.approve(thread.parent, allow=allow, by=event.pubkey)
             # Unless a message is picked, the app replies to the thread's first one, and tags nobody.
             is_meant |= approvals.is_asking_in(thread.parent)
         if is_decided:

@@ -103,7 +103,8 @@ class Commands:
         return None
 
     def cancel(self, tx: Tx, entry: Entry) -> str:
-        if not amendments.cancel_work(tx, entry.conversation, sent_by=entry.event.created_at):
+        cancelled = amendments.cancel_work(tx, entry.conversation, sent_by=entry.event.created_at)
+        if not (cancelled or conversations.has_background(tx, entry.conversation)):
             return "There is nothing to cancel in this conversation."
         conversations.forget_session(tx, entry.conversation)
         return "🛑 Cancelled."

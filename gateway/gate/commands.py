@@ -1,9 +1,11 @@
-"""Recognising `!commands`."""
+"""Recognising `!commands`, which are the gateway's, and `/commands`, which are the agent's."""
 
 import re
 from collections.abc import Iterable
 from enum import StrEnum
 
+from gateway.model.message import Message
+from gateway.model.states import Trust
 from gateway.nostr.event import Event
 from gateway.nostr.ids import Pubkey
 from gateway.nostr.keys import npub
@@ -26,6 +28,7 @@ _LONGEST = 400
 _COMMAND = re.compile(rf"(.*?)[\s,:]*!({'|'.join(Command)})", re.IGNORECASE | re.ASCII | re.DOTALL)
 _CODED = re.compile(r"(.*?)`?(!(?:approve|deny)) +([0-9a-f]{6})`?", re.IGNORECASE | re.ASCII | re.DOTALL)
 _ANY_MENTION = r"nostr:n(?:pub|profile)1\w+|@[\w.-]+"
+_is_slash_command = re.compile(r"/[A-Za-z0-9][\w:.-]*(?:\s|$)").match
 
 
 def parse_command(text: str, names: Iterable[str]) -> Command | None:
@@ -34,6 +37,14 @@ def parse_command(text: str, names: Iterable[str]) -> Command | None:
     if match is None or after_mentions(match[1], names):
         return None
     return Command(match[2].lower())
+
+
+def slash_command(message: Message, names: Iterable[str]) -> str | None:
+    """The only chat text that may begin a prompt, where agents take it as a command."""
+    if message.trust is not Trust.OWNER or "/" not in message.text:
+        return None
+    text = after_mentions(message.text, names)
+    return text.rstrip() if _is_slash_command(text) else None
 
 
 def split_code(text: str) -> tuple[str, str | None]:

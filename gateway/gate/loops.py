@@ -11,9 +11,7 @@ from gateway.nostr.ids import ChannelId
 
 
 def counts_as_loop(batch: Sequence[Message]) -> bool:
-    """Whether only agents asked for this turn. A retry has been counted already."""
-    is_retry = all(message.attempts or message.rerun for message in batch)
-    return not is_retry and all(message.from_agent for message in batch)
+    return all(message.from_agent for message in batch)
 
 
 class LoopWatch:

@@ -30,6 +30,9 @@ class Controls(Protocol):
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event that controls the gateway. That says whether it was new."""
 
+    def expects_reply_in(self, channel: ChannelId) -> bool:
+        """Whether a question is open there, whose answer need not mention the agent."""
+
 
 class Intake:
     """The feed's sink. Nothing here waits for the network."""
@@ -59,7 +62,8 @@ class Intake:
         self._arrived = asyncio.Event()
 
     def filters_for(self, channel: Channel) -> list[Filter]:
-        return channel_filters(self._settings, channel, watch_for_people=channel.id in self._loops.channels)
+        is_watched = channel.id in self._loops.channels or self._controls.expects_reply_in(channel.id)
+        return channel_filters(self._settings, channel, watch_for_people=is_watched)
 
     async def take(self, event: Event) -> None:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""

@@ -16,7 +16,7 @@ from gateway.nostr.ids import ChannelId, EventId, is_hex_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
 from gateway.relay.community import Community
-from gateway.store import admission, amendments, backlog, channels, outbox
+from gateway.store import admission, amendments, backlog, channels, outbox, questions
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -36,6 +36,7 @@ class Changes:
     entries: list[Entry] = field(default_factory=list)
     amendments: list[Event] = field(default_factory=list)
     people_heard: list[tuple[ChannelId, Event]] = field(default_factory=list)
+    questions_answered: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.entries or self.amendments or self.people_heard)
@@ -95,6 +96,8 @@ class Recorder:
         for channel, event in changes.people_heard:
             if channels.hear_person(tx, channel, at=event.created_at, certainly_new=event.id in new):
                 marks.end_loop(tx, channel)
+        for post in changes.questions_answered if stored else ():
+            questions.close(tx, post)
         if changes.amendments:
             self._amend(tx, changes.amendments)
         return stored

@@ -9,6 +9,7 @@ from gateway.nostr.ids import ChannelId, EventId, Pubkey
 # `status` and `why` import this module, and start faster without the libraries that events need.
 if TYPE_CHECKING:
     from gateway.model.message import Entry
+    from gateway.model.question import PostedQuestion
 
 
 class Change:
@@ -52,6 +53,16 @@ class PostAdded(Change):
 
 class LimitsChanged(Change):
     """A pause, a usage limit or a wait has begun, moved or ended."""
+
+
+class FaultsChanged(LimitsChanged):
+    """One of the agent's programs has failed, or works again."""
+
+
+@dataclass
+class QuestionsChanged(Change):
+    posted: Sequence["PostedQuestion"]
+    """All that are open now."""
 
 
 @dataclass

@@ -20,6 +20,17 @@ class SavedSession(NamedTuple):
     setup: str
     turns: int
     usd: float | None = None
+    trust: Trust | None = None
+    """The least of any turn that it has run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Owed:
+    """Background work, and where its result is awaited."""
+
+    titles: tuple[str, ...]
+    place: Destination
+    people: tuple[Pubkey, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +42,12 @@ class TurnPlan:
     started_at: float
     conversation: str
     batch: tuple[Message, ...]
+    follows: tuple[Message, ...] = ()
+    """For a late turn, which has no batch: the batch of the turn that started the work."""
+    worker: int | None = None
+    """For a late turn, which needs no free worker: the one whose session has opened it."""
+    slash_command: str | None
+    """The whole prompt, if the batch is one command for the agent itself."""
     channel: Channel | None
     trust: Trust
 
@@ -38,6 +55,11 @@ class TurnPlan:
     login: str
     is_probe: bool
     """Whether this is the one turn that finds out if the login's usage limit has lifted."""
+    is_fallback: bool
+    can_fall_back: bool
+    """Whether a failure of its program sends the batch to another."""
+    follows_outage: bool
+    """Whether its program's last turn met an overload or a network failure."""
     model: str | None
     effort: str | None
     permission_mode: str
@@ -62,17 +84,39 @@ class TurnPlan:
     progress_after: float
 
     @property
+    def messages(self) -> tuple[Message, ...]:
+        """What the turn is on behalf of."""
+        return self.batch or self.follows
+
+    @property
     def place(self) -> Destination | None:
         """Where the answer goes. A heartbeat's goes nowhere."""
-        return Destination.of(self.batch) if self.batch else None
+        return Destination.of(self.messages) if self.messages else None
 
     @property
     def event_ids(self) -> list[EventId]:
-        return [message.event.id for message in self.batch]
+        return [message.event.id for message in self.messages]
 
     @property
     def askers(self) -> list[Pubkey]:
-        return [message.event.pubkey for message in self.batch]
+        return [message.event.pubkey for message in self.messages]
+
+    def late(self, turn_id: str, *, now: float, trust: Trust, worker: int) -> "TurnPlan":
+        """The plan of a late turn that follows this one."""
+        return replace(
+            self,
+            id=turn_id,
+            cause=Cause.LATE,
+            started_at=now,
+            batch=(),
+            follows=self.messages,
+            worker=worker,
+            slash_command=None,
+            trust=Trust.least([self.trust, trust]),
+            is_probe=False,
+            can_fall_back=False,
+            counts_as_loop=False,
+        )
 
     def with_batch(self, batch: Sequence[Message]) -> "TurnPlan":
         """Trust never rises again: the worker may have seen a message that was offered and then put back."""
@@ -88,10 +132,13 @@ class TurnReport:
     usage: Usage | None = None
     tool_calls: int = 0
     had_prompt: bool = True
+    reached_model: bool = False
     was_prompted: bool = True
     """Whether the worker was given the batch."""
     stopped_for: Rerun | None = None
     model: str | None = None
+    missing_model: str | None = None
+    """The model that was asked for, if the agent does not offer it."""
     login_hint: str = ""
     session: SavedSession | None = None
     """The session as it should be saved. None if the turn opened none, or `is_session_spent`."""

@@ -3,7 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+
+from gateway.nostr.event import Event
 
 
 class QuestionKind(StrEnum):
@@ -56,3 +58,12 @@ class Decision:
 
 Ask: TypeAlias = Callable[[Question], Awaitable[Decision]]
 """It is cancelled when the question no longer needs an answer."""
+
+
+class PostedQuestion(NamedTuple):
+    post: str
+    request: Event
+    """It tags those who may answer."""
+    kind: QuestionKind
+    left_until: float | None
+    """Set once no turn waits for the answer. Until then, a reply starts a new turn."""

@@ -80,6 +80,7 @@ class Done(Reason):
         "⚠️ I reached the model's limit for one turn before I had finished. Ask me to go on.")
     COMMAND = "command", "It was a command to the gateway, and was carried out."
     STALE_COMMAND = "stale_command", "It was a command that came too late to be carried out.", "Send it again."
+    REPLY_TO_QUESTION = "reply_to_question", "It replied to the agent's question, within the turn that asked."
     EDIT = "edit", "It was an edit of another message, and needed no turn of its own."
 
 

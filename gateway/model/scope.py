@@ -1,9 +1,13 @@
 """What one turn may do with the tools, and what it has done."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway.model.message import Destination
+
+WORKER = 0
+"""In place of a session's number: the worker as a whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,3 +29,13 @@ class Scope:
     turn: str | None
     sent: list[Sent] = field(default_factory=list)
     """What stands in chat: an edit changes an entry's text, and a deletion or refusal removes it."""
+
+
+def least_of(turns: Sequence[Scope]) -> Scope:
+    """For a call that could come from any of these turns. It must not write in one's channel for another.
+
+    Among equals it is the newest: a late turn runs ahead of a prompt that is waiting for it.
+    """
+    if len({turn.destination and turn.destination.channel for turn in turns}) > 1:
+        return Scope(None, all(turn.trusted for turn in turns), None)
+    return min(reversed(turns), key=lambda turn: turn.trusted)

@@ -19,8 +19,6 @@ class Draft:
     """The messages to be answered."""
     shown: tuple[EventId, ...] = ()
     """History, and edits."""
-    is_command: bool = False
-    """It starts with a slash command. The agent may then ignore the rest, standing instructions included."""
 
 
 class Seen:

@@ -1,11 +1,13 @@
 """Which notices are given once, and what makes them due again."""
 
 from gateway.model.reasons import Dead, Wait
+from gateway.model.text import one_line
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.store import outbox
 from gateway.store.transaction import Tx
 
 _QUIET_SECONDS = 900
+_FORGET_SECONDS = 30 * 86400
 _UNTIL_FIXED = (Dead.AUTH, Dead.MODEL, Dead.SETUP)
 
 
@@ -38,3 +40,15 @@ def is_first_of_loop(tx: Tx, channel: ChannelId) -> bool:
 
 def end_loop(tx: Tx, channel: ChannelId) -> None:
     outbox.clear_marks(tx, f"loop:{channel}")
+
+
+def is_first_on_fallback(tx: Tx, login: str, channel: ChannelId, place: str) -> bool:
+    return outbox.first_time(tx, f"fallback:{login}:{channel}:{place}", until=tx.now + _FORGET_SECONDS)
+
+
+def end_fallback(tx: Tx) -> None:
+    outbox.clear_marks(tx, "fallback:")
+
+
+def is_first_without_model(tx: Tx, model: str, channel: ChannelId) -> bool:
+    return outbox.first_time(tx, f"model:{channel}:{one_line(model, 100)}", until=tx.now + _FORGET_SECONDS)

@@ -1,13 +1,22 @@
 """The words of every notice. None quotes an agent's error: that can hold URLs, paths and keys."""
 
 import re
+from collections.abc import Sequence
 
+from gateway.model.question import Question, QuestionKind
 from gateway.model.reasons import Dead, Refusal
 from gateway.model.text import duration, moment, one_line
 
 RETRYING = "⏳ I ran into a problem with this, and I am trying again."
+STALLED = "⏳ I stopped making progress on this. Your message is kept, and I am starting on it again."
+COMMAND_DONE = "✅ Done."
 APPROVAL_EXPIRED = "⌛ Nobody answered in time, so this was denied."
-APPROVAL_WITHDRAWN = "↩️ This request is withdrawn: its turn has ended."
+QUESTION_EXPIRED = "⌛ Nobody answered in time, so I am going on without an answer."
+QUESTION_LEFT = (
+    "⏩ Other work is waiting, so I am going on for now. Reply here when you can, and I will take it up."
+)
+QUESTION_WITHDRAWN = "↩️ This request is withdrawn: its turn has ended."
+LATE_FAILED = "⚠️ I failed while reporting on my background work. Ask me how it went."
 
 
 def auth(login_hint: str) -> str:
@@ -15,9 +24,7 @@ def auth(login_hint: str) -> str:
 
 
 def model(name: str | None) -> str:
-    return Dead.MODEL.notice.format(
-        model=f"the model `{one_line(name, 100).replace('`', '')}`" if name else "my default model"
-    )
+    return Dead.MODEL.notice.format(model=f"the model {_quoted(name)}" if name else "my default model")
 
 
 def timeout(seconds: float) -> str:
@@ -36,12 +43,58 @@ def progress(seconds: float) -> str:
     return f"⏳ Still working on this, {duration(seconds)} so far."
 
 
-def approval_request(title: str, detail: str, seconds: float, code: str | None = None) -> str:
-    shown = code_block(f"{title}\n{detail}".strip())
+def missing_model(wanted: str, used: str | None) -> str:
+    instead = _quoted(used) if used and used != wanted else "its default model"
+    return f"⚠️ My agent does not offer the model {_quoted(wanted)}, so I am answering with {instead}."
+
+
+def fallback(name: str, model: str | None) -> str:
+    using = f"{_quoted(name)} ({_quoted(model)})" if model else _quoted(name)
+    return f"🔀 My usual model is not available, so I am answering with the fallback {using} until it is."
+
+
+def background_lost(titles: Sequence[str], why: str) -> str:
+    return f"⚠️ This background work was ended, and its result will not come: {why}.\n" + code_block(
+        "\n".join(titles)
+    )
+
+
+def too_many_late_turns(limit: int) -> str:
+    return f"⏸️ I have spoken {limit} times in a row without being asked, so I have stopped. Ask me to go on."
+
+
+def question(asked: Question, seconds: float, code: str | None = None) -> str:
+    if asked.kind is QuestionKind.ELICITATION:
+        return _elicitation(asked, seconds)
     how = "Reply to this message with `!approve` or `!deny`, or react with ✅ or ❌."
     if code:
         how = f"Reply `!approve {code}` or `!deny {code}`."
-    return f"🔐 May I do this?\n{shown}\n{how} No answer in {duration(seconds)} is a no."
+    how += f" No answer in {duration(seconds)} is a no."
+    if asked.kind is QuestionKind.PLAN:
+        return f"📋 This is my plan.\n\n{asked.detail}\n\nMay I carry it out? {how}"
+    shown = code_block(f"{asked.title}\n{asked.detail}".strip())
+    return f"🔐 May I do this?\n{shown}\n{how}"
+
+
+def _elicitation(asked: Question, seconds: float) -> str:
+    paragraphs = [asked.detail] if asked.detail else []
+    for field in asked.fields:
+        lines = [] if field.label in asked.detail else [f"**{field.label}**"]
+        for number, option in enumerate(field.options, 1):
+            lines.append(
+                f"{number}. " + one_line(": ".join(filter(None, [option.label, option.description])), 500)
+            )
+        if field.type == "array":
+            lines.append("\nYou may choose several.")
+        paragraphs.append("\n".join(lines))
+    how = "with a number or in words" if any(field.options for field in asked.fields) else "in words"
+    each = ", one line for each question" if len(asked.fields) > 1 else ""
+    paragraphs.append(f"Reply here {how}{each}, or say `skip`. I will wait {duration(seconds)}.")
+    return "❓ " + "\n\n".join(filter(None, paragraphs))
+
+
+def _quoted(name: str) -> str:
+    return f"`{one_line(name, 100).replace('`', '')}`"
 
 
 def code_block(text: str, limit: int = 4000) -> str:

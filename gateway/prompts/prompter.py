@@ -66,18 +66,16 @@ class Prompter:
         history, attachments = await self._fetch(batch, search, seen, info)
 
         renderer = render.Renderer(channel, self._name_of, attachments.lines)
-        command = render.slash_command(batch, self._community.own_names)
-        texts = [command, instructions, renderer.context(batch[-1].event, history_failed=history is None)]
+        texts = [instructions, renderer.context(batch[-1].event, history_failed=history is None)]
         shown = _edits(batch)
         if search and history and history.messages:
             in_thread = search.root is not None
             texts.append(
                 renderer.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
             )
-            if not command:
-                shown += tuple(earlier.version.id for earlier in history.messages)
+            shown += tuple(earlier.version.id for earlier in history.messages)
         blocks = _text_blocks([*texts, *renderer.turn(batch)]) + attachments.blocks
-        return Draft(blocks, _ids(batch), shown, is_command=command is not None)
+        return Draft(blocks, _ids(batch), shown)
 
     async def steer(self, messages: Sequence[Message], info: WorkerInfo) -> Draft:
         """For a turn that is running. It waits for attachments only."""
@@ -90,6 +88,9 @@ class Prompter:
         return Draft(
             _text_blocks(renderer.steer(messages)) + attachments.blocks, _ids(messages), _edits(messages)
         )
+
+    def command(self, text: str) -> list[Json]:
+        return _text_blocks([text])
 
     def heartbeat(self, now: float, instructions: str | None) -> list[Json]:
         return _text_blocks([instructions, standing.heartbeat(self._settings, now)])

@@ -1,11 +1,9 @@
 """The text of a turn's prompt. The field labels are those that Buzz's desktop app and some agents parse."""
 
 import functools
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from gateway.gate.commands import after_mentions
 from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.reasons import Rerun
@@ -41,7 +39,6 @@ _SUPERSEDED_NOTE = (
 _STEER_NOTE = (
     "Carry on with your work, taking this into account. Your final text is the one reply to all of it."
 )
-_is_slash_command = re.compile(r"/[A-Za-z0-9][\w:.-]*(?:\s|$)").match
 
 _npub = functools.lru_cache(maxsize=2048)(npub)
 _name = functools.lru_cache(maxsize=2048)(escape.name)
@@ -158,15 +155,6 @@ class Renderer:
     def _person(self, pubkey: Pubkey) -> str:
         name = self.name_of(pubkey)
         return f"{_name(name)} ({pubkey})" if name else pubkey
-
-
-def slash_command(batch: Sequence[Message], names: Iterable[str]) -> str | None:
-    """The only chat text that may begin a prompt, where agents take it as a command."""
-    first = batch[0]
-    if len(batch) > 1 or first.trust is not Trust.OWNER or "/" not in first.text:
-        return None
-    text = after_mentions(first.text, names)
-    return text.rstrip() if _is_slash_command(text) else None
 
 
 def mentioned(event: Event) -> list[Pubkey]:

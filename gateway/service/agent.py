@@ -22,8 +22,9 @@ from gateway.intake.interests import approvers
 from gateway.intake.membership import Membership
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
-from gateway.model.changes import Buried, LoopCounted, Refused, Stopped
+from gateway.model.changes import Buried, FaultsChanged, LoopCounted, QuestionsChanged, Refused, Stopped
 from gateway.model.clock import Clock
+from gateway.model.text import moment
 from gateway.nostr.identity import Identity
 from gateway.outbox.activity import Activity
 from gateway.outbox.sender import Sender
@@ -41,6 +42,8 @@ from gateway.store.leases import Lease
 from gateway.telemetry.inbox_log import InboxLog
 from gateway.telemetry.metrics import AgentMetrics
 from gateway.tools.server import ToolServer, advertised
+from gateway.turns.fate import UNTIL_FIXED
+from gateway.turns.late import LateTurns
 from gateway.turns.limits import Limits, attend_waiting
 from gateway.turns.plan import Planner
 from gateway.turns.questions import Questions
@@ -95,6 +98,7 @@ class Runner:
     ) -> None:
         self.settings, self.store = settings, store
         self._metrics, self._clock, self._stop_grace = metrics, clock, service.stop_grace
+        self._fault_warnings: list[str] = []
         self.stopping, self.lease_lost = asyncio.Event(), asyncio.Event()
         identity = Identity(settings.keys, settings.auth_tag)
         address = RelayAddress(
@@ -135,8 +139,10 @@ class Runner:
             settings, cap, Launcher(settings, service.data_dir, self._open_tools), activity, metrics
         )
         self.limits = limits = Limits(settings, identity)
-        planner = Planner(settings, limits, identity, community.channel)
-        questions = Questions(store, identity, metrics, approvers(settings), settings.approval_timeout)
+        planner = Planner(settings, limits, identity, community)
+        questions = Questions(
+            store, identity, pool, metrics, clock, approvers(settings), settings.approval_timeout
+        )
         new_run = partial(
             Run,
             store=store,
@@ -148,22 +154,24 @@ class Runner:
             community=community,
             clock=clock,
         )
+        take = partial(take_turn, pool=pool, store=store, identity=identity, metrics=metrics, clock=clock)
+        self._late = LateTurns(store, identity, limits, pool, metrics, clock, new_run=new_run, take_turn=take)
         self.scheduler = Scheduler(
             store,
             planner,
             pool,
             clock,
             new_run=new_run,
-            take_turn=partial(
-                take_turn, pool=pool, store=store, identity=identity, metrics=metrics, clock=clock
-            ),
+            take_turn=take,
             heartbeat_interval=settings.heartbeat_interval,
         )
 
         # Intake, from the feed to the inbox.
         commands = Commands(settings, store, gate, limits, identity, metrics, started_at=started_at)
-        controls = Controls(settings, gate, community, commands, questions, self.scheduler, activity)
         recorder = Recorder(settings, store, identity, community, metrics, lookups)
+        controls = Controls(
+            settings, gate, community, commands, questions, self.scheduler, activity, recorder
+        )
         self._holding: Holding = Holding(
             relay, store, community, metrics, gate, lookups, recorder, hold=settings.sibling_hold
         )
@@ -188,6 +196,7 @@ class Runner:
         store.listen(Refused, self._inbox_log.refused)
         store.listen(Buried, self._inbox_log.buried)
         store.listen(LoopCounted, loops.update)
+        store.listen(QuestionsChanged, lambda _: self._feed.refresh())
         store.listen(Stopped, lambda _: self.stopping.set())
 
     @property
@@ -202,7 +211,7 @@ class Runner:
             "connected": self.relay.is_connected,
             "ready": self.problem is None,
             "problem": self.problem,
-            "warnings": [*self._feed.warnings, *self.pool.session_warnings],
+            "warnings": [*self._feed.warnings, *self._fault_warnings, *self.pool.session_warnings],
             "channels": len(self.community.channels),
             "excess_channels": len(self._feed.excess),
             "unreadable_channels": len(self._feed.unreadable),
@@ -228,6 +237,7 @@ class Runner:
                 self.scheduler.run(),
                 attend_waiting(self.limits, self.store, self._clock),
             ),
+            *(self._late.run(), self._watch_faults()),
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
         if self.settings.advertise:
@@ -264,11 +274,25 @@ class Runner:
         """Whatever does not finish here is in the store, and the next start takes it up."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._stop_grace + _UNWIND_SECONDS):
+                until = self._clock.now() + self._stop_grace
                 await self.scheduler.drain(self._stop_grace)
+                await self._late.drain(until=until)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self._sender.flush()
         await self._activity.go_offline()
+
+    async def _watch_faults(self) -> None:
+        changed = self.store.signal(FaultsChanged)
+        while True:
+            failing = await self.store.run(self.limits.failing)
+            for reason in UNTIL_FIXED:
+                self._metrics.failing.set(any(fault.kind == reason for _, fault in failing), reason)
+            self._fault_warnings = [
+                f"{program.name} has failed its last turn ({fault.kind}, {moment(fault.at)}): {fault.error}"
+                for program, fault in failing
+            ]
+            await self._clock.wait(changed)
 
     async def _fail_without_lease(self) -> None:
         """Cancelling `run` instead could cut short the closing of its workers, after a write that was refused."""

@@ -177,3 +177,16 @@ def still_running(tx: Tx, seqs: Sequence[int]) -> Sequence[int]:
 
 def count_attempt(tx: Tx, seqs: Sequence[int]) -> None:
     tx.execute(update(inbox).where(inbox.c.seq.in_(seqs)).values(attempts=inbox.c.attempts + 1))
+
+
+def any_replayed(tx: Tx, seqs: Sequence[int]) -> bool:
+    was_replayed = inbox.c.story.contains(f"\t{State.QUEUED}\treplayed\n")
+    return tx.execute(select(inbox.c.seq).where(inbox.c.seq.in_(seqs), was_replayed)).first() is not None
+
+
+def waiting_since(tx: Tx, conversation: str, *, or_any_idle: bool) -> float | None:
+    """Since when a message of this conversation, or else of any that has no turn running, has been due."""
+    busy = running_conversations(tx) - {conversation}
+    which = inbox.c.conversation.not_in(busy) if or_any_idle else inbox.c.conversation == conversation
+    since: float | None = tx.execute(select(func.min(inbox.c.state_at)).where(*_due, which)).scalar()
+    return since

@@ -1,14 +1,14 @@
-"""What outlives a turn: sessions to resume, threads to follow and approvals still open."""
+"""What outlives a turn: sessions to resume, their background work, and threads to follow."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, Insert, bindparam, delete, insert, select
+import msgspec
+from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, update
 
 from gateway.model.changes import SessionForgotten
-from gateway.model.plan import SavedSession
-from gateway.nostr.event import Event, decode_event, encode_json
+from gateway.model.plan import Owed, SavedSession
 from gateway.store.prepared import Prepared
-from gateway.store.schema import approvals, sessions, threads
+from gateway.store.schema import background, sessions, threads
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 
@@ -31,6 +31,12 @@ def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
     _SAVE_SESSION.run(tx, conversation=conversation, **session._asdict())
 
 
+def save_session_cost(tx: Tx, conversation: str, session: SavedSession) -> None:
+    """Unlike `save_session`, this brings back no session that has been forgotten or replaced."""
+    is_same = sessions.c.session_id == session.session_id
+    tx.execute(update(sessions).where(*_this_session, is_same).values(usd=session.usd), name=conversation)
+
+
 def forget_session(tx: Tx, conversation: str) -> None:
     tx.execute(delete(sessions).where(*_this_session), name=conversation)
     tx.announce(SessionForgotten(conversation))
@@ -48,12 +54,24 @@ def followed_since(tx: Tx, roots: Collection[str]) -> dict[str, int]:
     return {row.root: row.since for row in tx.execute(query)}
 
 
-def open_approval(tx: Tx, post: str, request: Event) -> None:
-    tx.connection.execute(insert(approvals).values(agent=tx.agent, post=post, request=encode_json(request)))
+def save_background(tx: Tx, conversation: str, owed: Sequence[Owed]) -> None:
+    tx.execute(
+        delete(background).where(background.c.agent == AGENT, background.c.conversation == conversation)
+    )
+    if owed:
+        row = {"agent": tx.agent, "conversation": conversation, "owed": msgspec.to_builtins(owed)}
+        tx.connection.execute(insert(background).values(row))
 
 
-def close_approvals(tx: Tx, post: str | None = None) -> list[Event]:
-    """Close one, or all. Returns the requests that were still open."""
-    statement = delete(approvals).where(approvals.c.agent == AGENT).returning(approvals.c.request)
-    closed = tx.execute(statement if post is None else statement.where(approvals.c.post == post))
-    return [decode_event(request) for request in closed.scalars()]
+def take_background(tx: Tx, conversation: str | None = None) -> list[Owed]:
+    """Remove and return the work of one conversation, or of all."""
+    statement = delete(background).where(background.c.agent == AGENT).returning(background.c.owed)
+    rows = tx.execute(
+        statement if conversation is None else statement.where(background.c.conversation == conversation)
+    )
+    return [owed for row in rows.scalars() for owed in msgspec.convert(row, list[Owed])]
+
+
+def has_background(tx: Tx, conversation: str) -> bool:
+    its_row = (background.c.agent == AGENT, background.c.conversation == conversation)
+    return tx.execute(select(background.c.agent).where(*its_row)).first() is not None

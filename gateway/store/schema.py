@@ -205,6 +205,8 @@ sessions = Table(
     # Its running cost, for an agent that reports only that.
     Column("usd", Double),
     _needed("used_at", Double),
+    # The least trust of any turn that it has run. Null if 0.1.0 saved it.
+    Column("trust", Text),
 )
 
 # Threads that an agent has spoken in: since when, and when last.
@@ -233,6 +235,20 @@ usage = Table(
 # Provider logins that are at their usage limit. Agents that share a login share its row.
 usage_limits = Table("usage_limits", metadata, _key("login", Text), _needed("until", Double))
 
+# An agent's programs whose latest turn failed in a way that the next would too. A turn that succeeds removes the row.
+faults = Table(
+    "faults",
+    metadata,
+    _key("agent", Integer),
+    _key("login", Text),
+    _needed("kind", Text),
+    _needed("error", Text),
+    _needed("at", Double),
+    # Until then, work goes to the next fallback.
+    _needed("avoid_until", Double),
+)
+
+# Every kind of question that is open in chat.
 approvals = Table(
     "approvals",
     metadata,
@@ -240,6 +256,20 @@ approvals = Table(
     # The outbox post that asks.
     _key("post", Text),
     _needed("request", LargeBinary),
+    # Null if 0.1.0 asked, which asks only for permission.
+    Column("kind", Text),
+    Column("turn", Text),
+    # Set once no turn waits for the answer. Until this time, a reply starts a new turn.
+    Column("left_until", Double),
+)
+
+# Work that a session runs between its turns, for each place that is owed its result.
+background = Table(
+    "background",
+    metadata,
+    _key("agent", Integer),
+    _key("conversation", Text),
+    _needed("owed", JSON),
 )
 
 reactions = Table(

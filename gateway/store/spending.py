@@ -1,5 +1,6 @@
 """What agents have used today, and the logins that their provider has stopped."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ClauseElement, Connection, and_, bindparam, delete, select, update
@@ -63,8 +64,8 @@ def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
     return Spent(*_ADD.run(tx, day=day_of(tx.now), author=author, **spent._asdict())[0])
 
 
-def limited_until(tx: Tx, login: str) -> float | None:
-    return next((until for _, until in _LIMITS.run(tx, logins=[login])), None)
+def limited_until(tx: Tx, logins: Sequence[str]) -> dict[str, float]:
+    return {row[0]: row[1] for row in _LIMITS.run(tx, logins=logins)}
 
 
 def limit_login(tx: Tx, login: str, *, until: float) -> None:

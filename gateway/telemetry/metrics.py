@@ -115,6 +115,14 @@ class AgentMetrics:
             "Requests for approval, by result.",
             result=("approved", "denied", "expired", "withdrawn"),
         )
+        self.questions = counter(
+            "questions",
+            "Questions that the agent put to an asker, by result.",
+            result=("answered", "skipped", "expired", "withdrawn", "left"),
+        )
+        self.late_turn_limits = counter(
+            "late_turn_limits", "Sessions closed for too many late turns in a row."
+        )
         self.queue_wait = histogram(
             "queue_wait_seconds",
             "From a batch's oldest message being due to the start of its turn.",
@@ -134,6 +142,11 @@ class AgentMetrics:
         self.workers = gauge("workers", "Worker processes running.")
         self.sessions = gauge("sessions", "Live sessions.")
         self.waiting = gauge("agent_waiting", "1 while no turn may start, by reason.", reason=Wait)
+        self.failing = gauge(
+            "agent_failing",
+            "1 from a fault that only a person can mend, in any of the agent's programs, until that one answers.",
+            reason=(Dead.AUTH, Dead.MODEL, Dead.SETUP),
+        )
         self.inbox = gauge("inbox_events", "Messages on record, by state.", state=State)
         self.oldest_queued = gauge(
             "oldest_queued_timestamp_seconds", "When the age of the oldest waiting message began; 0 if none."

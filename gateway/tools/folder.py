@@ -1,4 +1,4 @@
-"""A private folder for one socket. It is locked while in use, so one left by a killed process can be told."""
+"""A private folder for one worker's sockets. It is locked while in use, so one left by a killed process can be told."""
 
 import contextlib
 import fcntl
@@ -29,17 +29,18 @@ class SocketFolder:
         self._lock: int | None = lock
         self.socket_path = self._path / _SOCKET
 
-    def bind(self) -> socket.socket:
+    def bind(self, path: Path) -> socket.socket:
+        """`path` is `socket_path`, or lies beside it."""
         with contextlib.ExitStack() as on_failure:
             listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-            listener.bind(str(self.socket_path))
-            self.socket_path.chmod(0o600)
+            listener.bind(str(path))
+            path.chmod(0o600)
             if self._guest is not None:
                 try:
-                    os.chown(self.socket_path, self._guest, -1)
+                    os.chown(path, self._guest, -1)
                 except PermissionError:
                     # Without CAP_CHOWN, only the check of each peer keeps other users out.
-                    self.socket_path.chmod(0o666)
+                    path.chmod(0o666)
                 self._path.chmod(0o711)
             on_failure.pop_all()
         return listener
@@ -84,7 +85,9 @@ def _remove_if_abandoned(folder: Path) -> None:
 
 def _remove(folder: Path, lock: int) -> None:
     with contextlib.suppress(OSError):
-        os.unlink(_SOCKET, dir_fd=lock)
+        for name in os.listdir(lock):
+            if name.endswith(".sock"):
+                os.unlink(name, dir_fd=lock)
     with contextlib.suppress(OSError):
         folder.rmdir()
     os.close(lock)

@@ -1,4 +1,4 @@
-"""Serving the chat tools as MCP, on a socket that belongs to one worker."""
+"""Serving the chat tools as MCP, on sockets that belong to one worker: its own, and one for each session."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ import structlog
 from gateway import __version__
 from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
 from gateway.config.settings import AgentSettings
-from gateway.model.scope import Scope
+from gateway.model.scope import WORKER, Scope, least_of
 from gateway.outbox.sender import Sender
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
@@ -48,11 +48,10 @@ class _Client(Peer):
 
 
 class ToolServer:
-    _listener: asyncio.Server
-
     def __init__(self, new_call: NewCall, workspace: Workspace, user: int) -> None:
-        self.scope: Scope | None = None
-        """The worker's current turn. While there is none, every call is refused."""
+        self.scopes: dict[Scope, int] = {}
+        """The turns that are open on the worker, each with its session's number. With none, calls are refused."""
+        self._listeners: dict[int, asyncio.Server] = {}
         self._new_call = new_call
         self._workspace = workspace
         self._user = user
@@ -80,22 +79,30 @@ class ToolServer:
         )
         server = cls(partial(Call, settings, relay, community, store, sender, passes_gate), workspace, user)
         try:
-            server._listener = await asyncio.start_unix_server(server._accept, sock=server._folder.bind())
+            await server.listen(WORKER)
         except BaseException:
             server._folder.remove()
             raise
         return server
 
-    @property
-    def mcp_server(self) -> Json:
+    async def listen(self, session: int) -> None:
+        """A socket stays until the worker ends: some agents go on using the server of a session that has closed."""
+        if session not in self._listeners:
+            bound = self._folder.bind(self._socket_of(session))
+            self._listeners[session] = await asyncio.start_unix_server(
+                partial(self._accept, session), sock=bound
+            )
+
+    def mcp_server(self, session: int = WORKER) -> Json:
         """The entry for `mcpServers` in ACP's `session/new`."""
-        env = [{"name": name, "value": value} for name, value in self.environment.items()]
+        env = [{"name": VARIABLE, "value": unix_connection(self._socket_of(session), os.geteuid())}]
         return {"name": "buzz", "command": str(helper_directory() / _HELPER), "args": ["--mcp"], "env": env}
 
     async def close(self) -> None:
         """What a call has already put in the outbox still goes out."""
-        self.scope = None
-        self._listener.close()
+        self.scopes.clear()
+        for listener in self._listeners.values():
+            listener.close()
         self._folder.remove()
         for task, writer in self._connections.items():
             writer.transport.abort()
@@ -103,8 +110,15 @@ class ToolServer:
         if self._connections:
             await asyncio.wait(self._connections)
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        is_open = self._listener.is_serving() and len(self._connections) < _MAX_CONNECTIONS
+    def _socket_of(self, session: int) -> Path:
+        return (
+            self._folder.socket_path
+            if session == WORKER
+            else self._folder.socket_path.with_stem(str(session))
+        )
+
+    def _accept(self, session: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        is_open = self._listeners[WORKER].is_serving() and len(self._connections) < _MAX_CONNECTIONS
         if not (is_open and self._is_our_user(writer)):
             log.warning("tool_connection_refused", open_connections=len(self._connections))
             writer.transport.abort()
@@ -114,7 +128,9 @@ class ToolServer:
             if method == "notifications/cancelled":
                 client.cancel_request(params.get("requestId"), reply=False)
 
-        client = _Client(reader, writer, on_request=self._on_request, on_notification=on_notification)
+        client = _Client(
+            reader, writer, on_request=partial(self._on_request, session), on_notification=on_notification
+        )
         task = asyncio.create_task(client.run(), name="tool connection")
         self._connections[task] = writer
         task.add_done_callback(self._connections.pop)
@@ -125,11 +141,13 @@ class ToolServer:
         except OSError:
             return False
 
-    def _on_request(self, method: str, params: Json) -> Awaitable[Json]:
-        # A call belongs to the turn in which it arrived, even if it starts to run in the next.
-        return self._answer(method, params, self.scope)
+    def _on_request(self, session: int, method: str, params: Json) -> Awaitable[Json]:
+        # A call belongs to the turn in which it arrived, even if it starts to run in the next. Some agents send
+        # every session's calls through one session's server, so an idle session's socket is as the worker's.
+        turns = [scope for scope, number in self.scopes.items() if number == session]
+        return self._answer(method, params, turns or list(self.scopes))
 
-    async def _answer(self, method: str, params: Json, scope: Scope | None) -> Json:
+    async def _answer(self, method: str, params: Json, turns: list[Scope]) -> Json:
         match method:
             case "initialize":
                 wanted = params.get("protocolVersion")
@@ -146,9 +164,11 @@ class ToolServer:
                 name = params.get("name")
                 if not isinstance(name, str) or name not in catalog.TOOLS:
                     raise RpcError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(catalog.TOOLS)}.")
-                if scope is None:
+                if not turns:
                     return catalog.failure(NO_TURN)
-                call = self._new_call(self._workspace, scope, lambda: self.scope is scope)
+                call = self._new_call(
+                    self._workspace, least_of(turns), lambda: all(each in self.scopes for each in turns)
+                )
                 return await catalog.run_tool(name, params.get("arguments"), call)
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 
@@ -166,7 +186,7 @@ async def advertised(open_server: Callable[..., Awaitable[ToolServer]]) -> None:
     server = advertisement = None
     try:
         server = await open_server(for_worker=False)
-        server.scope = Scope(None, trusted=True, turn=None)
+        server.scopes[Scope(None, trusted=True, turn=None)] = WORKER
         _withdraw_abandoned()
         advertisement = advertise(server.environment[VARIABLE])
         log.info("tools_advertised", path=str(advertisement))

@@ -6,15 +6,16 @@ from typing import TypeAlias, assert_never
 
 from gateway.model.backoff import doubling
 from gateway.model.message import Message
-from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, StopReason
+from gateway.model.outcome import Cancelled, Cause, Completed, Failure, FailureKind, StopReason
 from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.reasons import Dead, Done, Rerun
 from gateway.outbox import notices
 from gateway.turns import repeats
 
-NO_REPLY = "NO_REPLY"
 PROBE_SECONDS = 900
 _LONGEST_RETRY_FACTOR = 60
+UNTIL_FIXED = (FailureKind.AUTH, FailureKind.MODEL, FailureKind.SETUP)
+_OF_THE_PROGRAM = (*UNTIL_FIXED, FailureKind.USAGE_LIMIT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,15 @@ class Requeue:
     why: Rerun | None
 
 
-Fate: TypeAlias = Finish | Retry | Bury | AwaitReset | Requeue
+@dataclass(frozen=True, slots=True)
+class FallBack:
+    """Queued at once, and at no cost in attempts, for the next program."""
+
+    why: Rerun | None
+    error: str
+
+
+Fate: TypeAlias = Finish | Retry | Bury | AwaitReset | FallBack | Requeue
 
 
 def decide_fate(plan: TurnPlan, report: TurnReport, *, now: float, chance: float) -> Fate:
@@ -78,10 +87,14 @@ def _fate_of_completion(outcome: Completed, plan: TurnPlan, report: TurnReport) 
     sent = [each for each in report.sent if repeats.is_in_sight(each.destination, place)]
     fate = fate_of_answer(
         outcome,
-        plan.batch,
+        plan.messages,
         has_posted=bool(sent or report.self_signed),
         is_repeat=repeats.is_answered_by(outcome.answer, report.self_signed),
     )
+    if fate.reason is Done.EMPTY and not plan.batch:
+        return Finish(Done.NO_REPLY)
+    if fate.reason is Done.EMPTY and plan.slash_command:
+        return Finish(Done.ANSWERED, notice=notices.COMMAND_DONE)
     if answer := fate.answer:
         sent = [each for each in sent if repeats.is_same(answer, each.text)]
     return replace(fate, stand_in=sent[-1].post_id) if sent and (answer or not report.self_signed) else fate
@@ -92,7 +105,7 @@ def fate_of_answer(
 ) -> Finish:
     """`has_posted`: the agent wrote in chat during the turn. `is_repeat`: that was this very answer."""
     text = outcome.answer.strip()
-    declines = text.strip("`*. ") == NO_REPLY
+    declines = outcome.declined
     answer = None if declines or is_repeat or not text else text
     if outcome.stop is StopReason.REFUSAL:
         return Finish(Done.REFUSAL, answer, _for_people(batch, Done.REFUSAL.notice))
@@ -116,9 +129,15 @@ def _for_people(batch: Sequence[Message], notice: str) -> str | None:
 def _fate_of_failure(
     failure: Failure, plan: TurnPlan, report: TurnReport, *, now: float, chance: float
 ) -> Fate:
+    if plan.follows:
+        return Finish(Done.EMPTY, notice=notices.LATE_FAILED)
+    rerun = Rerun.FAILURE if report.tool_calls else None
+    if plan.can_fall_back and (
+        failure.kind in _OF_THE_PROGRAM or (plan.follows_outage and is_outage(failure))
+    ):
+        return FallBack(rerun, failure.detail)
     if not plan.batch and failure.kind is not FailureKind.USAGE_LIMIT:
         return Finish(Done.EMPTY)
-    rerun = Rerun.FAILURE if report.tool_calls else None
     match failure.kind:
         case FailureKind.AUTH:
             # Only a person can log in again, and retrying would delay telling them.
@@ -143,6 +162,10 @@ def _fate_of_failure(
             assert_never(failure.kind)
 
 
+def is_outage(failure: Failure) -> bool:
+    return failure.cause in (Cause.OVERLOAD, Cause.NETWORK)
+
+
 def limit_ends(failure: Failure, *, now: float) -> float:
     # A reset that has just passed is one that the provider has yet to apply.
     if failure.reset_at is None:
@@ -157,10 +180,13 @@ def retry_delay(first: float, failures: int, *, chance: float) -> float:
 
 def _retry(failure: Failure, plan: TurnPlan, report: TurnReport, chance: float) -> Retry:
     retried = [message for message in plan.batch if message.attempts < plan.retry_limit]
-    notice = None
+    attempts, notice = max(message.attempts for message in plan.batch), None
     if len(retried) < len(plan.batch):
         notice = Dead.EXHAUSTED.notice
-    elif max(message.attempts for message in plan.batch) == 1:
+    elif failure.kind is FailureKind.IDLE_TIMEOUT:
+        # The asker has waited through a long silence already, so the first failure is told.
+        notice = None if attempts else notices.STALLED
+    elif attempts == 1:
         notice = notices.RETRYING
     delays = {each.seq: retry_delay(plan.retry_delay, each.attempts + 1, chance=chance) for each in retried}
     # Messages that the worker never saw did not crash it, and need not be tried singly.

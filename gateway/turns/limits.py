@@ -1,4 +1,4 @@
-"""Why messages wait: a pause, a provider's usage limit or a budget. And how long they may wait otherwise."""
+"""Which program may run next, or why messages wait: a pause, a usage limit or a budget. And for how long."""
 
 import hashlib
 import math
@@ -19,8 +19,9 @@ from gateway.nostr.identity import Identity
 from gateway.nostr.ids import Pubkey
 from gateway.outbox import marks
 from gateway.outbox.compose import notice_to
-from gateway.store import backlog, outbox, roster, spending
+from gateway.store import backlog, faults, outbox, roster, spending
 from gateway.store.database import AgentStore
+from gateway.store.faults import Fault
 from gateway.store.spending import DAY_SECONDS, Spent, day_of
 from gateway.store.transaction import Tx
 
@@ -48,6 +49,9 @@ class Clearance(NamedTuple):
     program: Program
     login: str
     is_probe: bool = False
+    is_fallback: bool = False
+    can_fall_back: bool = False
+    follows_outage: bool = False
 
 
 class Limits:
@@ -56,8 +60,13 @@ class Limits:
     def __init__(self, settings: AgentSettings, identity: Identity) -> None:
         self._settings = settings
         self._identity = identity
-        self._program = settings.programs[0]
-        self._login = login_of(self._program, settings.worker_user)
+        first, *others = settings.programs
+        # The first login is named as 0.1.0 names it, so that old and new replicas share its usage limit.
+        self._programs = {login_of(first, settings.worker_user): first}
+        self._programs |= {
+            f"{login_of(each, settings.worker_user)} {each.model or ''}": each for each in others
+        }
+        self._logins = list(self._programs)
         self._budgets = (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
 
     def shares_used(self, spent: Spent) -> list[float]:
@@ -69,24 +78,58 @@ class Limits:
 
     def waiting(self, tx: Tx) -> Waiting | None:
         """Why no turn may start. It is recorded, for `status` and so that messages do not age meanwhile."""
-        return self._update(tx, spending.limited_until(tx, self._login))
+        return self._update(tx, self._choose(tx)[1])
 
     def clearance(self, tx: Tx, *, running: int) -> Clearance | None:
         """Running turns are counted when they end, and together must not overshoot the budget."""
-        limited_until, turns = spending.limited_until(tx, self._login), self._settings.daily_turns
+        (clearance, limited_until), turns = self._choose(tx), self._settings.daily_turns
         if self._update(tx, limited_until) or (turns and self._spent(tx).turns + running >= turns):
             return None
-        return Clearance(self._program, self._login, is_probe=limited_until is not None)
+        return clearance
 
-    def claim_probe(self, tx: Tx, login: str) -> bool:
-        return spending.claim_probe(tx, login, seconds=_PROBE_SECONDS)
+    def claim(self, tx: Tx, clearance: Clearance) -> bool:
+        """One turn tries a program whose wait is over. False if another agent's has just begun to."""
+        if clearance.can_fall_back:
+            faults.avoid(tx, clearance.login, until=tx.now + _PROBE_SECONDS)
+        return not clearance.is_probe or spending.claim_probe(tx, clearance.login, seconds=_PROBE_SECONDS)
 
     def lift(self, tx: Tx) -> None:
-        lift_limit(tx, self._login)
+        for login in self._logins:
+            lift_limit(tx, login)
+            faults.avoid(tx, login, until=tx.now)
+
+    def failing(self, tx: Tx) -> list[tuple[Program, Fault]]:
+        known = faults.load(tx)
+        return [(program, known[login]) for login, program in self._programs.items() if login in known]
+
+    def _choose(self, tx: Tx) -> tuple[Clearance, float | None]:
+        """The first program that is not failing, and until when its usage limit lasts, if it has one."""
+        first, limits = self._logins[0], spending.limited_until(tx, self._logins)
+        if len(self._logins) == 1:
+            return Clearance(self._programs[first], first, is_probe=first in limits), limits.get(first)
+        failing = faults.load(tx)
+        usable_at = {
+            login: max(limits.get(login, 0), failing[login].avoid_until if login in failing else 0)
+            for login in self._logins
+        }
+        usable = [login for login, at in usable_at.items() if at <= tx.now]
+        # When all have failed, the first is run or waited for as if there were no other.
+        login = usable[0] if usable else first
+        clearance = Clearance(
+            self._programs[login],
+            login,
+            is_probe=login in limits,
+            is_fallback=login != first,
+            can_fall_back=login != first or len(usable) > 1,
+            follows_outage=login in failing and failing[login].kind == faults.OUTAGE,
+        )
+        if not usable and limits.get(first, 0) > tx.now:
+            return clearance, min(usable_at.values())
+        return clearance, limits.get(login)
 
     def attend(self, tx: Tx) -> tuple[Waiting | None, float]:
         """Tell the channels of a wait, or else bury what has waited too long. Also returns when to call again."""
-        limited_until = spending.limited_until(tx, self._login)
+        limited_until = self._choose(tx)[1]
         if waiting := self._update(tx, limited_until):
             text = waiting.reason.notice.format(until=moment(waiting.until or 0))
             for message in backlog.newest_in_each_channel(tx):

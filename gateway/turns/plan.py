@@ -1,10 +1,12 @@
 """Claiming the next batch and planning its turn, in one transaction with the guards that may hold it back."""
 
+import itertools
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.config.settings import AgentSettings, Dedup, Handling
+from gateway.gate.commands import slash_command
 from gateway.gate.loops import counts_as_loop
 from gateway.model.channel import Channel
 from gateway.model.message import Message
@@ -12,9 +14,10 @@ from gateway.model.plan import SavedSession, TurnPlan
 from gateway.model.reasons import Refusal
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.ids import Pubkey
 from gateway.outbox import marks, notices
 from gateway.outbox.compose import notice_to
+from gateway.relay.community import Community
 from gateway.store import backlog, channels, conversations, outbox, turns
 from gateway.store.transaction import Tx
 from gateway.store.transitions import move
@@ -39,20 +42,28 @@ def make_plan(
     channel: Channel | None = None,
     session: SavedSession | None = None,
     model: str | None = None,
+    own_names: Sequence[str] = (),
 ) -> TurnPlan:
-    """With no batch it is a heartbeat. `model` outranks the program's own."""
+    """With no batch it is a heartbeat. `model` outranks that of the first program, but not a fallback's."""
     program, setup = clearance.program, setup_digest(settings, clearance.program)
+    if clearance.is_fallback:
+        model, setup = None, f"{setup} {clearance.login}"
+    command = slash_command(batch[0], own_names) if len(batch) == 1 else None
     return TurnPlan(
         id=turn_id,
         cause=Cause.MESSAGE if batch else Cause.HEARTBEAT,
         started_at=now,
         conversation=batch[0].conversation if batch else HEARTBEAT,
         batch=tuple(batch),
+        slash_command=command,
         channel=channel,
         trust=Trust.least(message.trust for message in batch),
         program=program,
         login=clearance.login,
         is_probe=clearance.is_probe,
+        is_fallback=clearance.is_fallback,
+        can_fall_back=clearance.can_fall_back,
+        follows_outage=clearance.follows_outage,
         model=model or program.model,
         effort=program.effort,
         permission_mode=settings.permission_mode,
@@ -60,7 +71,7 @@ def make_plan(
         mcp_servers=settings.mcp_servers,
         setup=setup,
         session=session if session and session.setup == setup else None,
-        steers=bool(batch) and settings.multiple_event_handling is Handling.STEER,
+        steers=bool(batch) and not command and settings.multiple_event_handling is Handling.STEER,
         interrupted_by=_INTERRUPTERS.get(settings.multiple_event_handling, frozenset()),
         follows_thread=settings.follow_threads,
         shares_key=settings.share_key,
@@ -87,38 +98,48 @@ class Planner:
         settings: AgentSettings,
         limits: Limits,
         identity: Identity,
-        channel: Callable[[ChannelId], Channel],
+        community: Community,
     ) -> None:
         self.chosen_model: str | None = None
         """From the owner's live view. It outranks the setting until the agent restarts."""
         self._settings = settings
         self._limits = limits
         self._identity = identity
-        self._channel = channel
+        self._community = community
 
     def claim(
-        self, tx: Tx, *, busy: Sequence[str], pinned: Sequence[str], has_worker: bool, or_heartbeat: bool
+        self,
+        tx: Tx,
+        *,
+        running: Sequence[str],
+        held: Sequence[str],
+        pinned: Sequence[str],
+        has_worker: bool,
+        or_heartbeat: bool,
     ) -> Claim:
-        """`busy` conversations have a turn running. The sessions of `pinned` ones are on a busy worker."""
-        if (clearance := self._limits.clearance(tx, running=len(busy))) is None:
+        """`running` and `held` conversations are passed over, and `pinned` ones for a while."""
+        if (clearance := self._limits.clearance(tx, running=len(running))) is None:
             return Claim()
-        while batch := backlog.next_batch(tx, busy=busy, pinned=pinned, patience=PATIENCE_SECONDS):
+        while batch := backlog.next_batch(
+            tx, busy=[*running, *held], pinned=pinned, patience=PATIENCE_SECONDS
+        ):
             if not (self._stops_loop(tx, batch) or self._holds_guests(tx, batch)):
                 break
         if not (batch or or_heartbeat):
             return Claim(next_due=backlog.next_due(tx))
         if not has_worker:
             return Claim(needs_worker=bool(batch), next_due=backlog.next_due(tx))
-        if clearance.is_probe and not self._limits.claim_probe(tx, clearance.login):
-            return Claim()
-        return Claim(self._start(tx, batch, clearance))
+        if not self._limits.claim(tx, clearance):
+            return Claim(next_due=tx.now)
+        return Claim(self._start(tx, self._before_command(batch) or batch[:1], clearance))
 
     def claim_more(self, tx: Tx, plan: TurnPlan, *, how: str) -> list[Message]:
         """The waiting messages that may join a running turn."""
-        if not self.may_take_more(tx):
+        if plan.slash_command or not self.may_take_more(tx):
             return []
         while (more := backlog.more_for(tx, plan.batch)) and self._holds_guests(tx, more):
             pass
+        more = self._before_command(more)
         backlog.start(tx, more, plan.id, how=how)
         return more
 
@@ -130,34 +151,32 @@ class Planner:
             self._settings,
             batch,
             clearance,
-            turn_id=secrets.token_hex(8),
+            turn_id=new_turn_id(),
             now=tx.now,
-            channel=self._channel(batch[0].channel) if batch else None,
+            channel=self._community.channel(batch[0].channel) if batch else None,
             session=conversations.saved_session(tx, batch[0].conversation if batch else HEARTBEAT),
             model=self.chosen_model,
+            own_names=self._community.own_names,
         )
         backlog.start(tx, batch, plan.id, how=f"batch of {len(batch)},")
-        turns.open_turn(
-            tx,
-            plan.id,
-            cause=plan.cause,
-            channel=plan.channel.id if plan.channel else None,
-            askers=plan.askers,
-            event_ids=plan.event_ids,
-            trust=plan.trust,
-            model=plan.model,
-        )
-        if plan.counts_as_loop:
-            channels.count_agent_turn(tx, batch[0].channel)
+        open_turn(tx, plan)
         for guest in guests_of(batch):
             backlog.postpone_guest(tx, guest, until=tx.now)
         return plan
+
+    def _before_command(self, messages: list[Message]) -> list[Message]:
+        """An agent takes a slash command as one only when it is the whole prompt."""
+        names = self._community.own_names
+        return list(itertools.takewhile(lambda message: not slash_command(message, names), messages))
 
     def _stops_loop(self, tx: Tx, batch: list[Message]) -> bool:
         channel, limit = batch[0].channel, self._settings.loop_limit
         if not (limit and counts_as_loop(batch)) or channels.agent_turns(tx, channel) < limit:
             return False
         seqs = [message.seq for message in batch]
+        # A refusal drops the text, so what has been let in once is not refused later.
+        if any(each.attempts or each.rerun for each in batch) or backlog.any_replayed(tx, seqs):
+            return False
         move(tx, seqs, sources=[State.QUEUED], to=State.REFUSED, reason=Refusal.LOOP_LIMIT)
         if marks.is_first_of_loop(tx, channel):
             outbox.add(tx, notice_to(self._identity, batch, notices.loop(limit)))
@@ -172,6 +191,23 @@ class Planner:
                 theirs = [message for message in batch if message.event.pubkey == guest]
                 outbox.add(tx, notice_to(self._identity, theirs, notices.budget_share(until)))
         return bool(spent)
+
+
+def open_turn(tx: Tx, plan: TurnPlan) -> None:
+    turns.open_turn(
+        tx,
+        plan.id,
+        cause=plan.cause,
+        channel=plan.channel.id if plan.channel else None,
+        askers=plan.askers,
+        event_ids=plan.event_ids,
+        trust=plan.trust,
+        model=plan.model,
+    )
+
+
+def new_turn_id() -> str:
+    return secrets.token_hex(8)
 
 
 def guests_of(batch: Sequence[Message]) -> set[Pubkey]:

@@ -9,15 +9,17 @@ import structlog
 
 from gateway.acp.agents import command_identity, profile_for
 from gateway.acp.jsonrpc import Json
+from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
 from gateway.model.message import Destination, Entry, Message, Purpose
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
-from gateway.model.question import Decision, Question, QuestionKind
+from gateway.model.question import Decision, Question
 from gateway.model.reasons import Rerun
 from gateway.model.scope import Scope
+from gateway.model.states import Trust
 from gateway.outbox import notices
 from gateway.outbox.activity import Activity
 from gateway.outbox.compose import compose, people_who_asked
@@ -37,6 +39,7 @@ log = structlog.get_logger()
 
 # "Still working" is said at one, three, nine… times the setting.
 _PROGRESS_FACTOR = 3
+_OF_THE_SESSION = (FailureKind.CONTEXT, FailureKind.SESSION_LOST)
 
 
 class _Interrupted(Exception):
@@ -49,6 +52,7 @@ class Run:
     def __init__(
         self,
         plan: TurnPlan,
+        late: tuple[LiveSession, LateTurn] | None = None,
         *,
         store: AgentStore,
         planner: Planner,
@@ -60,6 +64,8 @@ class Run:
         clock: Clock,
     ) -> None:
         self.plan = plan
+        self.is_settled = asyncio.Event()
+        self._late = late
         self._store = store
         self._planner = planner
         self._prompter = prompter
@@ -71,7 +77,7 @@ class Run:
         self._scope = Scope(plan.place, plan.trust.is_full, plan.id)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
         self._live: LiveSession | None = None
-        self._prompt: Prompt | None = None
+        self._prompt: Prompt | LateTurn | None = None
         self._results: list[TurnResult] = []
         self._asked_at: float | None = None
         """When the worker was last given one of the batch."""
@@ -79,6 +85,8 @@ class Run:
         self._stopped_for: Rerun | None = None
         self._arrived = asyncio.Event()
         self._is_superseded = False
+        if late:
+            late[1].ask = self._ask
 
     def interrupt(self, why: Rerun) -> None:
         self._stopped_for = self._stopped_for or why
@@ -98,26 +106,33 @@ class Run:
         self._info.worker, result = slot.index, None
         self._activity.turn_started(self._info)
         try:
-            outcome = await self._attempt(slot)
-            if isinstance(outcome, Failure) and outcome.kind in (
-                FailureKind.CONTEXT,
-                FailureKind.SESSION_LOST,
-            ):
+            outcome = await (self._read_late(slot, *self._late) if self._late else self._attempt(slot))
+            if isinstance(outcome, Failure) and outcome.kind in _OF_THE_SESSION and not self._late:
                 await self._start_afresh(outcome)
                 outcome = await self._attempt(slot)
             usages = [each.usage for each in self._results if each.usage]
             usage = sum(usages[1:], usages[0]) if usages else None
-            result = TurnResult(outcome, usage, sum(each.tool_calls for each in self._results))
+            tool_calls = sum(each.tool_calls for each in self._results)
+            result = TurnResult(outcome, usage, tool_calls, any(each.reached_model for each in self._results))
         finally:
             if slot.tools:
-                slot.tools.scope = None
+                slot.tools.scopes.pop(self._scope, None)
             session, harness = (
                 self._live.session if self._live else None,
                 command_identity(self.plan.program.command),
             )
             self._activity.turn_ended(self._info, result, session, harness=harness)
         slot.note_outcome(outcome)
+        if self._late and isinstance(origin := self._late[1].origin, Run) and origin._prompt is None:
+            await (
+                origin.is_settled.wait()
+            )  # A result must not be posted ahead of the answer that promised it.
         return await self._report(result, slot)
+
+    async def _read_late(self, slot: Slot, live: LiveSession, late: LateTurn) -> Outcome:
+        self._enter(slot, live, is_new=False)
+        self._prompt, self._asked_at = late, self.plan.started_at
+        return await self._outcome_of(late)
 
     async def _attempt(self, slot: Slot) -> Outcome:
         self._live = None
@@ -132,6 +147,10 @@ class Run:
                 if not isinstance(outcome, Completed):
                     live.retired = True  # Or the next attempt would go without the first message.
                     return outcome
+            if command := self.plan.slash_command:
+                prompt = self._send(live, self._prompter.command(command))
+                self._asked_at = self._clock.now()
+                return await self._outcome_of(prompt)
             return await self._ask_batch(live)
         except WorkerError as error:
             return error.failure
@@ -153,11 +172,15 @@ class Run:
                 await slot.start(plan.program)
                 live = await slot.open_session(plan, await self._prompter.instructions(plan.channel))
             is_new = not live.session.resumed
-        self._live = live
-        if slot.tools:
-            slot.tools.scope = self._scope
-        self._activity.session_ready(self._info, live.session, is_new=is_new)
+        live.late_turns = 0
+        self._enter(slot, live, is_new=is_new)
         return live, is_new
+
+    def _enter(self, slot: Slot, live: LiveSession, *, is_new: bool) -> None:
+        self._live, live.trust = live, Trust.least([live.trust, self.plan.trust])
+        if slot.tools:
+            slot.tools.scopes[self._scope] = live.number
+        self._activity.session_ready(self._info, live.session, is_new=is_new)
 
     async def _instruct(self, live: LiveSession, blocks: list[Json]) -> Outcome:
         """Run a prompt that holds no message."""
@@ -187,28 +210,30 @@ class Run:
             self._arrived.set()
         if isinstance(outcome, Completed):
             live.seen.add(draft)
-            # An agent that was given a slash command may have ignored the instructions that came with it.
-            live.has_instructions |= not draft.is_command
+            live.has_instructions = True
         return outcome
 
     def _send(self, live: LiveSession, blocks: list[Json]) -> Prompt:
         if self._stopped_for:
             raise _Interrupted
-        self._prompt = live.session.prompt(
-            blocks, idle_timeout=self.plan.idle_timeout, max_duration=self.plan.max_duration, ask=self._ask
+        self._prompt = prompt = live.session.prompt(
+            blocks,
+            idle_timeout=self.plan.idle_timeout,
+            max_duration=self.plan.max_duration,
+            ask=self._ask,
+            origin=self,
         )
-        return self._prompt
+        return prompt
 
-    async def _outcome_of(self, prompt: Prompt) -> Outcome:
+    async def _outcome_of(self, prompt: Prompt | LateTurn) -> Outcome:
         self._results.append(await prompt.result())
         self._prompt = None
         return self._results[-1].outcome
 
     async def _ask(self, question: Question) -> Decision:
-        place = self.plan.place if self._asked_at else None
-        if place is None or question.kind is QuestionKind.ELICITATION:
-            return Decision(False)
-        return Decision(await self._questions.ask(question, place, self.plan.id))
+        # An opening message is the operator's, and nobody in the chat knows what its questions are about.
+        is_for_chat = self._asked_at or self._late
+        return await self._questions.ask(question, self.plan) if is_for_chat else Decision(False)
 
     @contextlib.asynccontextmanager
     async def _interruptible(self) -> AsyncIterator[None]:
@@ -265,13 +290,15 @@ class Run:
         self.plan = plan = self.plan.with_batch(batch)
         self._scope.destination, self._scope.trusted = plan.place, plan.trust.is_full
         self._info.destination, self._info.event_ids = plan.place, list(plan.event_ids)
+        if self._live:
+            self._live.trust = Trust.least([self._live.trust, plan.trust])
 
     async def _report(self, result: TurnResult, slot: Slot) -> TurnReport:
         plan, live, outcome = self.plan, self._live, result.outcome
         answer = outcome.answer if isinstance(outcome, Completed) else ""
         self_signed = []
         if plan.shares_key and self._asked_at and isinstance(outcome, Completed):
-            self_signed = await repeats.self_signed_answers(self._relay, plan.batch, self._asked_at)
+            self_signed = await repeats.self_signed_answers(self._relay, plan.messages, self._asked_at)
         names = await self._community.names_for(plan.channel, answer, plan.askers) if plan.channel else {}
         session = self._to_save(live, result) if live else None
         return TurnReport(
@@ -280,6 +307,8 @@ class Run:
             tool_calls=result.tool_calls,
             was_prompted=self._asked_at is not None,
             had_prompt=bool(self._results),
+            reached_model=result.reached_model,
+            missing_model=live.session.missing_model if live else None,
             stopped_for=self._stopped_for,
             model=(live and live.session.model) or plan.model,
             login_hint=(
@@ -305,4 +334,5 @@ class Run:
         ):
             return None
         usd = result.usage.cumulative_cost_usd if result.usage else None
-        return SavedSession(session.id, plan.setup, turns, saved.usd if usd is None and saved else usd)
+        usd = saved.usd if usd is None and saved else usd
+        return SavedSession(session.id, plan.setup, turns, usd, live.trust)

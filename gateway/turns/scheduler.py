@@ -50,7 +50,7 @@ class Scheduler:
 
     @property
     def is_idle(self) -> bool:
-        return not self._running
+        return not self._running and not any(slot.has_work for slot in self._pool.slots)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -101,7 +101,8 @@ class Scheduler:
             with self._pool.reserving() as has_worker:
                 claim = await self._store.run(
                     self._planner.claim,
-                    busy=list(self._running),
+                    running=list(self._running),
+                    held=self._pool.held,
                     pinned=(pinned := self._pool.pinned),
                     has_worker=has_worker,
                     or_heartbeat=is_due,

@@ -8,17 +8,30 @@ from gateway.model.message import Destination, Message, Purpose
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Usage
 from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.reasons import Dead, Done, Rerun
-from gateway.model.states import State, TurnOutcome
+from gateway.model.states import Cause, State, TurnOutcome
 from gateway.model.text import moment
 from gateway.nostr.identity import Identity
 from gateway.outbox import marks, notices
 from gateway.outbox.compose import compose, notice_to, people_who_asked
 from gateway.outbox.sender import enqueue
-from gateway.store import backlog, conversations, outbox, spending, turns
+from gateway.store import backlog, channels, conversations, faults, outbox, questions, spending, turns
 from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
-from gateway.turns.fate import AwaitReset, Bury, Fate, Finish, Requeue, Retry, limit_ends, unanswered
+from gateway.turns.fate import (
+    PROBE_SECONDS,
+    UNTIL_FIXED,
+    AwaitReset,
+    Bury,
+    FallBack,
+    Fate,
+    Finish,
+    Requeue,
+    Retry,
+    is_outage,
+    limit_ends,
+    unanswered,
+)
 from gateway.turns.limits import lift_limit
 from gateway.turns.plan import guests_of
 
@@ -37,10 +50,7 @@ def settle(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
         outcome = TurnOutcome.CANCELLED
     else:
         outcome = _apply(tx, plan, report, fate, identity)
-        if report.session:
-            conversations.save_session(tx, plan.conversation, report.session)
-        elif report.is_session_spent:
-            conversations.forget_session(tx, plan.conversation)
+        _keep_session(tx, plan, report, fate)
     _update_login(tx, plan, report)
     _record(tx, plan, report, outcome)
     return outcome
@@ -57,14 +67,18 @@ def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
         case Finish():
             fate = _adopt_stand_in(tx, fate, batch)
             move(tx, _seqs(batch), sources=[State.RUNNING], to=State.DONE, reason=fate.reason, error=None)
+            tell(plan.messages, _about_the_model(tx, plan, report))
             if fate.answer and (place := plan.place):
-                tagging = people_who_asked(batch)
+                tagging = people_who_asked(plan.messages)
                 post = compose(
                     identity, Purpose.REPLY, fate.answer, place, tagging=tagging, names=report.names
                 )
                 enqueue(tx, post, plan.id, follow=plan.follows_thread)
-            tell(batch, fate.notice)
-            return _FINISHED_AS.get(fate.reason, TurnOutcome.INCOMPLETE)
+            tell(plan.messages, fate.notice)
+            outcome = _FINISHED_AS.get(fate.reason, TurnOutcome.INCOMPLETE)
+            if plan.counts_as_loop and outcome is TurnOutcome.ANSWERED:
+                channels.count_agent_turn(tx, batch[0].channel)
+            return outcome
         case Retry():
             exhausted = [message for message in batch if not _retry(tx, message, fate)]
             _bury(tx, exhausted, Dead.EXHAUSTED, fate.error, Rerun.FAILURE)
@@ -78,11 +92,38 @@ def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
         case AwaitReset():
             requeue(tx, batch, Rerun.FAILURE, f"usage limit, until {moment(fate.until)}", error=fate.error)
             return TurnOutcome.USAGE_LIMIT
+        case FallBack():
+            requeue(tx, batch, fate.why, f"{plan.program.name} failed: {fate.error}", error=fate.error)
+            return TurnOutcome.RETRY
         case Requeue():
             requeue(tx, batch, fate.why)
             return TurnOutcome.REQUEUED if batch else TurnOutcome.CANCELLED
         case _:
             assert_never(fate)
+
+
+def _about_the_model(tx: Tx, plan: TurnPlan, report: TurnReport) -> str | None:
+    """What to say, once, of an answer that does not come from the model that people expect."""
+    if not plan.batch:
+        return None
+    first = plan.batch[0]
+    if plan.is_fallback and marks.is_first_on_fallback(tx, plan.login, first.channel, first.place):
+        return notices.fallback(plan.program.name, report.model)
+    if report.missing_model and marks.is_first_without_model(tx, report.missing_model, first.channel):
+        return notices.missing_model(report.missing_model, report.model)
+    return None
+
+
+def _keep_session(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate) -> None:
+    if plan.cause is Cause.LATE:
+        if report.session and report.session.usd is not None:
+            conversations.save_session_cost(tx, plan.conversation, report.session)
+    elif isinstance(fate, FallBack) and plan.session is None:
+        return  # A failed try of one program must not cost the conversation its session with another.
+    elif report.session:
+        conversations.save_session(tx, plan.conversation, report.session)
+    elif report.is_session_spent:
+        conversations.forget_session(tx, plan.conversation)
 
 
 def _adopt_stand_in(tx: Tx, fate: Finish, batch: Sequence[Message]) -> Finish:
@@ -133,7 +174,17 @@ def _bury(tx: Tx, messages: Sequence[Message], reason: Dead, error: str, rerun: 
 def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
     outcome = report.outcome
     if isinstance(outcome, Completed):
+        faults.clear(tx, plan.login)
         marks.end_outage(tx)
+        if not plan.is_fallback:
+            marks.end_fallback(tx)
+    elif isinstance(outcome, Failure) and (outcome.kind in UNTIL_FIXED or is_outage(outcome)):
+        kind = faults.OUTAGE if is_outage(outcome) else outcome.kind
+        is_avoided = kind != faults.OUTAGE or plan.follows_outage
+        until = tx.now + PROBE_SECONDS if is_avoided else 0
+        faults.record(tx, plan.login, faults.Fault(kind, outcome.detail, tx.now, until))
+    elif isinstance(outcome, Failure) and plan.follows_outage:
+        faults.clear(tx, plan.login)  # An outage is two failures of that kind in a row.
     if isinstance(outcome, Failure) and outcome.kind is FailureKind.USAGE_LIMIT:
         spending.limit_login(tx, plan.login, until=limit_ends(outcome, now=tx.now))
     elif plan.is_probe and isinstance(outcome, Cancelled):
@@ -144,7 +195,7 @@ def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
 
 def _record(tx: Tx, plan: TurnPlan, report: TurnReport, outcome: TurnOutcome) -> None:
     usage = report.usage or Usage()
-    for payer in (spending.EVERYONE, *guests_of(plan.batch)):
+    for payer in (spending.EVERYONE, *guests_of(plan.messages)):
         spending.add(tx, spent_by(report), payer)
     turns.close_turn(
         tx,
@@ -166,7 +217,9 @@ def spent_by(report: TurnReport) -> Spent:
     usage = report.usage or Usage()
     tokens = usage.total_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
     # A turn that the provider turned away does not count against a budget of turns.
-    counts = report.had_prompt and (tokens > 0 or not isinstance(report.outcome, Failure))
+    counts = report.had_prompt and (
+        tokens > 0 or report.reached_model or not isinstance(report.outcome, Failure)
+    )
     return Spent(int(counts), tokens, usage.cost_usd or 0.0)
 
 
@@ -187,10 +240,17 @@ def recover(tx: Tx, identity: Identity, *, retry_limit: int) -> None:
         again = [replace(message, due_at=head) for message in batch if message not in exhausted]
         backlog.count_attempt(tx, _seqs(again))
         requeue(tx, again, Rerun.RESTART, error, error=error)
-    for request in conversations.close_approvals(tx):
+    for request in questions.close_awaited(tx):
         if request.channel:
             to = Destination.under(request.channel, [request])
-            outbox.add(tx, compose(identity, Purpose.NOTICE, notices.APPROVAL_WITHDRAWN, to))
+            outbox.add(tx, compose(identity, Purpose.NOTICE, notices.QUESTION_WITHDRAWN, to))
+    tell_of_lost_work(tx, identity, "the gateway stopped")
+
+
+def tell_of_lost_work(tx: Tx, identity: Identity, why: str, conversation: str | None = None) -> None:
+    for owed in conversations.take_background(tx, conversation):
+        text = notices.background_lost(owed.titles, why)
+        outbox.add(tx, compose(identity, Purpose.NOTICE, text, owed.place, tagging=owed.people))
 
 
 def _seqs(batch: Sequence[Message]) -> list[int]:

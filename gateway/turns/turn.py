@@ -27,6 +27,7 @@ async def take_turn(
         plan = run.plan  # Steering may have given it a longer batch.
         fate = decide_fate(plan, report, now=clock.now(), chance=random.random())
         outcome = await store.run(settle, plan, report, fate, identity)
+        run.is_settled.set()
         _observe(plan, report, outcome, metrics, seconds=clock.now() - plan.started_at)
 
 

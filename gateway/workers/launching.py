@@ -26,11 +26,12 @@ _NAMED = (ChannelType.STREAM, ChannelType.FORUM)
 class Tools(Protocol):
     """The server of one worker's tools."""
 
-    scope: Scope | None
+    scopes: dict[Scope, int]
     environment: dict[str, str]
 
-    @property
-    def mcp_server(self) -> Json: ...
+    async def listen(self, session: int) -> None: ...
+
+    def mcp_server(self, session: int = ...) -> Json: ...
 
     async def close(self) -> None: ...
 
@@ -51,7 +52,7 @@ class Launcher:
                 await asyncio.to_thread(prepare_user, settings, self._data_dir)
             tools = await self._open_tools()
             settings.workspace.mkdir(parents=True, exist_ok=True)
-            helper_folder = str(Path(tools.mcp_server["command"]).parent)
+            helper_folder = str(Path(tools.mcp_server()["command"]).parent)
             path = os.pathsep.join([program.env.get("PATH", os.defpath), helper_folder])
             launch = make_launch(
                 program.command,
@@ -69,13 +70,13 @@ class Launcher:
                 raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a worker: {error}")) from None
             raise
 
-    def session_spec(self, plan: TurnPlan, tools: Tools, instructions: str) -> SessionSpec:
+    def session_spec(self, plan: TurnPlan, tool_server: Json, instructions: str) -> SessionSpec:
         channel = plan.channel
         name = channel.name if channel and channel.type in _NAMED else None
         thread_root = plan.batch[0].place if channel and plan.conversation != channel.id else None
         return SessionSpec(
             cwd=plan.workspace,
-            mcp_servers=[*self._mcp_command(channel), tools.mcp_server, *plan.mcp_servers],
+            mcp_servers=[*self._mcp_command(channel), tool_server, *plan.mcp_servers],
             instructions=instructions,
             title=session_title(self._settings.session_title, name, thread_root),
             model=plan.model,

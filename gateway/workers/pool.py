@@ -20,7 +20,7 @@ from gateway.telemetry.metrics import AgentMetrics
 from gateway.workers.capacity import WorkerCap
 from gateway.workers.launching import Launcher
 from gateway.workers.session_limit import SessionLimit
-from gateway.workers.slot import Slot, Watcher
+from gateway.workers.slot import LiveSession, Slot, Watcher
 
 log = structlog.get_logger()
 
@@ -41,6 +41,8 @@ class Pool:
     ) -> None:
         self.on_free = asyncio.Event()
         """Set when a slot or a permit may have come free."""
+        self.on_session: Callable[[Slot, LiveSession], None] | None = None
+        """Called with each session as it opens."""
         self.model: str | None = None
         self.session_warnings: list[str] = []
         """These two are of the session that was last opened, for `status`."""
@@ -91,6 +93,25 @@ class Pool:
             if name != slot.serving and not live.retired
         ]
 
+    @property
+    def held(self) -> list[str]:
+        """Conversations that must wait: for a late turn, or for the worker that runs their background work."""
+        return [
+            name
+            for slot in self.slots
+            for name, live in slot.sessions.items()
+            if name != slot.serving and live.has_work and (live.is_in_late_turn or not slot.is_free)
+        ]
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether another agent is waiting for a worker."""
+        return self._cap.should_give_way(self, idle=True)
+
+    def look_again(self) -> None:
+        """A session's background work or late turn has begun or ended."""
+        self._slot_came_free()
+
     @contextlib.contextmanager
     def reserving(self) -> Iterator[bool]:
         """Says whether a slot is ready for a turn. While this is open, it stays so."""
@@ -112,6 +133,7 @@ class Pool:
                 not slot.is_free,
                 plan.conversation not in slot.sessions,
                 not (slot.is_running and slot.program == plan.program),
+                slot.has_work,
                 slot.session_count,
             ),
         )
@@ -120,19 +142,27 @@ class Pool:
     @contextlib.asynccontextmanager
     async def worker_for(self, plan: TurnPlan) -> AsyncIterator[Slot]:
         """The slot that the plan was assigned, for the length of its turn."""
+        if plan.worker is not None:
+            yield self.slots[plan.worker]
+            return
         slot = next(slot for slot in self.slots if slot.serving == plan.conversation)
         async with slot.lock:
             yield slot
             if live := slot.sessions.get(plan.conversation):
                 live.used_at = time.monotonic()
             await self.session_limit.after_turn(slot)
-            if self._cap.should_give_way(self, idle=False):
+            if self._cap.should_give_way(self, idle=False) and not slot.has_work:
                 await self._give_way(slot)
             slot.serving, slot.idle_since = None, time.monotonic()
         self._slot_came_free()
 
     def opening(self, slot: Slot, conversation: str) -> AbstractAsyncContextManager[None]:
         return self.session_limit.opening(slot, conversation)
+
+    def opened(self, slot: Slot, live: LiveSession) -> None:
+        self.note_session(live.session)
+        if self.on_session:
+            self.on_session(slot, live)
 
     def note_session(self, session: Session) -> None:
         for warning in set(session.warnings) - set(self.session_warnings):
@@ -194,12 +224,15 @@ class Pool:
             return math.inf, None
 
         options: list[tuple[float, Upkeep | None]] = [(math.inf, None)]
-        if self._cap.should_give_way(self, idle=True):
+        if self.is_wanted and not slot.has_work:
             options.append((slot.idle_since + _GIVE_WAY_SECONDS, partial(self._give_way, slot)))
-        if settings.lazy_pool and settings.idle_pool_sleep:
+        if settings.lazy_pool and settings.idle_pool_sleep and not slot.has_work:
             options.append((slot.idle_since + settings.idle_pool_sleep, partial(self._vacate, slot)))
         for name, live in slot.sessions.items():
-            if live.retired or (slot.can_close and settings.session_idle):
+            if live.has_work:
+                due = time.monotonic() + live.seconds_left_for_work
+                options.append((due, partial(slot.close_session, name)))
+            elif live.retired or (slot.can_close and settings.session_idle):
                 due = 0 if live.retired else live.used_at + settings.session_idle
                 options.append((due, partial(slot.close_session, name)))
         return min(options, key=lambda upkeep: upkeep[0])
@@ -226,7 +259,7 @@ class Pool:
 
     async def _give_way(self, slot: Slot) -> None:
         # Another idle worker may have given way since this one was chosen.
-        if self._cap.should_give_way(self, idle=True):
+        if self.is_wanted:
             self._cap.leaving += 1
             try:
                 await self._vacate(slot)

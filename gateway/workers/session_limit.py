@@ -58,7 +58,14 @@ class SessionLimit:
     async def _evict(self, asking: Slot) -> bool:
         """False, without having waited, if every session is on a worker that is busy and cannot close it."""
         closable = [
-            (not (slot is asking or slot.is_free), not live.retired, live.used_at, slot.index, name)
+            (
+                live.has_work,
+                not (slot is asking or slot.is_free),
+                not live.retired,
+                live.used_at,
+                slot.index,
+                name,
+            )
             for slot in self._slots
             if slot.can_close
             for name, live in slot.sessions.items()
@@ -70,7 +77,7 @@ class SessionLimit:
             return True
         # An agent that cannot close a session frees them only by ending.
         stoppable = [slot for slot in self._slots if slot.session_count and (slot is asking or slot.is_free)]
-        victim = max(stoppable, key=lambda slot: slot.session_count, default=None)
+        victim = max(stoppable, key=lambda slot: (not slot.has_work, slot.session_count), default=None)
         if victim is asking:
             await asking.stop()
         elif victim is not None:

@@ -1,6 +1,8 @@
 """A place for one worker: its process, its tool socket and its live sessions."""
 
 import asyncio
+import itertools
+import math
 import random
 import time
 from collections.abc import Callable
@@ -18,7 +20,9 @@ from gateway.model.backoff import doubling
 from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
 from gateway.model.plan import TurnPlan
 from gateway.model.program import Program
+from gateway.model.scope import WORKER
 from gateway.model.seen import Seen
+from gateway.model.states import Trust
 from gateway.telemetry.metrics import AgentMetrics
 from gateway.workers.launching import Launcher, Tools
 
@@ -44,6 +48,8 @@ class Owner(Protocol):
 
     def opening(self, slot: "Slot", conversation: str) -> AbstractAsyncContextManager[None]: ...
 
+    def opened(self, slot: "Slot", live: "LiveSession") -> None: ...
+
     def note_session(self, session: Session) -> None: ...
 
     def doubt_login(self) -> None: ...
@@ -51,15 +57,43 @@ class Owner(Protocol):
 
 @dataclass(slots=True)
 class LiveSession:
+    conversation: str
     session: Session
     worker: WorkerInfo
     instructions: str
     has_instructions: bool
     asked_model: str | None
+    number: int
+    """Which of its worker's tool connections it has."""
+    trust: Trust
+    """The least of any turn that it has run."""
+    max_work_seconds: float
     seen: Seen = field(default_factory=Seen)
     used_at: float = field(default_factory=time.monotonic)
     retired: bool = False
     """It will serve no further turn, and waits to be closed."""
+    late_turns: int = 0
+    """In a row, with no prompt between."""
+    is_in_late_turn: bool = False
+    on_close: Callable[[], None] | None = None
+
+    @property
+    def has_work(self) -> bool:
+        """Whether closing it would lose something that somebody is waiting for."""
+        return not self.retired and (self.is_in_late_turn or bool(self.session.background))
+
+    @property
+    def seconds_left_for_work(self) -> float:
+        if self.is_in_late_turn:
+            return math.inf  # A late turn has a cap of its own.
+        return min(work.started_at for work in self.session.background) + self.max_work_seconds - time.time()
+
+    def let_go(self) -> None:
+        """From now on it opens no late turn, even if the agent cannot close it."""
+        self.session.on_late = None
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close()
 
     @property
     def pending_instructions(self) -> str | None:
@@ -121,6 +155,10 @@ class Slot:
         return self.worker is not None and self.worker.info.can_close
 
     @property
+    def has_work(self) -> bool:
+        return self.is_running and any(live.has_work for live in self.sessions.values())
+
+    @property
     def session_count(self) -> int:
         return len(self.sessions) + len(self._unlisted)
 
@@ -140,11 +178,32 @@ class Slot:
         """Resume the plan's saved session, or else open a new one. Raises WorkerError."""
         async with self._pool.opening(self, plan.conversation):
             worker, tools = await self.start(plan.program)  # Making room may have ended the worker.
-            spec = self._launcher.session_spec(plan, tools, instructions)
+            taken = {live.number for live in self.sessions.values()}
+            number = next(each for each in itertools.count(WORKER + 1) if each not in taken)
+            connection = WORKER if worker.info.profile.shares_mcp_servers else number
+            try:
+                await tools.listen(connection)
+            except OSError as error:
+                raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a session: {error}")) from None
+            spec = self._launcher.session_spec(plan, tools.mcp_server(connection), instructions)
             session = await worker.open_session(spec, plan.session.session_id if plan.session else None)
-            live = LiveSession(session, worker.info, instructions, not session.needs_instructions, plan.model)
+            # 0.1.0 did not record who had spoken in a session.
+            trust = (
+                Trust(plan.session.trust or Trust.LISTED) if plan.session and session.resumed else plan.trust
+            )
+            live = LiveSession(
+                plan.conversation,
+                session,
+                worker.info,
+                instructions,
+                not session.needs_instructions,
+                plan.model,
+                number,
+                trust,
+                plan.max_duration,
+            )
             self.sessions[plan.conversation] = live
-        self._pool.note_session(session)
+        self._pool.opened(self, live)
         return live
 
     async def start(self, program: Program) -> tuple[Worker, Tools]:
@@ -183,6 +242,8 @@ class Slot:
         if self._closing:
             await asyncio.wait(self._closing)
         self.worker = self._watch = None
+        for live in self.sessions.values():
+            live.let_go()
         self.sessions.clear()
         self._unlisted.clear()
         if tools := self.tools:
@@ -192,6 +253,7 @@ class Slot:
     async def close_session(self, conversation: str, *, is_bystander: bool = False) -> None:
         """A bystander is running another conversation's turn. A close that it puts off counts as done."""
         if live := self.sessions.pop(conversation, None):
+            live.let_go()
             self._unlisted.add(live.session)
             self._closing.add(closing := asyncio.create_task(self._close(live.session), name="session close"))
             closing.add_done_callback(self._closing.discard)

@@ -108,7 +108,7 @@ async def test_a_cancel_withdraws_the_request(chat):
 
     chat.say("!cancel")
 
-    assert (await chat.notice(asking)).content == notices.APPROVAL_WITHDRAWN
+    assert (await chat.notice(asking)).content == notices.QUESTION_WITHDRAWN
     assert (gateway.rows("SELECT * FROM approvals"), chat.answers()) == ([], [])
 
 
@@ -119,7 +119,7 @@ async def test_a_restart_withdraws_the_request_and_the_turn_asks_again(chat, is_
     await (gateway.kill() if is_killed else gateway.stop())
 
     gateway = await chat.start(**ASKS)
-    assert (await chat.notice(old)).content == notices.APPROVAL_WITHDRAWN
+    assert (await chat.notice(old)).content == notices.QUESTION_WITHDRAWN
     new = await chat.notice(question, count=2)
     await respond(chat, old, "!approve")
     await respond(chat, new, "!deny")

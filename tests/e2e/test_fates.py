@@ -1,7 +1,9 @@
 """Each way in which a turn can end, through the whole gateway."""
 
 import asyncio
+import json
 import time
+from pathlib import Path
 
 import pytest
 
@@ -286,3 +288,55 @@ async def test_a_recorded_agent_meets_its_fate(chat, recording, state, reason, w
     assert words in said.content
     assert fate(gateway.record(question))[:2] == (state, reason)
     assert chat.answers() + chat.notices() == [said]
+
+
+async def test_a_dead_login_shows_until_a_turn_succeeds_also_after_a_restart(chat):
+    gateway = await chat.start()
+    await gateway.reaches(chat.say("[[error auth]]"), "dead")
+    await gateway.stop()
+    gateway = await chat.start()
+
+    assert await gateway.metric("agent_failing", reason="auth") == 1
+    assert "(auth, " in gateway.runner.report()["warnings"][0]
+    await chat.answer(chat.say())
+    assert (await gateway.metric("agent_failing", reason="auth"), gateway.runner.report()["warnings"]) == (
+        0,
+        [],
+    )
+
+
+async def test_a_model_that_is_not_offered_is_named_once(chat):
+    await chat.start(BUZZ_ACP_MODEL="big-9")
+
+    for _ in range(2):
+        await chat.answer(chat.say())
+
+    assert ["`big-9`" in notice.content for notice in chat.notices()] == [True]
+
+
+async def test_a_fallback_has_its_own_worker_and_secrets_and_gets_the_history(chat, tmp_path):
+    (spare := tmp_path / "spare.env").write_text("SCRIPTED_FAIL=0\nANTHROPIC_API_KEY=second-key\n")
+    gateway = await chat.start(
+        BUZZ_GATEWAY_FALLBACKS=spare, SCRIPTED_FAIL="auth", ANTHROPIC_API_KEY="first-key"
+    )
+    earlier = chat.say("the word is plum", to=None)
+
+    answer = await chat.answer(chat.say("[[dump]]", reply_to=earlier))
+
+    assert json.loads(Path(answer.content).read_text())["env"]["ANTHROPIC_API_KEY"] == "second-key"
+    assert "the word is plum" in gateway.prompts()[-1]
+
+
+async def test_the_owners_slash_command_is_the_whole_prompt(chat, tmp_path):
+    gateway = await chat.start(SCRIPTED_SYSTEM_PROMPT=0)
+    await chat.notice(chat.say("!pause"))
+    messages = [chat.say(text) for text in ("before", "/compact keep the plan", "after")]
+    await gateway.reaches(messages[-1], "queued")
+
+    chat.say("!resume")
+
+    for each in messages:
+        await chat.answer(each)
+    assert gateway.received("session/prompt")[1]["prompt"] == [
+        {"type": "text", "text": "/compact keep the plan"}
+    ]

@@ -1,7 +1,8 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gateway.outbox.notices import approval_request
+from gateway.model.question import Question, QuestionKind
+from gateway.outbox import notices
 from gateway.outbox.split import split_text
 
 HOSTILE = st.lists(st.sampled_from(["`", "```", "\n", "@all", "nostr:npub1", "NOSTR:", "\u202e", "\r", "\0"]))
@@ -10,7 +11,7 @@ HOSTILE = st.lists(st.sampled_from(["`", "```", "\n", "@all", "nostr:npub1", "NO
 @given(HOSTILE.map("".join))
 @example("\U000e0001" * 100_000)
 def test_a_request_for_approval_is_one_message_with_one_code_block(text):
-    request = approval_request("tool", text, 600)
+    request = notices.question(Question(QuestionKind.PERMISSION, "tool", text), 600)
 
     assert list(split_text(request)) == [request]
     assert request.count("```") == 2

@@ -30,14 +30,12 @@ async def test_an_event_has_its_fields_with_the_edit_applied(rig):
     assert f"\nParsed: mentions=[{rig.me.pubkey}]\n" in text
 
 
-async def test_only_the_owners_lone_slash_command_begins_a_prompt(relay, start):
+async def test_no_message_begins_a_prompt_where_it_would_be_a_slash_command(relay, start):
     rig = await start(relay.url, BUZZ_ACP_DISPLAY_NAME="Build Bot")
     command = message(rig.owner.keys, "@Build Bot /compact keep the plan", channel=rig.channel)
     path = message(rig.owner.keys, "/etc/hosts is broken", channel=rig.channel)
 
-    draft = await rig.draft(command, instructions="RULES")
-    assert (draft.blocks[0]["text"], draft.is_command) == ("/compact keep the plan", True)
-    others = [[admitted(command, trust)] for trust in Trust if trust is not Trust.OWNER]
+    others = [[admitted(command, trust)] for trust in Trust]
     for batch in [*others, [command, command], [path]]:
         assert (await rig.text(*batch)).startswith("<context>")
     steer = text_of(await rig.prompter.steer([admitted(command)], TEXT_ONLY))

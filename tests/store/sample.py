@@ -12,15 +12,20 @@ from pathlib import Path
 from sqlalchemy import MetaData
 
 from gateway.model.channel import Channel, ChannelType
+from gateway.model.message import Destination, Post, Purpose
+from gateway.model.plan import Owed
+from gateway.model.question import QuestionKind
 from gateway.model.reasons import Refusal
 from gateway.model.states import Cause, State, Trust, TurnOutcome
 from gateway.store import (
     amendments,
     channels,
     conversations,
+    faults,
     leases,
     moving,
     outbox,
+    questions,
     roster,
     schema,
     spending,
@@ -52,7 +57,10 @@ def populate(engine):
     store(outbox.first_time, "mark")
     store(conversations.save_session, "main", conversations.SavedSession("session", "setup", 3))
     store(conversations.follow_thread, "root")
-    store(conversations.open_approval, "post", event("approve?"))
+    request = Post("post", Purpose.NOTICE, (event("approve?"),))
+    store(questions.add, request, QuestionKind.PERMISSION, "running")
+    store(conversations.save_background, "main", [Owed(("build",), Destination(CHANNEL), (hex_of("owner"),))])
+    store(faults.record, "login", faults.Fault("auth", "401", START, START + 900))
     store(spending.add, spending.Spent(4, 1000, 0.25))
     store(spending.limit_login, "login", until=START + 60)
     reaction = dict.fromkeys(schema.reactions.c.keys(), "👀") | {"agent": store.agent}

@@ -5,7 +5,7 @@ from gateway.model.states import State
 from gateway.store import channels, conversations, reports, roster, spending
 from gateway.store.conversations import SavedSession
 from gateway.store.spending import Spent
-from tests.store.bench import START, Bench, entry, event, held
+from tests.store.bench import START, Bench, entry, held
 
 
 def test_a_later_start_keeps_the_floor_unless_it_is_in_the_future(store):
@@ -51,18 +51,14 @@ def test_a_run_of_agent_turns_is_ended_only_by_a_person_who_spoke_since(store):
     assert store(channels.agent_turns, "c") == 0
 
 
-def test_sessions_threads_and_approvals_are_kept_until_closed(store):
-    request = event()
+def test_sessions_and_threads_are_kept_until_forgotten(store):
     for turns in (1, 2):
         store(conversations.save_session, "main", SavedSession("id", "setup", turns))
         store(conversations.follow_thread, "root")
         store.now += 1
-    store(conversations.open_approval, "post", request)
 
     assert store(conversations.saved_session, "main") == SavedSession("id", "setup", 2)
     assert store(conversations.followed_since, ["root", "other"]) == {"root": START}
-    assert store(conversations.close_approvals, "other") == []
-    assert [store(conversations.close_approvals) for _ in range(2)] == [[request], []]
     store(conversations.forget_session, "main")
     assert store(conversations.saved_session, "main") is None
 
@@ -84,6 +80,6 @@ def test_one_agent_probes_a_shared_login_when_its_wait_is_over(store):
     store.now = other.now = START + 10
 
     assert [each(spending.claim_probe, "login", seconds=60) for each in (other, store)] == [True, False]
-    assert store(spending.limited_until, "login") == START + 70
+    assert store(spending.limited_until, ["login"]) == {"login": START + 70}
     other(spending.lift_limit, "login")
     assert store.direct(roster.news, []) == ([], {})

@@ -18,6 +18,9 @@ with no event block is read whole.
     [[error quota RESET]]      RESET is seconds from now, a Unix time, or words such as "3:10am (UTC)"
     [[error KIND until FILE]]  fail only while FILE does not exist
     [[ask TITLE]]              ask for permission, and answer "allowed" or "denied"
+    [[choose A, B]]            ask which, as an elicitation, and answer "chose A" or "declined"
+    [[background FILE]]        end the turn with work in the background. Once FILE exists, the directives
+                               after this one run with no prompt open
     [[tool NAME {JSON}]]       call the session's first stdio MCP server, and answer with the result
     [[usage TOKENS USD]]       report this much for the turn
     [[dump]] or [[dump FILE]]  write {"pid", "uid", "cwd", "argv", "env", "received"} as JSON to FILE, or to
@@ -46,7 +49,8 @@ import threading
 import time
 
 DIRECTIVE = re.compile(
-    r"\[\[(say|only|empty|long|stop|wait|hang|deaf|crash|error|ask|tool|usage|dump|spawn)\b ?(.*?)\]\](?!\])",
+    r"\[\[(say|only|empty|long|stop|wait|hang|deaf|crash|error|ask|choose|background|tool|usage|dump|spawn)\b"
+    r" ?(.*?)\]\](?!\])",
     re.S,
 )
 EVENT_BLOCK = re.compile(r"^<(buzz-events?|new-[\w-]+)\b[^>]*>(.*?)</\1>", re.S | re.M)
@@ -184,6 +188,7 @@ class Turn:
         self.said = []
         self.result = {"stopReason": "end_turn"}
         self.cancelled = threading.Event()
+        self.late = None
 
     def hear(self, blocks):
         text = HISTORY_BLOCK.sub("", "\n".join(block.get("text", "") for block in blocks))
@@ -226,6 +231,8 @@ class Turn:
             self.session.say(answer)
         self.session.turn = None
         send(id=self.request_id, result=self.result)
+        if self.late:
+            threading.Thread(target=self.late.follow_directives, daemon=True).start()
 
     def wait_until(self, condition):
         while not self.cancelled.is_set():
@@ -282,6 +289,29 @@ class Turn:
         self.session.update("tool_call_update", **call, status="completed" if allowed else "failed")
         self.said.append("allowed" if allowed else "denied")
 
+    def do_choose(self, words):
+        request_id = next(numbers)
+        schema = {"properties": {"choice": {"type": "string", "title": "Which?", "enum": words.split(", ")}}}
+        params = {
+            "sessionId": self.session.id,
+            "mode": "form",
+            "message": "Which?",
+            "requestedSchema": schema,
+        }
+        send(id=request_id, method="elicitation/create", params=params)
+        self.wait_until(lambda: request_id in replies)
+        choice = replies.pop(request_id).get("content", {}).get("choice")
+        self.said.append(f"chose {choice}" if choice else "declined")
+
+    def do_background(self, path):
+        work = {"run_in_background": True, "description": "the build"}
+        self.session.update(
+            "tool_call", toolCallId=f"call{next(numbers)}", title="build", status="completed", rawInput=work
+        )
+        self.late = LateTurn(self.session, None)
+        self.late.event_ids = self.event_ids
+        self.late.directives, self.directives = [("wait", path), *self.directives], []
+
     def do_tool(self, words):
         name, _, arguments = words.partition(" ")
         params = {"name": name, "arguments": json.loads(arguments or "{}", strict=False)}
@@ -315,6 +345,12 @@ class Turn:
 
         script = "sleep 600 </dev/null >/dev/null 2>&1 & echo $!"
         self.said.append(f"spawned {int(check_output(['/bin/sh', '-c', script], start_new_session=True))}")
+
+
+class LateTurn(Turn):
+    def finish(self):
+        self.session.say("\n".join(self.said) or " ".join(["finished", *self.event_ids]))
+        self.session.update("session_info_update", _meta={"codex": {"threadStatus": {"type": "idle"}}})
 
 
 def initialize():

@@ -113,7 +113,8 @@ async def running_chat(url, tmp_path, **env):
             agent.relay, agent.store, agent.metrics, follows_threads=agent.settings.follow_threads
         )
         await chat.open_server(agent.settings)
-        chat.scope = chat.server.scope = Scope(Destination.under(chat.home, [chat.question]), True, "turn")
+        chat.scope = Scope(Destination.under(chat.home, [chat.question]), True, "turn")
+        chat.server.scopes = {chat.scope: 1}
         publishing = asyncio.create_task(chat.sender.run())
         try:
             yield chat

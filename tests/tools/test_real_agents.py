@@ -14,7 +14,7 @@ from tests.support.real_agents import chosen_agents, real_agent
 @pytest.mark.parametrize("name", chosen_agents())
 async def test_a_real_agent_posts_through_the_tools(chat, tmp_path, name):
     spec = SessionSpec(
-        chat.workspace, mcp_servers=[chat.server.mcp_server], permission_mode="bypassPermissions"
+        chat.workspace, mcp_servers=[chat.server.mcp_server()], permission_mode="bypassPermissions"
     )
     with running_model_server() as model:
         agent = real_agent(name, tmp_path / "home", model.url)

@@ -98,7 +98,7 @@ async def test_a_call_that_waits_for_the_relay_loses_its_rights_with_the_turn(fa
     if change == "trust is lost":
         chat.scope.trusted = False
     else:
-        chat.server.scope = Scope(chat.scope.destination, True, "next")
+        chat.server.scopes = {Scope(chat.scope.destination, True, "next"): 1}
     held.release()
 
     assert "secret" not in str(await calls)

@@ -44,7 +44,7 @@ def temporary_folder(monkeypatch):
 
 
 async def test_the_official_client_lists_and_calls_the_tools_through_the_helper(chat):
-    entry = chat.server.mcp_server
+    entry = chat.server.mcp_server()
     env = {each["name"]: each["value"] for each in entry["env"]}
 
     async with Client(StdioServerParameters(command=entry["command"], args=entry["args"], env=env)) as client:
@@ -67,7 +67,7 @@ async def test_a_shell_calls_the_tools_until_the_turn_ends(chat):
     event = await chat.stored(json.loads(output))
     assert (event.content, event.value("e")) == ("12", None)
 
-    chat.server.scope = None
+    chat.server.scopes = {}
     status, output = await shell("call", "read_memory", "{}", env=env)
     assert (status, "No turn is running" in output) == (1, True)
     assert len(json.loads((await shell("tools", env=env))[1])) == len(TOOLS)

@@ -43,7 +43,7 @@ async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_pa
         secret.write_text("API_KEY=1")
         await chat.server.close()
         await chat.open_server(replace(chat.agent.settings, secret_files=(secret,)))
-        chat.server.scope = chat.scope
+        chat.server.scopes = {chat.scope: 1}
         store = list((tmp_path / "data").iterdir())
 
         for path in (secret, *store):

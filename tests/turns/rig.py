@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from functools import partial
+from types import SimpleNamespace
 
 from sqlalchemy import text
 
@@ -43,7 +44,7 @@ class PlayedRun:
     """Stands in for `Run`. It lasts until the test ends it, or the scheduler interrupts it."""
 
     def __init__(self, started, plan):
-        self.plan = plan
+        self.plan, self.is_settled = plan, asyncio.Event()
         self._report = asyncio.get_running_loop().create_future()
         started.append(self)
 
@@ -69,7 +70,7 @@ class Rig:
         self.limits = Limits(settings, identity)
         self.scheduler = Scheduler(
             store,
-            Planner(settings, self.limits, identity, Channel),
+            Planner(settings, self.limits, identity, SimpleNamespace(channel=Channel, own_names=[])),
             pool,
             clock,
             new_run=partial(PlayedRun, self.runs),

@@ -30,8 +30,7 @@ def failing(kind, *attempts, reset_at=None, chance=0.5):
         (Completed("Yes."), True, False, Finish(Done.ANSWERED, "Yes.")),
         (Completed("Yes."), True, True, Finish(Done.ANSWERED_ITSELF)),
         (Completed(""), True, False, Finish(Done.ANSWERED_ITSELF)),
-        (Completed("NO_REPLY"), False, False, Finish(Done.NO_REPLY)),
-        (Completed("`NO_REPLY`."), False, False, Finish(Done.NO_REPLY)),
+        (Completed("", declined=True), False, False, Finish(Done.NO_REPLY)),
         (Completed("Say NO_REPLY"), False, False, Finish(Done.ANSWERED, "Say NO_REPLY")),
         (Completed(" "), False, False, Finish(Done.EMPTY, None, Done.EMPTY.notice)),
         (Completed("No", StopReason.REFUSAL), False, False, Finish(Done.REFUSAL, "No", Done.REFUSAL.notice)),
@@ -81,7 +80,8 @@ def test_ten_retries_double_to_five_minutes_with_two_notices(kind):
     fates = [failing(kind, attempts) for attempts in range(11)]
 
     assert [fate.delays.get(0) for fate in fates] == [5, 10, 20, 40, 80, 160, 300, 300, 300, 300, None]
-    assert [fate.notice for fate in fates] == [None, notices.RETRYING, *[None] * 8, Dead.EXHAUSTED.notice]
+    first_two = [notices.STALLED, None] if kind == "idle_timeout" else [None, notices.RETRYING]
+    assert [fate.notice for fate in fates] == [*first_two, *[None] * 8, Dead.EXHAUSTED.notice]
     assert fates[0].worker_exited == (kind == "worker_exit")
 
 

@@ -244,6 +244,20 @@ tests:
               runbook: docs/reference/runbook.md#buzzgatewayagentrejected
       - {eval_time: 50m, alertname: BuzzGatewayAgentRejected, exp_alerts: []}
 
+  - name: a dead login pages with no message waiting
+    interval: 1m
+    input_series:
+      - {series: 'buzz_gateway_agent_failing{agent="a", reason="auth"}', values: 1x60 0x5}
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: BuzzGatewayAgentRejected
+        exp_alerts:
+          - exp_labels: {severity: critical, agent: a, reason: auth}
+            exp_annotations:
+              summary: "The provider rejects a: auth."
+              runbook: docs/reference/runbook.md#buzzgatewayagentrejected
+      - {eval_time: 63m, alertname: BuzzGatewayAgentRejected, exp_alerts: []}
+
   - name: another reason does not page
     interval: 1m
     input_series:

@@ -134,7 +134,7 @@ def test_a_temporary_folder_that_would_not_work_is_passed_over(temporary_folder,
     monkeypatch.setattr(tempfile, "tempdir", str(temporary_folder / name))
 
     folder = SocketFolder(guest)
-    folder.bind().close()
+    folder.bind(folder.socket_path).close()
     folder.remove()
 
     assert folder.socket_path.parents[1] == Path("/tmp")

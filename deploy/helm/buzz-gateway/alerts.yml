@@ -89,7 +89,7 @@ groups:
 
       # These reasons will meet every later message as well.
       - alert: BuzzGatewayAgentRejected
-        expr: increase(buzz_gateway_dead_letters_total{reason=~"auth|model|setup"}[30m]) > 0
+        expr: buzz_gateway_agent_failing == 1 or increase(buzz_gateway_dead_letters_total{reason=~"auth|model|setup"}[30m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "The provider rejects {{ $labels.agent }}: {{ $labels.reason }}."

@@ -1,0 +1,1 @@
+"""Mirrors and checkouts. No other part runs git."""

@@ -37,6 +37,6 @@ def test_each_promise_names_tests_that_exist():
     )
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = [re.findall(r"`(\w+)`", tests) for tests in promises]
-    assert len(named) == 6
+    assert len(named) >= 7
     assert all(named)
     assert [name for names in named for name in names if f"def test_{name}(" not in source] == []

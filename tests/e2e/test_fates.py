@@ -124,6 +124,7 @@ async def test_a_full_context_gets_one_more_try_in_a_new_session_at_no_cost(chat
     assert fate(await gateway.reaches(chat.say("[[error context]]"), "dead")) == ("dead", "exhausted", 1)
     warm, full, fresh = sessions_prompted(gateway)
     assert warm == full != fresh
+    assert ["Rerun:" in prompt for prompt in gateway.prompts()] == [False, False, True]
 
 
 async def test_a_usage_limit_holds_across_a_restart_at_no_cost_with_one_notice(chat, tmp_path):

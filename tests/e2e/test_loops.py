@@ -88,3 +88,28 @@ async def test_three_agents_that_all_fail_post_two_notices_each_and_wake_nobody(
         assert gateway.rows("SELECT event_id FROM inbox WHERE trust IS NOT NULL") == [
             {"event_id": question.id}
         ]
+
+
+async def test_a_channel_is_read_in_full_only_while_its_count_runs(chat):
+    gateway = await chat.start()
+    watched = gateway.runner._intake._loops.channels
+
+    await chat.answer(from_sibling(chat))
+    assert watched == {chat.channel}
+    await chat.answer(chat.say())
+    assert watched == set()
+
+
+async def test_a_siblings_dead_letters_are_all_answered_after_a_retry(chat, tmp_path):
+    gateway = await chat.start(BUZZ_GATEWAY_LOOP_LIMIT=LIMIT, SCRIPTED_FAIL=f"auth {tmp_path}/logged-out")
+    (tmp_path / "logged-out").touch()
+    asked = []
+    for _ in range(LIMIT + 2):
+        asked.append(from_sibling(chat, reply_to=chat.say(to=None)))
+        await gateway.reaches(asked[-1], "dead")
+    (tmp_path / "logged-out").unlink()
+
+    chat.say("!retry")
+
+    for each in asked:
+        await chat.answer(each)

@@ -227,6 +227,26 @@ async def beat(gateway):
     await until(has_beaten)
 
 
+async def test_closing_a_session_on_a_busy_worker_ends_no_turn_and_delays_none(chat, tmp_path):
+    gateway = await chat.start(
+        **THREADS,
+        BUZZ_ACP_AGENTS=2,
+        BUZZ_ACP_LAZY_POOL=True,
+        BUZZ_GATEWAY_MAX_SESSIONS=2,
+        SCRIPTED_CLOSE="idle",
+    )
+    await chat.answer(chat.say())
+    await until(lambda: gateway.runner.scheduler.is_idle)
+    bystander = await busy(chat, gateway, f"{(hold := Hold(tmp_path))}")
+
+    await chat.answer(chat.say())
+    hold.release()
+
+    await chat.answer(bystander)
+    (closed,), (_, running, _) = gateway.received("session/close"), gateway.received("session/prompt")
+    assert closed["pid"] == running["pid"]
+
+
 async def test_a_heartbeat_has_its_own_session_and_posts_nothing(chat):
     gateway = await chat.start(BUZZ_ACP_HEARTBEAT_INTERVAL=600, BUZZ_ACP_HEARTBEAT_PROMPT="[[say Quiet.]]")
     answer = await chat.answer(chat.say())

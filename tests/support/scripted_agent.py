@@ -35,7 +35,7 @@ with no event block is read whole.
     SCRIPTED_FAIL="KIND FILE"  fail every prompt while FILE exists; with KIND alone, always
     SCRIPTED_REPLY=TEXT        answer TEXT in place of "answered …"
     SCRIPTED_SYSTEM_PROMPT=0   offer no system prompt, so that instructions must come in the prompt
-    SCRIPTED_CLOSE=0           do not offer to close sessions
+    SCRIPTED_CLOSE=0           do not offer to close sessions; with `idle`, answer only between turns
 
 It offers the models `small` (the default) and `large`, the efforts `low` and `high`, and every mode.
 """
@@ -415,8 +415,16 @@ def answer(request_id, method, params):
         if sessions.pop(session.id).mcp:
             session.mcp.terminate()
             session.mcp.wait()
+        if switch("CLOSE") == "idle":
+            return threading.Thread(target=answer_when_idle, args=[request_id], daemon=True).start()
         return {}
     raise Refusal(-32601, "Method not found")
+
+
+def answer_when_idle(request_id):
+    while any(session.turn for session in list(sessions.values())):
+        time.sleep(0.01)
+    send(id=request_id, result={})
 
 
 def handle(message):

@@ -31,7 +31,9 @@ format: $(DEV)
 
 # The top of tests/real/test_gateway.py lists the variables that name the relay and the agents.
 real: $(DEV)
-	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py
+	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py \
+		tests/relay/test_media.py tests/tools/test_uploads.py tests/tools/test_direct_messages.py \
+		tests/prompts/test_attachments.py tests/cli/setup/test_enroll_from_app.py
 
 # make chaos ARGS="--seed 7 --kills 25 --messages 1000"
 chaos: $(DEV)

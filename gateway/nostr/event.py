@@ -40,6 +40,10 @@ class Event(msgspec.Struct, frozen=True, gc=False):
         return value in self.values(name)
 
     @property
+    def attachments(self) -> list[Tag]:
+        return [tag for tag in self.tags if tag[:1] == ["imeta"]]
+
+    @property
     def channel(self) -> ChannelId | None:
         value = self.value("h")
         return None if value is None else ChannelId(value)

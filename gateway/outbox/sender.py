@@ -145,7 +145,7 @@ class Sender:
     async def _is_stored(self, part: Part) -> bool:
         wanted = {"ids": [part.event.id], "kinds": [part.event.kind]}
         try:
-            found = await self._relay.query([wanted], Lane.REPLY)
+            found = await self._relay.query([wanted], Lane.REPLY, strong=True)
         except Refused as error:
             raise RelayError(f"cannot tell whether the relay has it: {error}") from None
         return any(event.id == part.event.id for event in found)

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -18,6 +18,7 @@ from gateway.nostr.ids import EventId
 from gateway.prompts import escape, files
 from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError, TooLarge
+from gateway.relay.images import dimensions, image_type
 
 log = structlog.get_logger()
 
@@ -26,19 +27,14 @@ MAX_COUNT = 10
 _TOTAL_FACTOR = 3
 # Base64 adds a third. Model providers refuse an image over 5 MB, and agents a line over 10 MB.
 IMAGE_BYTES = 3_500_000
+# Providers refuse a larger image, and then every later prompt of the session that holds it.
+IMAGE_SIDE = 8000
 INLINE_BYTES = 5_000_000
 _TEXT_BYTES = 32_000
 _SLOWEST_BYTES_PER_SECOND = 2_000_000
 
 _media_path = re.compile(r"/media/([0-9a-f]{64})\.([A-Za-z0-9]{1,10})").fullmatch
 _is_size = re.compile(r"[0-9]{1,15}").fullmatch
-# A provider refuses the whole session over an image of the wrong type, so the sender's word is not taken.
-_IMAGES = {
-    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-}
 
 
 @dataclass(slots=True)
@@ -56,18 +52,28 @@ class _File:
     sha256: str = ""
     size: int = 0
     data: bytes = b""
+    longest_side: int = 0
     problem: str | None = None
 
 
 def attachment_tags(message: Message) -> list[Tag]:
     """An edit states all of a message's attachments anew."""
-    return [tag for tag in (message.edit or message.event).tags if tag and tag[0] == "imeta"]
+    return (message.edit or message.event).attachments
 
 
 async def fetch_attachments(
-    relay: Relay, settings: AgentSettings, messages: Sequence[Message], info: WorkerInfo, *, patience: float
+    relay: Relay,
+    settings: AgentSettings,
+    messages: Sequence[Message],
+    info: WorkerInfo,
+    *,
+    patience: float,
+    images_refused: Container[EventId] = (),
 ) -> Attachments:
-    """Never fails. Downloads get `patience` seconds, and more for their size."""
+    """Never fails. Downloads get `patience` seconds, and more for their size.
+
+    The images of the messages in `images_refused` are saved as files, since the provider has refused them inline.
+    """
     found = [(message.event.id, tag) for message in messages for tag in attachment_tags(message)]
     wanted = [_describe(message, tag, relay.address.public_http) for message, tag in found[:MAX_COUNT]]
     _apply_limits(wanted, settings.max_attachment_bytes)
@@ -77,7 +83,8 @@ async def fetch_attachments(
 
     result, room = Attachments(), INLINE_BYTES
     for file in wanted:
-        if not file.problem and file.size <= room and (block := _block(relay, file, info)):
+        is_refused = file.message in images_refused and image_type(file.data)
+        if not (file.problem or is_refused) and file.size <= room and (block := _block(relay, file, info)):
             room -= file.size
             result.blocks.append(block)
             outcome = f"included as attachment {len(result.blocks)} at the end of this prompt"
@@ -133,13 +140,16 @@ async def _download(relay: Relay, file: _File, seconds: float) -> None:
         digest = await asyncio.to_thread(hashlib.sha256, data)
         if (digest.hexdigest(), len(data)) == (file.sha256, file.size):
             file.data = data
+            if image_type(data):
+                file.longest_side = max(await asyncio.to_thread(dimensions, data) or (0,))
         else:
             file.problem = "what the relay sent does not match its hash and size"
 
 
 def _block(relay: Relay, file: _File, info: WorkerInfo) -> Json | None:
-    image = next((media_type for media_type, start in _IMAGES.items() if start.match(file.data)), None)
-    if image and info.takes_images and file.size <= IMAGE_BYTES:
+    # A provider refuses the whole session over an image of the wrong type, so the sender's word is not taken.
+    image = image_type(file.data)
+    if image and info.takes_images and file.size <= IMAGE_BYTES and file.longest_side <= IMAGE_SIDE:
         return {"type": "image", "mimeType": image, "data": base64.b64encode(file.data).decode()}
     if image or not info.takes_resources or not 0 < file.size <= _TEXT_BYTES:
         return None

@@ -75,18 +75,20 @@ class Call:
     async def message(self, wanted: str) -> tuple[Event, Channel]:
         """One that is out of reach looks the same as one that does not exist."""
         event_id = _parse_event_id(wanted)
-        for event in await self.query({"ids": [event_id], "kinds": kinds.CHAT}, self.channels):
+        for event in await self.query({"ids": [event_id], "kinds": kinds.CHAT}, self.channels, strong=True):
             return event, self.channel(event.channel or "")
         if not self.scope.trusted:
             raise ToolError(f"This channel has no such message. {LIMITED}, so others are out of reach.")
         raise ToolError("None of your channels has such a message. It may be deleted, or not delivered yet.")
 
-    async def query(self, wanted: Filter, channels: Collection[ChannelId]) -> list[Event]:
+    async def query(
+        self, wanted: Filter, channels: Collection[ChannelId], *, strong: bool = False
+    ) -> list[Event]:
         """What matches in these channels and is within reach, whatever else the relay sends."""
         asked, events = list(channels), []
         for start in range(0, len(asked), _CHANNELS_PER_QUERY):
             some = asked[start : start + _CHANNELS_PER_QUERY]
-            found = await self.relay.query([{**wanted, "#h": some}], Lane.CONTEXT)
+            found = await self.relay.query([{**wanted, "#h": some}], Lane.CONTEXT, strong=strong)
             events += [event for event in found if event.channel in some and _matches(event, wanted)]
         reachable = self.channels
         return [event for event in events if event.channel in reachable]

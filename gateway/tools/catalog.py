@@ -20,6 +20,7 @@ log = structlog.get_logger()
 
 TOOLS: dict[str, type[Tool]] = {
     "send_message": writing.SendMessage,
+    "send_direct_message": writing.SendDirectMessage,
     "read_thread": reading.ReadThread,
     "read_channel": reading.ReadChannel,
     "search_messages": reading.SearchMessages,

@@ -50,13 +50,13 @@ async def show(call: Call, events: Sequence[Event], text_bytes: int = _TEXT_BYTE
     return [_message(call, event, edits.get(event.id), text_bytes) for event in events]
 
 
-async def newest_edits(call: Call, events: Sequence[Event]) -> dict[EventId, Event]:
+async def newest_edits(call: Call, events: Sequence[Event], *, strong: bool = False) -> dict[EventId, Event]:
     """Only a message's author can speak for it."""
     originals = {event.id: event for event in events}
     authors = list({event.pubkey for event in events})
     wanted = {"kinds": [kinds.EDIT], "#e": list(originals), "authors": authors, "limit": 200}
     edits: dict[EventId, Event] = {}
-    found = await call.query(wanted, {event.channel for event in events if event.channel})
+    found = await call.query(wanted, {event.channel for event in events if event.channel}, strong=strong)
     for edit in sorted(found, key=_position):
         original = originals.get(EventId(edit.value("e") or ""))
         if original and (original.pubkey, original.channel) == (edit.pubkey, edit.channel):
@@ -118,7 +118,7 @@ def _message(call: Call, event: Event, edit: Event | None, text_bytes: int) -> J
         fields["edited"] = True
     if len(shown) < len(text):
         fields["characters_left_out"] = len(text) - len(shown)
-    files = [part[4:304] for tag in event.tags if tag[:1] == ["imeta"] for part in tag if part[:4] == "url "]
+    files = [part[4:304] for tag in (edit or event).attachments for part in tag if part[:4] == "url "]
     if files:
         fields["attachments"] = files[:_MAX_ATTACHMENTS]
     return fields

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gateway.acp.jsonrpc import Json
-from gateway.model.channel import ChannelType
+from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Destination, Post, Purpose
 from gateway.model.scope import Sent
 from gateway.nostr import kinds
@@ -17,7 +17,7 @@ from gateway.outbox.compose import compose
 from gateway.outbox.mentions import named_in
 from gateway.store import outbox
 from gateway.store.schema import Delivery
-from gateway.tools.call import Call
+from gateway.tools.call import LIMITED, Call
 from gateway.tools.errors import ToolError
 
 DELIVERY_SECONDS = 10.0
@@ -40,8 +40,11 @@ async def choose_place(call: Call, channel: str, reply_to: str, *, top_level: bo
     return Destination(chosen.id, kinds.FORUM_POST if chosen.type is ChannelType.FORUM else kinds.MESSAGE)
 
 
-async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence[Tag] = ()) -> Json:
-    names = await call.community.names_for(call.channel(to.channel), text)
+async def send_text(
+    call: Call, text: str, to: Destination, extra_tags: Sequence[Tag] = (), *, dm: Channel | None = None
+) -> Json:
+    """`dm` is a DM that the call has opened, which may not be among the agent's channels yet."""
+    names = await call.community.names_for(dm or call.channel(to.channel), text)
     while earlier := _sent_before(call, text, to):
         state, ids, error = await call.store.run(outbox.delivery, earlier.post_id)
         if state is not Delivery.REFUSED:
@@ -49,8 +52,14 @@ async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence
             return {**_report(state, error), "message_ids": ids, "repeat": note}
         forget(call, earlier.post_id)
     # Nothing waits from here until the post is queued, so rights and repeats cannot change in between.
-    call.channel(to.channel)
-    post = compose(call.relay.identity, Purpose.TOOL, text, to, names=names, extra_tags=extra_tags)
+    if dm:
+        check_may_open_dm(call)
+    else:
+        call.channel(to.channel)
+    tagging = list(dm.roles) if dm else []
+    post = compose(
+        call.relay.identity, Purpose.TOOL, text, to, tagging=tagging, names=names, extra_tags=extra_tags
+    )
     call.scope.sent.append(Sent(post.id, text, to))
     state, ids, error = await call.sender.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
     if state is Delivery.REFUSED:
@@ -60,6 +69,11 @@ async def send_text(call: Call, text: str, to: Destination, extra_tags: Sequence
         result["unresolved_mentions"] = unresolved
         result["hint"] = "No single member has these names, so nobody was notified by them. See list_members."
     return result
+
+
+def check_may_open_dm(call: Call) -> None:
+    if not call.trusted:
+        raise ToolError(f"{LIMITED}, so you cannot send direct messages. Answer here instead.")
 
 
 async def send_event(call: Call, event: Event) -> Json:

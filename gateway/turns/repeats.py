@@ -72,7 +72,9 @@ async def self_signed_answers(relay: Relay, batch: Sequence[Message], asked_at: 
     query = {"kinds": list(kinds.CHAT), "authors": [me], "#h": here, "since": int(asked_at), "limit": 100}
     with contextlib.suppress(RelayError, TimeoutError):
         async with asyncio.timeout(_LOOK_SECONDS):
-            own = (event for event in await relay.query([query], Lane.REPLY) if event.pubkey == me)
+            own = (
+                event for event in await relay.query([query], Lane.REPLY, strong=True) if event.pubkey == me
+            )
             return [
                 each.content for each in own if not each.value(POST_TAG) and may_answer(each, batch, asked_at)
             ]

@@ -11,6 +11,7 @@ import pytest
 from gateway.acp.jsonrpc import LINE_LIMIT
 from gateway.prompts import files
 from tests.prompts.rig import PIXEL, TAKES_ALL, admitted, text_of
+from tests.support import images
 from tests.support.people import message
 from tests.support.relay.media import Blob
 
@@ -67,6 +68,15 @@ async def test_images_that_would_overfill_the_line_become_files(relay, rig):
 
     assert [line.split()[2] for line in lines] == ["saved", "included", "saved", "included"]
     assert len(json.dumps(blocks)) < LINE_LIMIT * 0.7
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg", "gif", "webp"])
+async def test_an_image_that_is_too_long_for_a_provider_becomes_a_file(relay, rig, format):
+    sizes = [(40, 8001), (8001, 40), (40, 8000)]
+    tags = [imeta(relay.add_blob(images.saved(images.picture(size), format))) for size in sizes]
+    lines, blocks = await attach(rig, *tags, info=TAKES_ALL)
+
+    assert ([line.split()[2] for line in lines], len(blocks)) == (["saved", "saved", "included"], 1)
 
 
 async def test_nothing_but_the_relays_media_is_fetched(relay, rig):

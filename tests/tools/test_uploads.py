@@ -6,7 +6,9 @@ import pytest
 
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
+from tests.support import images
 from tests.support.people import AGENT, SIBLING
+from tests.support.person import Person
 from tests.tools.chat import running_chat
 
 PIXEL = base64.b64decode(
@@ -35,6 +37,34 @@ async def test_a_file_is_uploaded_and_posted_once(chat, name, data, link):
     assert (event.content, event.value("imeta")) == (f"Here\n{link}({result['url']})", f"url {result['url']}")
     assert await chat.owner.download(result["url"]) == data
     assert (await chat.do("read_thread"))["messages"][0]["attachments"] == [result["url"]]
+
+
+async def test_a_chart_goes_without_its_metadata_and_stays_attached_through_edits(chat):
+    (chat.workspace / "chart.png").write_bytes(chart := images.samples()["chart.png"])
+    result = await chat.do("upload_file", path="chart.png")
+    for text in ("Sales", "Sales by month"):
+        await chat.do("edit_message", message_id=result["message_ids"][0], text=text)
+
+    (event,) = await chat.posted()
+    assert [edit.attachments for edit in await chat.posted(40003)] == [event.attachments] * 2
+    assert (await chat.do("read_thread"))["messages"][0]["attachments"] == [result["url"]]
+    assert images.SECRET.encode() not in await chat.owner.download(result["url"])
+    assert (chat.workspace / "chart.png").read_bytes() == chart
+
+
+async def test_an_edit_repeats_the_files_of_the_newest_edit_even_if_a_replica_lacks_it(faulty_chat, relay):
+    chat = faulty_chat
+    (chat.workspace / "a.txt").write_text("a")
+    event = await chat.stored(await chat.do("upload_file", path="a.txt"))
+    agent = Person(chat.keys, relay.url)
+    other = await agent.upload(PIXEL)
+    previous = await agent.edit(event, "another file", [other])
+    relay.faults.lag(lambda each: each.pubkey == chat.keys.pubkey)
+
+    await chat.do("edit_message", message_id=event.id, text="new words")
+
+    edit = relay.events(40003)[-1]
+    assert (edit.attachments, edit.created_at > previous.created_at) == ([other], True)
 
 
 async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_path):

@@ -13,6 +13,11 @@ def is_notice(event: Event) -> bool:
     return event.has_tag(*NOTICE_TAG)
 
 
+def is_from_workflow(event: Event) -> bool:
+    """The mark only ever lowers trust, so it is not verified."""
+    return event.has_tag("buzz:workflow", "true")
+
+
 def workflow_owner(event: Event, *, relay_key: Pubkey | None, agent: Pubkey) -> Pubkey | None:
     """Whose workflow had the relay send this, if its own template mentions the agent.
 

@@ -1,7 +1,8 @@
 """Keeping other people's text apart from the prompt's structure.
 
 Structure starts at the left margin, and their text never does. Whatever could still be taken for a tag,
-a field or a header has one character written as an HTML entity. All else is left alone, so code stays usable.
+a field or a header has one character written as an HTML entity, and an `@` that could name a file gets an invisible
+space before it. All else is left alone, so code stays usable.
 """
 
 import html
@@ -64,13 +65,21 @@ _LINE_START = re.compile(
     r"\n(?:[^\S\n]|[\u200b-\u200f\u2060\ufeff])*+"
     rf"(?:(?:{_LABELS}):|-(?=-- Event)|\[(?=(?:{_HEADERS})\b|\d+\] \[))"
 )
+# Claude reads the file that `@name` names, unasked, unless the `@` follows a letter or ASCII punctuation.
+_FILE_REFERENCE = re.compile(r"@(?<![\w!-~]@)(?=@*+[^\s@])")
 _encode_json = json.JSONEncoder(separators=(",", ":")).encode
 _NAMED = {"<": "&lt;", "&": "&amp;"}
 
 
 def defuse(text: str) -> str:
-    """The text with plain line breaks, and with nothing that resembles structure."""
-    return _LINE_START.sub(_entity, "\n" + _UNSAFE.sub(_entity, _BREAK.sub("\n", text)))[1:]
+    """The text with plain line breaks, and with nothing that resembles structure or refers to a file."""
+    text = without_file_references(_BREAK.sub("\n", text))
+    return _LINE_START.sub(_entity, "\n" + _UNSAFE.sub(_entity, text))[1:]
+
+
+def without_file_references(text: str) -> str:
+    """Any word can be a file's name. An entity would do too, but a model would copy it into its own mentions."""
+    return _FILE_REFERENCE.sub("\u200b@", text)
 
 
 def quote(text: str, limit: int) -> str:
@@ -91,7 +100,7 @@ def name(text: str) -> str:
 
 def as_json(value: object, limit: int) -> str:
     """One line of ASCII."""
-    text = _encode_json(value).replace("<", "\\u003c")
+    text = _encode_json(value).replace("<", "\\u003c").replace(" @", " \\u0040")
     return text if len(text) <= limit else f"{text[:limit]} [cut]"
 
 

@@ -18,7 +18,8 @@ from gateway.model.message import Message
 from gateway.model.seen import Draft, Seen
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey
-from gateway.prompts import render, standing
+from gateway.nostr.markers import is_from_workflow
+from gateway.prompts import escape, render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
 from gateway.prompts.history import History, Search, search_for
 from gateway.relay import documents
@@ -90,7 +91,7 @@ class Prompter:
         )
 
     def command(self, text: str) -> list[Json]:
-        return _text_blocks([text])
+        return _text_blocks([escape.without_file_references(text)])
 
     def heartbeat(self, now: float, instructions: str | None) -> list[Json]:
         return _text_blocks([instructions, standing.heartbeat(self._settings, now)])
@@ -173,7 +174,7 @@ class Prompter:
         if event.pubkey == self._relay.identity.pubkey:
             return "you"
         # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
-        if event.has_tag("buzz:workflow", "true") or not self._passes_gate(event, channel):
+        if is_from_workflow(event) or not self._passes_gate(event, channel):
             return "untrusted"
         return "owner" if event.pubkey == self._settings.owner else "allowed"
 

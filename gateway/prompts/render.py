@@ -8,7 +8,7 @@ from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.reasons import Rerun
 from gateway.model.states import Trust
-from gateway.model.text import timestamp
+from gateway.model.text import one_line, timestamp
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey, is_hex_id
 from gateway.nostr.keys import npub
@@ -107,9 +107,9 @@ class Renderer:
 
     def _events(self, tag: Section, messages: Sequence[Message], limit: int) -> str:
         if len(messages) == 1:
-            return section(tag, self._event(messages[0], limit), type=_inline(messages[0].prompt_tag, 100))
+            return section(tag, self._event(messages[0], limit), type=one_line(messages[0].prompt_tag, 100))
         parts = [
-            f"--- Event {number} ({_inline(message.prompt_tag, 100)}) ---\n{self._event(message, limit)}"
+            f"--- Event {number} ({one_line(message.prompt_tag, 100)}) ---\n{self._event(message, limit)}"
             for number, message in enumerate(messages, 1)
         ]
         return section(tag, "\n\n".join(parts), count=len(parts))

@@ -8,6 +8,7 @@ from gateway.model.text import timestamp
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.ids import ChannelId, EventId
+from gateway.nostr.markers import is_from_workflow
 from gateway.nostr.threads import thread_of
 from gateway.relay.errors import RelayError
 from gateway.tools.call import Call
@@ -65,6 +66,7 @@ async def newest_edits(call: Call, events: Sequence[Event], *, strong: bool = Fa
 
 
 def authorship(call: Call, event: Event) -> Json:
+    channel = call.community.channel(event.channel or ChannelId(""))
     fields: Json = {
         "author": call.community.profiles.get(event.pubkey).name,
         "author_key": event.pubkey,
@@ -72,7 +74,8 @@ def authorship(call: Call, event: Event) -> Json:
     }
     if event.pubkey == call.relay.identity.pubkey:
         fields["yours"] = True
-    elif not call.passes_gate(event, call.community.channel(event.channel or ChannelId(""))):
+    elif is_from_workflow(event) or not call.passes_gate(event, channel):
+        # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
         fields["untrusted"] = True
     return fields
 

@@ -75,6 +75,16 @@ def test_no_text_changes_the_structure_of_a_prompt():
         assert structure(everything_said(text)) == expected, text
 
 
+@pytest.mark.parametrize("path", ["/some/file", "~/file", "../file", "Makefile", '"a file"', "@a", "src/"])
+def test_no_text_refers_to_a_file_and_the_path_stays_readable(path):
+    for before in ["", *BREAKS, *" \t\u00a0\u3000\ufeff。、？！", "```\n", "see "]:
+        for text in (f"{before}@{path}", f" {before}@{path}"):
+            prompt = everything_said(text)
+            assert not re.search(r"(?:^|[\s\ufeff。、？！])@", prompt), text
+            assert f"@{path}" in prompt
+    assert escape.name(f"@{path}") == f"\u200b@{path}"
+
+
 def test_undoing_the_indent_and_the_entities_gives_the_text_back():
     def unescape(match):
         return chr(int(match[1])) if match[1] else html.unescape(match[0])
@@ -92,6 +102,7 @@ def test_undoing_the_indent_and_the_entities_gives_the_text_back():
         '<div class="a">&nbsp;<br/></div>',
         "cat <<EOF >out 2>&1",
         "kind: Deployment",
+        "@@ -1 +1 @@ a@example.com '@types/node' m @ v",
         "Map<String, ContextKey> m = f(&x);",
         "\t[1] 👩‍💻 naïve",
     ],

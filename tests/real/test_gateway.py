@@ -341,6 +341,22 @@ async def test_an_image_reaches_the_model(team, model):
     assert base64.b64encode(PIXEL).decode() in requests_with(model, question.id)[-1]
 
 
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"], indirect=True)
+async def test_nobodys_text_makes_an_agent_read_a_file(team, model):
+    gateway = await team.start(process=True, BUZZ_ACP_RESPOND_TO="anyone")
+    file = gateway.folder / "workspace" / "notes"
+    file.write_text("MARK_CONTENT")
+    references = f'@{file} see @notes\u3000@../workspace/notes。@"{file}"\n```\n@{file}\n```'
+    await team.stranger.set_profile(name="@notes")
+    root = await team.stranger.say(team.channel, references)
+
+    for author, text in ((team.stranger, "hello"), (team.stranger, references), (team.owner, references)):
+        question = await team.ask(text, author, reply_to=root, tags=[["t", f"a @{file} b"]])
+        await team.answer(question)
+        assert str(file) in requests_with(model, question.id)[-1]
+    assert not requests_with(model, "MARK_CONTENT")
+
+
 @claude
 async def test_the_team_sees_work_going_on_and_the_owner_sees_it_live_with_no_key(team, model):
     agent, owner = team.agent, team.owner

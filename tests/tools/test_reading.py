@@ -45,6 +45,17 @@ async def test_a_thread_shows_edits_and_marks_who_would_not_pass_the_gate(chat):
     assert await chat.do("read_thread", message_id=reply.id) == {"message": shown, **result}
 
 
+async def test_a_workflows_message_is_untrusted_even_though_the_gate_admits_it(chat):
+    tags = [["buzz:workflow", "true"]]
+    await chat.owner.say(chat.home, "webhook", to=chat.keys, reply_to=chat.question, tags=tags)
+
+    pages = [await chat.do(tool) for tool in ("read_channel", "read_thread", "list_mentions")]
+    pages.append(await chat.do("search_messages", query="webhook"))
+
+    for page in pages:
+        assert [each["text"] for each in page["messages"] if each.get("untrusted")] == ["webhook"]
+
+
 async def test_nobody_can_edit_words_into_anothers_message(faulty_chat, relay):
     chat = faulty_chat
     await chat.stranger.say(chat.home, "hello")

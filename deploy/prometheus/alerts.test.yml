@@ -340,3 +340,20 @@ tests:
             exp_annotations:
               summary: "The relay fails to give a the history of some channels."
               runbook: docs/reference/runbook.md#buzzgatewaychannelsunreadable
+
+  - name: a post keeps failing, while a relay that is away has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'buzz_gateway_stuck_posts{agent="a"}', values: 0x2 8x10}
+      - {series: 'buzz_gateway_relay_connected{agent="a"}', values: 1x13}
+      - {series: 'buzz_gateway_stuck_posts{agent="b"}', values: 1x13}
+      - {series: 'buzz_gateway_relay_connected{agent="b"}', values: 0x13}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BuzzGatewayOutboxStuck, exp_alerts: []}
+      - eval_time: 8m
+        alertname: BuzzGatewayOutboxStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, agent: a}
+            exp_annotations:
+              summary: "Posts of a keep failing, and their threads wait."
+              runbook: docs/reference/runbook.md#buzzgatewayoutboxstuck

@@ -1,19 +1,25 @@
-"""The last stage: sending what is in the outbox until the relay has it."""
+"""The last stage: sending what is in the outbox until the relay has it.
+
+Each thread has a queue and a task of its own, so a post that fails or hangs holds back only its own thread.
+Waits are timed by the event loop and not by the stored times, so that a jump of the clock does not change them.
+"""
 
 import asyncio
 import contextlib
 import time
-from dataclasses import replace
+from collections import defaultdict, deque
+from dataclasses import dataclass, field, replace
 
 import structlog
 
-from gateway.model.backoff import doubling, pause
+from gateway.model.backoff import doubling
 from gateway.model.changes import PostAdded
 from gateway.model.message import Post
+from gateway.model.text import several
 from gateway.nostr import kinds
 from gateway.nostr.threads import Thread, thread_of
 from gateway.outbox.compose import signed_again
-from gateway.relay.budget import Lane
+from gateway.relay.budget import Bucket, Lane
 from gateway.relay.client import Relay
 from gateway.relay.errors import RateLimited, Refused, RelayError
 from gateway.store import conversations, outbox
@@ -26,8 +32,29 @@ from gateway.telemetry.metrics import AgentMetrics
 log = structlog.get_logger()
 
 MAX_SERVER_ERRORS = 240
+GIVE_UP_SECONDS = 3600.0
+# A post that was sent this close to another's first or last failure may only mark an outage's start or end.
+OUTAGE_MARGIN_SECONDS = 2.0
+STUCK_AFTER_FAILURES = 3
+_AT_ONCE, _AT_ONCE_IN_A_CHANNEL = 64, 16
+# All stuck posts together get this burst and this many tries a minute, so they cannot use up the rate limit.
+_STUCK_TRIES = (20, 60)
 _WRONG_DATE = ("timestamp", "created_at", "too old", "creation date")
 _LOST_PARENT = ("parent", "root tag", "thread depth")
+
+
+@dataclass(slots=True)
+class _Queue:
+    """One thread's unsent parts, in order."""
+
+    parts: deque[Part] = field(default_factory=deque)
+    last_sent: Part | None = None
+    error: RelayError | None = None
+    """Of the first part's latest try."""
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.error is not None and self.parts[0].attempts >= STUCK_AFTER_FAILURES
 
 
 class Sender:
@@ -42,8 +69,26 @@ class Sender:
         self._follows_threads = follows_threads
         self._added = store.signal(PostAdded)
         self._progress = asyncio.Condition()
-        self._failures = 0
-        self._last_sent: tuple[str, int] = ("", 0)
+        self._queues: dict[str, _Queue] = {}
+        self._queued: set[int] = set()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._channel_slots = defaultdict[str | None, asyncio.Semaphore](
+            lambda: asyncio.Semaphore(_AT_ONCE_IN_A_CHANNEL)
+        )
+        self._stuck_tries = Bucket(*_STUCK_TRIES)
+        self._next_stuck_try = asyncio.Lock()
+
+    @property
+    def stuck_posts(self) -> int:
+        return sum(queue.is_stuck for queue in self._queues.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        stuck = [queue for queue in self._queues.values() if queue.is_stuck]
+        channels = list(dict.fromkeys(queue.parts[0].event.channel or "none" for queue in stuck))
+        named = ", ".join(channels[:5]) + (", and others" if channels[5:] else "")
+        text = f"the outbox is stuck on {several(len(stuck), 'post')} (channel {named})"
+        return [f"{text}: {stuck[0].error}"] if stuck else []
 
     async def send(
         self, post: Post, turn: str | None, *, timeout: float
@@ -59,60 +104,104 @@ class Sender:
     async def flush(self) -> None:
         """Returns when nothing more can be sent at present."""
         async with self._progress:
-            while not self._failures and (await self._store.run(outbox.due))[0]:
+            while await self._new_parts() or any(queue.error is None for queue in self._queues.values()):
                 await self._progress.wait()
 
     async def run(self) -> None:
-        while True:
-            self._added.clear()
-            parts, next_due = await self._store.run(outbox.due)
-            for part in parts:
-                # After a failure, what else was read may have been postponed or refused with this part.
-                if not await self._deliver(part):
-                    break
-            async with self._progress:
-                self._progress.notify_all()
-            if not parts:
-                await pause(self._added, None if next_due is None else next_due - time.time())
-            elif self._failures:
-                await asyncio.sleep(doubling(self._failures, first=0.1, limit=2))
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._added.clear()
+                for part in await self._new_parts():
+                    if (thread := _thread_key(part)) not in self._queues:
+                        self._queues[thread] = _Queue()
+                        group.create_task(self._drain(thread), name="sender of a thread")
+                    self._queues[thread].parts.append(part)
+                    self._queued.add(part.seq)
+                await self._announce_progress()
+                await self._added.wait()
 
-    async def _deliver(self, part: Part) -> bool:
+    async def _new_parts(self) -> list[Part]:
+        return await self._store.run(outbox.pending, frozenset(self._queued))
+
+    async def _announce_progress(self) -> None:
+        async with self._progress:
+            self._progress.notify_all()
+
+    async def _drain(self, thread: str) -> None:
+        queue = self._queues[thread]
+        while queue.parts:
+            if was_stuck := queue.is_stuck:
+                await self._wait_for_stuck_try()
+            seconds = await self._deliver(queue, 0)
+            if queue.error is None and was_stuck:
+                self._stuck_tries = Bucket(*_STUCK_TRIES)  # After an outage, the rest go out at full speed.
+            elif queue.error and _is_overdue(queue.parts[0], queue.error):
+                await self._try_next_post(queue)
+            if queue.parts:
+                await self._announce_progress()
+                await asyncio.sleep(seconds)
+        del self._queues[thread]
+        await self._announce_progress()
+
+    async def _wait_for_stuck_try(self) -> None:
+        async with self._next_stuck_try:
+            await asyncio.sleep(self._stuck_tries.wait(now=time.monotonic()))
+            self._stuck_tries.spend(now=time.monotonic())
+
+    async def _try_next_post(self, queue: _Queue) -> None:
+        """If only this thread is active, nothing else can show whether the relay takes other posts."""
+        later = (index for index, part in enumerate(queue.parts) if part.post != queue.parts[0].post)
+        if index := next(later, 0):
+            error = queue.error
+            await self._deliver(queue, index)
+            queue.error = error
+
+    async def _deliver(self, queue: _Queue, index: int) -> float:
+        """Try one part once. Returns the seconds until it is worth trying again, or 0 if it has left the queue."""
         try:
-            sent = await self._publish(part)
+            async with self._channel_slots[queue.parts[index].event.channel], self._slots:
+                await self._publish(queue, index)
         except Refused as error:
-            self._failures = 0
+            part = queue.parts[index]
             log.error("post_refused", event_id=part.event.id, purpose=part.purpose, reason=str(error))
             await self._store.run(outbox.refuse, part, str(error))
-            return False
+            self._remove(queue, [each for each in queue.parts if each.post == part.post])
+            self._added.set()  # It may have been replayed already.
+            return 0
         except RelayError as error:
-            self._failures += 1
-            backoff = doubling(part.attempts + 1, first=0.5, limit=15)
+            part = queue.parts[index] = replace(queue.parts[index], attempts=queue.parts[index].attempts + 1)
+            backoff = doubling(part.attempts, first=0.5, limit=15)
             seconds = min(error.retry_after, 3600) if isinstance(error, RateLimited) else backoff
             log.warning("post_delayed", event_id=part.event.id, reason=str(error), retry_in=seconds)
             await self._store.run(outbox.postpone, part, seconds=seconds, error=str(error))
-            return False
-        self._failures = 0
-        self._last_sent = (part.post, sent.event.created_at)
+            queue.error = error
+            return seconds
+        part = queue.last_sent = queue.parts[index]
         await self._store.run(outbox.mark_sent, part)
+        self._remove(queue, [part])
         self._metrics.posts.inc(part.purpose)
-        log.info("posted", event_id=sent.event.id, purpose=part.purpose, turn=part.turn)
-        return True
+        log.info("posted", event_id=part.event.id, purpose=part.purpose, turn=part.turn)
+        return 0
 
-    async def _publish(self, part: Part) -> Part:
-        """Returns the part as the relay has it. Raises Refused only if it never will."""
-        redated = False
-        if part.event.created_at < self._earliest_date(part):
+    def _remove(self, queue: _Queue, parts: list[Part]) -> None:
+        queue.error = None
+        for part in parts:
+            queue.parts.remove(part)
+            self._queued.remove(part.seq)
+
+    async def _publish(self, queue: _Queue, index: int) -> None:
+        """Leaves the part in the queue as the relay has it. Raises Refused only if it never will."""
+        part, previous, redated = queue.parts[index], queue.last_sent, False
+        if previous and previous.post == part.post and part.event.created_at <= previous.event.created_at:
             # The part before it was dated anew. This one has waited for that, so it has never been sent.
-            part = await self._sign_again(part, thread_of(part.event))
+            part = queue.parts[index] = await self._sign_again(part, thread_of(part.event), previous)
         while True:
             try:
-                await self._relay.publish(part.event, Lane.REPLY)
-                return part
+                return await self._relay.publish(part.event, Lane.REPLY)
             except Refused as error:
                 # The relay looks for duplicates last, so it refuses even an event that it already holds.
                 if await self._is_stored(part):
-                    return part
+                    return None
                 reason, thread = str(error), thread_of(part.event)
                 if any(words in reason for words in _WRONG_DATE):
                     if redated:
@@ -123,24 +212,32 @@ class Sender:
                 else:
                     raise
             except RelayError as error:
-                # The relay answers queries, yet has failed on this one event for about an hour.
-                if error.status != 500 or part.attempts < MAX_SERVER_ERRORS:
+                if not await self._is_hopeless(part, error):
                     raise
                 if await self._is_stored(part):
-                    return part
+                    return None
                 raise Refused(f"{error}, after {part.attempts} tries") from None
-            part = await self._sign_again(part, thread)
+            part = queue.parts[index] = await self._sign_again(part, thread, previous)
 
-    async def _sign_again(self, part: Part, thread: Thread | None) -> Part:
-        at = max(time.time(), self._earliest_date(part))
+    async def _is_hopeless(self, part: Part, error: RelayError) -> bool:
+        """Whether the fault lies with this post. An outage, however long, makes no dead letter."""
+        if error.status == 500 and part.attempts >= MAX_SERVER_ERRORS:
+            return True
+        return _is_overdue(part, error) and await self._store.run(
+            outbox.has_sent_between,
+            part.added_at + OUTAGE_MARGIN_SECONDS,
+            time.time() - OUTAGE_MARGIN_SECONDS,
+        )
+
+    async def _sign_again(self, part: Part, thread: Thread | None, previous: Part | None) -> Part:
+        at = self._relay.now()
+        if previous:
+            # Clients order by whole seconds. A long backlog must not be dated far ahead for that.
+            after = previous.event.created_at + 1
+            at = max(at, after if previous.post == part.post else min(after, at + 60))
         part = replace(part, event=signed_again(self._relay.identity, part.event, thread, at=at))
         await self._store.run(outbox.replace, part, part.event, part.fallbacks)
         return part
-
-    def _earliest_date(self, part: Part) -> int:
-        """Clients order a post's parts by whole seconds."""
-        post, previous = self._last_sent
-        return previous + 1 if post == part.post else 0
 
     async def _is_stored(self, part: Part) -> bool:
         wanted = {"ids": [part.event.id], "kinds": [part.event.kind]}
@@ -149,6 +246,17 @@ class Sender:
         except Refused as error:
             raise RelayError(f"cannot tell whether the relay has it: {error}") from None
         return any(event.id == part.event.id for event in found)
+
+
+def _is_overdue(part: Part, error: RelayError) -> bool:
+    has_waited = time.time() - part.added_at >= GIVE_UP_SECONDS
+    return has_waited and part.attempts >= STUCK_AFTER_FAILURES and not isinstance(error, RateLimited)
+
+
+def _thread_key(part: Part) -> str:
+    """Parts with one key go out in order: a thread's, a top-level post's, or the changes to one message."""
+    thread = thread_of(part.event)
+    return thread.root if thread else part.event.value("e") or part.event.value("d") or part.post
 
 
 def _next_place(part: Part, thread: Thread, *, too_deep: bool) -> tuple[Thread | None, Part]:

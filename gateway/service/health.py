@@ -50,6 +50,7 @@ async def scrape(fleet: Fleet) -> bytes:
             "channels",
             "excess_channels",
             "unreadable_channels",
+            "stuck_posts",
             "workers",
             "sessions",
         ):

@@ -1,5 +1,6 @@
 """Signed events, kept until the relay has them."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Integer, Text, bindparam, func, insert, select, update
@@ -13,16 +14,15 @@ from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.threads import Thread
 from gateway.store.prepared import Prepared
 from gateway.store.schema import Delivery, has_delivery, inbox, is_in, marks, outbox
-from gateway.store.transaction import AGENT, NOW, Tx, upsert
+from gateway.store.transaction import AGENT, NOW, Tx, in_chunks, upsert
 from gateway.store.transitions import bury
 
 FOREVER = 2.0**62
 
 _pending = (outbox.c.agent == AGENT, has_delivery(Delivery.PENDING))
 _INSERT = insert(outbox)
-# The sum keeps SQLite on the index that is in order, so that it need not sort all that is due.
-_DUE = select(outbox).where(*_pending, outbox.c.state_at + 0 <= NOW).order_by(outbox.c.seq).limit(32)
-_NEXT_DUE = select(func.min(outbox.c.state_at)).where(*_pending)
+_PENDING = select(outbox.c.seq).where(*_pending).order_by(outbox.c.seq)
+_PARTS = select(outbox).where(outbox.c.seq.in_(bindparam("seqs", expanding=True))).order_by(outbox.c.seq)
 _MARK_SENT = (
     update(outbox)
     .where(outbox.c.seq == bindparam("sent"))
@@ -45,6 +45,7 @@ class Part:
     event: Event
     fallbacks: tuple[Thread, ...]
     attempts: int
+    added_at: float
 
 
 def add(tx: Tx, post: Post, turn: str | None = None) -> None:
@@ -70,9 +71,10 @@ def clear_marks(tx: Tx, *prefixes: str) -> None:
         _CLEAR_MARKS.run(tx, prefix=prefix, length=len(prefix))
 
 
-def due(tx: Tx) -> tuple[list[Part], float | None]:
-    """The parts to send now, in order. If there are none, also when there will be."""
-    parts = [
+def pending(tx: Tx, known: Container[int] = ()) -> list[Part]:
+    """The parts that the relay has yet to take, in order, but for those with a `known` sequence number."""
+    seqs = [seq for seq in tx.execute(_PENDING).scalars().all() if seq not in known]
+    return [
         Part(
             row.seq,
             row.post,
@@ -81,10 +83,16 @@ def due(tx: Tx) -> tuple[list[Part], float | None]:
             decode_event(row.event),
             tuple(Thread(*fallback) for fallback in row.fallbacks),
             row.attempts,
+            row.added_at,
         )
-        for row in tx.execute(_DUE)
+        for chunk in in_chunks(seqs)
+        for row in tx.execute(_PARTS, seqs=chunk)
     ]
-    return parts, None if parts else tx.execute(_NEXT_DUE).scalar()
+
+
+def has_sent_between(tx: Tx, start: float, end: float) -> bool:
+    sent = select(outbox.c.seq).where(outbox.c.agent == AGENT, has_delivery(Delivery.SENT))
+    return tx.execute(sent.where(outbox.c.state_at.between(start, end)).limit(1)).first() is not None
 
 
 def mark_sent(tx: Tx, part: Part) -> None:
@@ -92,7 +100,7 @@ def mark_sent(tx: Tx, part: Part) -> None:
 
 
 def postpone(tx: Tx, part: Part, *, seconds: float, error: str) -> None:
-    """The later parts of its post wait with it, so that they keep their order."""
+    """Record a failed try, on the later parts of its post too."""
     values = {"state_at": tx.now + seconds, "attempts": outbox.c.attempts + 1, "error": one_line(error, 300)}
     tx.execute(update(outbox).where(*_rest_of(part)).values(values))
 

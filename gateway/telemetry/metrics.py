@@ -152,6 +152,7 @@ class AgentMetrics:
             "oldest_queued_timestamp_seconds", "When the age of the oldest waiting message began; 0 if none."
         )
         self.outbox = gauge("outbox_events", "Signed events that the relay has yet to take.")
+        self.stuck_posts = gauge("stuck_posts", "Posts that keep failing, each holding back its own thread.")
         self.oldest_unsent = gauge(
             "oldest_unsent_timestamp_seconds", "When the oldest was signed; 0 if none."
         )

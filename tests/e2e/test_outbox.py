@@ -163,6 +163,20 @@ async def test_an_answer_that_the_relay_always_fails_on_ends_as_a_dead_letter(ch
     assert (row["reason"], len(offered_ids(relay))) == ("undeliverable", 4)
 
 
+async def test_a_stuck_outbox_shows_in_a_metric_and_for_status(chat, relay):
+    gateway = await chat.start()
+    fault = relay.faults.refuse_events(DOWN, is_chat)
+    question = chat.say()
+    await fault.reached(4)
+
+    assert await gateway.metric("stuck_posts") == 1
+    await until(lambda: gateway.rows(f"SELECT 1 FROM agents WHERE report LIKE '%stuck%{chat.channel}%'"))
+    fault.release()
+    await chat.answer(question)
+    await drained(gateway)
+    assert await gateway.metric("stuck_posts") == 0
+
+
 async def test_an_answer_refused_for_good_is_a_dead_letter_and_a_replay_needs_no_turn(chat, relay):
     gateway = await chat.start()
     ban = relay.faults.refuse_events("blocked: you are banned from this community", is_chat)

@@ -90,7 +90,7 @@ class Bench:
         self(transitions.bury, self.start(turn), source=State.RUNNING, reason=reason, error=error, attempts=1)
 
     def due(self):
-        return self(outbox.due)[0]
+        return self(outbox.pending)
 
     def send_all(self):
         for part in self.due():

@@ -17,17 +17,18 @@ def test_parts_come_back_unchanged_and_in_order_until_sent(store):
     assert store(outbox.delivery, long.id)[0] is Delivery.PENDING
     store.send_all()
     assert store(outbox.delivery, long.id) == (Delivery.SENT, [part.id for part in long.parts], None)
-    assert store(outbox.due) == ([], None)
+    assert store.due() == []
 
 
-def test_a_postponed_part_holds_back_its_own_post_only(store):
+def test_a_failed_try_is_counted_on_its_own_post_only(store):
     store(outbox.add, post("long", parts=2))
     store(outbox.add, post("other"))
     store(outbox.postpone, store.due()[0], seconds=30, error="rate\0 limited")
 
-    assert [part.post for part in store.due()] == ["other"]
-    store.send_all()
-    assert store(outbox.due) == ([], START + 30)
+    *failed, other = store.due()
+    assert [part.attempts for part in (*failed, other)] == [1, 1, 0]
+    assert store(outbox.pending, {part.seq for part in failed}) == [other]
+    store(outbox.mark_sent, other)
     backlog = store.direct(reports.backlogs)[store.agent]
     assert (backlog.unsent, backlog.oldest_unsent) == (2, START)
 

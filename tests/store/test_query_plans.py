@@ -79,7 +79,7 @@ CASES = {
     "delete": (lambda store: store(amendments.cancel_deleted, ID), {"inbox_by_event"}),
     "guest": (lambda store: store(backlog.postpone_guest, ID, until=START), {"inbox_guests"}),
     "deliver": (deliver, {"outbox_pending", "outbox_by_post", "PRIMARY"}),
-    "idle outbox": (lambda store: store(outbox.due), {"outbox_pending", "outbox_by_state"}),
+    "idle outbox": (lambda store: store(outbox.pending, range(10**6)), {"outbox_pending"}),
     "refuse": (
         lambda store: (store.answer(), store(outbox.refuse, store.due()[0], "blocked")),
         {

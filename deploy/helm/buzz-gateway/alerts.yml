@@ -87,6 +87,14 @@ groups:
           summary: "The relay is not taking the posts of {{ $labels.agent }}."
           runbook: docs/reference/runbook.md#buzzgatewayanswersunsent
 
+      - alert: BuzzGatewayOutboxStuck
+        expr: buzz_gateway_stuck_posts > 0 and buzz_gateway_relay_connected == 1
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "Posts of {{ $labels.agent }} keep failing, and their threads wait."
+          runbook: docs/reference/runbook.md#buzzgatewayoutboxstuck
+
       # These reasons will meet every later message as well.
       - alert: BuzzGatewayAgentRejected
         expr: buzz_gateway_agent_failing == 1 or increase(buzz_gateway_dead_letters_total{reason=~"auth|model|setup"}[30m]) > 0

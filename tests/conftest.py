@@ -7,6 +7,7 @@ from tests.support.chat import Chat
 from tests.support.fleet import Team
 from tests.support.gateway import Gateways
 from tests.support.relay import RelayDouble
+from tests.support.sandbox import sandbox, tier  # noqa: F401 (they are fixtures)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

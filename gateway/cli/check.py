@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from gateway.cli.options import AsJson, with_settings
 from gateway.cli.output import WRONG_USAGE, print_error, print_json, print_table, print_text, warn
 from gateway.config.report import ConfigError
+from gateway.config.settings import AgentSettings
 from gateway.config.sources import Sources
 from gateway.model.text import one_line
 from gateway.store.errors import StoreError
@@ -18,18 +19,25 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
     from gateway.config.summary import summarise
 
     configuration = load(sources)
+    if any(agent.sandbox for agent in configuration.agents):
+        from gateway.workers.isolation import vetted
+
+        configuration = vetted(configuration, offline=True)
     summary = summarise(configuration)
+    for agent, shown in zip(configuration.agents, summary["agents"], strict=True):
+        if agent.sandbox:
+            summary["warnings"] += _describe_sandbox(agent, shown)
     if url := configuration.service.database_url:
         summary["warnings"] = [*summary["warnings"], *_check_database_url(url)]
     if as_json:
         print_json(summary)
     else:
         _print_settings("Service", summary["service"])
-        for agent in summary["agents"]:
-            files = agent.pop("channel_settings")
-            _print_settings(f"Agent {agent['name']}", agent)
+        for shown in summary["agents"]:
+            files = shown.pop("channel_settings")
+            _print_settings(f"Agent {shown['name']}", shown)
             for file in files:
-                _print_settings(f"Agent {agent['name']}, channel file {file.pop('name')}", file)
+                _print_settings(f"Agent {shown['name']}, channel file {file.pop('name')}", file)
     for warning in summary["warnings"]:
         warn(warning)
     faults = [(name, line) for name, lines in configuration.broken.items() for line in lines.split("\n")]
@@ -40,6 +48,16 @@ def check(sources: Sources, as_json: AsJson = False) -> None:
         raise SystemExit(WRONG_USAGE)
     if not as_json:
         print_text("The settings are valid.")
+
+
+def _describe_sandbox(agent: AgentSettings, shown: dict[str, object]) -> list[str]:
+    """Adds to `shown`, and returns the warnings."""
+    from gateway.workers.sandbox.vetting import describe
+
+    about = dict(vars(describe(agent)))
+    warnings = [f"{agent.name}: {text}" for text in about.pop("warnings")]
+    shown |= {f"sandbox_{name}": value for name, value in about.items()}
+    return warnings
 
 
 def _check_database_url(url: str) -> list[str]:

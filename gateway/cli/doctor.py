@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @with_settings()
 def doctor(sources: Sources) -> None:
-    """Try the store, the relay and the agent's program, and name the fix for each failure.
+    """Try the store, the relay, the sandbox and the agent's program, and name the fix for each failure.
 
     It sends each agent's model one short prompt, since most reveal a bad login no other way.
     """
@@ -30,6 +30,7 @@ def doctor(sources: Sources) -> None:
 
 async def _examine(configuration: "Configuration", checklist: Checklist) -> None:
     from gateway.cli.setup.checks import check_relay, check_store, check_workspace
+    from gateway.cli.setup.sandbox_check import check_sandbox
     from gateway.cli.setup.worker_check import check_worker
     from gateway.nostr.keys import npub
     from gateway.relay.bridge import open_http_session
@@ -50,4 +51,5 @@ async def _examine(configuration: "Configuration", checklist: Checklist) -> None
             print_text(f"Agent {settings.name}, {npub(settings.keys.pubkey)}")
             await check_relay(http, settings, report)
             check_workspace(settings, report)
+            await check_sandbox(settings, report)
             await check_worker(settings, report)

@@ -15,7 +15,8 @@ from gateway.config.fallbacks import read_fallback
 from gateway.config.network import resolve_network
 from gateway.config.report import ConfigError, quoted
 from gateway.config.rulefile import channel_ids, event_kinds, read_rules
-from gateway.config.settings import AgentSettings, Dedup, Handling
+from gateway.config.sandbox import resolve_sandbox
+from gateway.config.settings import AgentSettings, Dedup, Handling, ServiceSettings
 from gateway.config.sources import Values
 from gateway.gate.modes import RespondTo
 from gateway.gate.rules import EVERYTHING, MENTIONS, Rules
@@ -32,6 +33,7 @@ _BAD_TAG = (
 
 def resolve_agent(
     values: Values,
+    service: ServiceSettings,
     *,
     name: str,
     workspace: Path,
@@ -42,12 +44,20 @@ def resolve_agent(
 ) -> AgentSettings:
     """Reports problems to `values.report`. If there are any, the result must not be used."""
     given = {"name": name, "workspace": workspace, "worker_env": env}
-    resolve = partial(_resolve, given=given, secrets=secrets, in_fleet=in_fleet, started_at=started_at)
+    resolve = partial(
+        _resolve, service=service, given=given, secrets=secrets, in_fleet=in_fleet, started_at=started_at
+    )
     return with_channel_files(resolve(values), values, resolve)
 
 
 def _resolve(
-    values: Values, *, given: Mapping[str, Any], secrets: Collection[str], in_fleet: bool, started_at: float
+    values: Values,
+    *,
+    service: ServiceSettings,
+    given: Mapping[str, Any],
+    secrets: Collection[str],
+    in_fleet: bool,
+    started_at: float,
 ) -> AgentSettings:
     if values["setup_payload"]:
         values.problem(
@@ -56,7 +66,7 @@ def _resolve(
     # A field with a setting's name takes that setting's value, unless it is worked out below.
     settings = {field.name: values[field.name] for field in fields(AgentSettings) if field.name in SETTINGS}
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
-    settings |= resolve_network(values)
+    settings |= resolve_network(values) | resolve_sandbox(values, service)
     settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
         given,

@@ -7,6 +7,7 @@ from gateway.config import parsers
 from gateway.config.parsers import Choice, ListOf, boolean, forgiving, path, prose, seconds, whole
 from gateway.config.settings import Dedup, Handling, SessionPolicy
 from gateway.gate.modes import RespondTo
+from gateway.model.egress import Egress
 
 
 class Scope(Flag):
@@ -148,6 +149,15 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 default_means="0; 300 with `--agents-dir`"),
         Setting("BUZZ_ACP_EXIT_AFTER_INACTIVITY", _duration, "0",
                 "Stop the agent after this many seconds without a message. 0 is never."),
+    ),
+    "Sandbox": (
+        Setting("BUZZ_GATEWAY_SANDBOX", boolean, "off",
+                "`on` confines each worker with bubblewrap or Landlock, and keeps API keys out of it."),
+        Setting("BUZZ_GATEWAY_SANDBOX_READ", ListOf(path), None, "More paths that such a worker may read."),
+        Setting("BUZZ_GATEWAY_SANDBOX_WRITE", ListOf(path), None, "More paths that it may read and write."),
+        Setting("BUZZ_GATEWAY_EGRESS", Egress.parse, "public",
+                "What it may reach: `public`, `any`, `none`, or a list of hosts such as `*.example.com`.",
+                per_channel=True),
     ),
     "Tools": (
         Setting("BUZZ_ACP_MCP_COMMAND", str, None, "An MCP server: one executable, with no arguments.",

@@ -115,6 +115,7 @@ def _load_single(values: Values, service: ServiceSettings, started_at: float) ->
     environment = worker_environment(values, secrets)
     agent = resolve_agent(
         values,
+        service,
         name=values["agent_name"],
         workspace=values["workspace"] or Path.cwd(),
         env=environment.passed,
@@ -142,6 +143,7 @@ def _load_fleet(shared: Values, service: ServiceSettings, started_at: float) -> 
         environment = worker_environment(values, secrets)
         agent = resolve_agent(
             values,
+            service,
             name=name,
             workspace=_agent_workspace(values, name, service),
             env=environment.passed,

@@ -134,6 +134,8 @@ class ListOf:
 
 
 def path(text: str) -> Path:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character, which no path can. Save the file as UTF-8.")
     try:
         return Path(text).expanduser().absolute()
     except RuntimeError:

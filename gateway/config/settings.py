@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from gateway.gate.modes import RespondTo
     from gateway.gate.rules import Rules
+    from gateway.model.egress import Egress
     from gateway.nostr.ids import ChannelId, Pubkey
     from gateway.nostr.keys import Keys
 
@@ -46,6 +47,21 @@ class ChannelFile:
     channels: frozenset[ChannelId]
     keys: frozenset[str]
     """The settings that it sets, by the catalogue's keys."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Where the gateway's own files lie, as far as one agent's workers must be kept from them."""
+
+    data_dir: Path
+    launches: Path
+    """The folder of its workers' own homes."""
+    secrets: tuple[Path, ...]
+    """What a sandboxed worker must not read, besides the data folder and the agent's `secret_files`."""
+    sources: tuple[Path, ...]
+    """The other files that settings are read from, which it must not change."""
+    workspaces: tuple[Path, ...] = ()
+    """Workspaces, its own or other agents', that lie among the paths that it is granted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +155,11 @@ class AgentSettings(WorkerSettings):
     git_identity: Literal["agent", "user"]
     secret_files: tuple[Path, ...]
     """The env, fallback, channel and key files behind these settings, which a worker must not read."""
+    layout: Layout
+    sandbox: bool
+    sandbox_read: tuple[Path, ...]
+    sandbox_write: tuple[Path, ...]
+    egress: Egress
 
     mcp_command: str | None
     mcp_servers: tuple[dict[str, Any], ...] = field(repr=False)

@@ -7,11 +7,13 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
+from gateway.acp.agents import profile_started_by
 from gateway.config.catalogue import SETTINGS
 from gateway.config.load import Configuration
 from gateway.config.report import MASK, NSEC, without_passwords
 from gateway.config.settings import AgentSettings
 from gateway.gate.expression import Expression
+from gateway.gate.modes import RespondTo
 from gateway.gate.rules import Rules
 from gateway.model.program import Program
 from gateway.nostr.keys import npub
@@ -43,6 +45,7 @@ def summarise(configuration: Configuration) -> dict[str, Any]:
             *configuration.warnings,
             *dict.fromkeys(filter(None, map(buzz_cli_warning, in_force))),
             *filter(None, map(_signing_warning, configuration.agents)),
+            *filter(None, map(shared_home_warning, configuration.agents)),
         ],
     }
     # A key may have been pasted anywhere: into a prompt, or as the owner.
@@ -71,6 +74,21 @@ def buzz_cli_warning(agent: AgentSettings) -> str | None:
         f"{agent.name}: the `buzz` CLI needs the key, which workers are not given, and is used by "
         f"{' and '.join(users)}. The gateway posts answers itself; for anything more, "
         "set BUZZ_GATEWAY_SHARE_KEY=true."
+    )
+
+
+def shared_home_warning(agent: AgentSettings) -> str | None:
+    """Guests and workflows get a home of their own only if the agent's login and settings files are known."""
+    unknown = [
+        each.name for each in agent.programs if profile_started_by(each.command, each.args).home is None
+    ]
+    has_guests = any(each.respond_to is RespondTo.ANYONE for each in (agent, *agent.of_channel_files))
+    if agent.sandbox or not (unknown and has_guests):
+        return None
+    return (
+        f"{agent.name}: the gateway does not know where {' or '.join(unknown)} keeps its login, so guests and "
+        "workflows share its home, and can read the conversations that it keeps there. "
+        "Set BUZZ_GATEWAY_SANDBOX=on."
     )
 
 
@@ -106,9 +124,10 @@ def _settings(agent: AgentSettings) -> dict[str, Any]:
     shown: dict[str, Any] = public | {"private_key": MASK} | vars(agent)
     for name in ("keys", "secret_files", "worker_env", "mcp_servers_as_written", "mcp_variables"):
         del shown[name]
-    del shown["by_channel"], shown["channel_file"]
+    del shown["by_channel"], shown["channel_file"], shown["layout"]
     return shown | {
         "auth_tag": agent.auth_tag and MASK,
+        "egress": str(agent.egress),
         "agent_args": _masked_arguments(agent.agent_args),
         "launch_prefix": _masked_arguments(agent.launch_prefix),
         "mcp_servers": [_masked_server(server) for server in agent.mcp_servers_as_written],

@@ -22,11 +22,12 @@ from gateway.config.load import Configuration
 from gateway.config.report import ConfigError
 from gateway.config.settings import AgentSettings
 from gateway.model.outcome import WorkerError
-from gateway.store.engine import SQLITE_FILE
+from gateway.workers.sandbox.grants import PRIVATE_DATA
+from gateway.workers.sandbox.policy import links_to, real
+from gateway.workers.sandbox.vetting import vet
 
 _SETTING = "BUZZ_GATEWAY_WORKER_USER"
 _CAPABILITIES = {"KILL": 5, "SETGID": 6, "SETUID": 7}
-_PRIVATE_DATA = (*(SQLITE_FILE + end for end in ("", "-wal", "-shm")), "locks", "keys")
 _FULL_ACCESS = os.R_OK | os.W_OK | os.X_OK
 _ASK_ACCESS = "import json, os, sys; print(json.dumps([os.access(*each) for each in json.load(sys.stdin)]))"
 # The folder and its files get the gateway's group, so that the gateway can save attachments and read uploads.
@@ -78,27 +79,45 @@ class _User:
         return [Path(path) for (path, _), is_granted in zip(asked, answers, strict=True) if is_granted]
 
 
-def vetted(configuration: Configuration) -> Configuration:
-    """Marks as broken each agent whose worker user is not isolated. For a single agent, raises ConfigError."""
-    service, problems = configuration.service, {}
+def vetted(configuration: Configuration, *, offline: bool = False) -> Configuration:
+    """Marks as broken each agent whose workers would not be kept out. For a single agent, raises ConfigError.
+
+    `offline` leaves out the workers' user, which takes capabilities and makes folders. Blocks.
+    """
+    service, problems, usable = configuration.service, {}, []
     secrets = {file for agent in configuration.agents for file in agent.secret_files}
     if service.agents_dir:
         secrets |= {service.agents_dir, *service.agents_dir.glob("*.env")}
     for agent in configuration.agents:
         try:
-            prepare_user(agent, service.data_dir, secrets)
+            if not offline:
+                prepare_user(agent, service.data_dir, secrets)
+            usable.append(vet(agent, configuration.agents) if agent.sandbox else agent)
         except OSError as error:
             problems[agent.name] = str(error)
     if problems and service.agents_dir is None:
         raise ConfigError(list(problems.values()))
-    usable = tuple(agent for agent in configuration.agents if agent.name not in problems)
-    return replace(configuration, agents=usable, broken={**configuration.broken, **problems})
+    return replace(configuration, agents=tuple(usable), broken={**configuration.broken, **problems})
+
+
+def make_folder(settings: AgentSettings, folder: Path) -> None:
+    """A folder that the agent's workers can write, if it is missing. Blocks. Raises OSError."""
+    data_dir = settings.layout.data_dir
+    if settings.worker_user:
+        _ensure_folder(folder, _look_up(settings.worker_user), data_dir)
+        return
+    if folder.is_relative_to(data_dir):
+        data_dir.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(
+        0o700 if folder.is_relative_to(settings.layout.launches) else 0o777, parents=True, exist_ok=True
+    )
 
 
 def prepare_user(settings: AgentSettings, data_dir: Path, other_secrets: Iterable[Path] = ()) -> None:
     """Does nothing without a worker user. Blocks. Raises IsolationError."""
     if settings.worker_user is None:
         return
+    secrets = {*settings.secret_files, *other_secrets, *filter(None, [settings.channels_dir])}
     try:
         user = _look_up(settings.worker_user)
         _require_capabilities()
@@ -109,7 +128,8 @@ def prepare_user(settings: AgentSettings, data_dir: Path, other_secrets: Iterabl
         # A home directly under / is a placeholder, such as /nonexistent.
         if user.home and len(user.home.parts) > 2:
             _ensure_folder(user.home, user, data_dir)
-        _verify(user, settings.workspace, data_dir, sorted({*settings.secret_files, *other_secrets}))
+        _verify(user, settings.workspace, data_dir, sorted(secrets))
+        _verify_paths(user, [data_dir, *secrets])
     except OSError as error:
         raise IsolationError(f"{_SETTING}: {error}") from None
 
@@ -198,7 +218,7 @@ def _make_as(user: _User, folder: Path) -> None:
 def _verify(user: _User, workspace: Path, data_dir: Path, secrets: Sequence[Path]) -> None:
     own = [workspace, user.home or workspace]
     process = [Path(f"/proc/{os.getpid()}", name) for name in ("environ", "mem")]
-    private = [*secrets, *(data_dir / name for name in _PRIVATE_DATA), *process]
+    private = [*secrets, *(data_dir / name for name in PRIVATE_DATA), *process]
     # Whoever can write the store's folder can replace the store.
     forbidden = [(data_dir, os.W_OK), *((path, mode) for path in private for mode in (os.R_OK, os.W_OK))]
     granted = user.granted([*((folder, _FULL_ACCESS) for folder in own), *forbidden])
@@ -214,3 +234,25 @@ def _verify(user: _User, workspace: Path, data_dir: Path, secrets: Sequence[Path
                 f"Run chown -R {user.uid} on it and chmod go+x on the folders above, "
                 "or move it away and a new one is made."
             )
+
+
+def _verify_paths(user: _User, secrets: Iterable[Path]) -> None:
+    """Whoever can rename a folder or a link on the way to a file can put a file of their own in its place."""
+    ends = {end for path in secrets for end in (real(path), *(link for link, _ in links_to(path)))}
+    steps = {step for end in ends for step in (end, *end.parents)}
+    owners = {}
+    for step in steps:
+        with contextlib.suppress(OSError):
+            owners[step] = step.lstat().st_uid
+    # The owner of a file or a folder can give itself any access.
+    weak = set(user.granted((step, os.F_OK) for step in steps if owners.get(step) == user.uid))
+    writable = set(user.granted((folder, os.W_OK | os.X_OK) for folder in {step.parent for step in steps}))
+    for step in steps:
+        # In a sticky folder, such as /tmp, it can make what is missing but cannot move what is another's.
+        if step.parent in writable and not (step in owners and step.parent.stat().st_mode & stat.S_ISVTX):
+            weak.add(step.parent)
+    if weak:
+        raise IsolationError(
+            f"user {user.name} can change {', '.join(map(str, sorted(weak)))}, and so could replace the gateway's "
+            "files there. Move those files elsewhere, or make each path the gateway's user's and run chmod go-w on it."
+        )

@@ -168,6 +168,7 @@ def test_the_table_leaves_no_setting_out():
     tested_apart = {"BUZZ_API_TOKEN", "BUZZ_ACP_API_TOKEN", "BUZZ_ACP_SETUP_PAYLOAD"}
     tested_apart |= {"BUZZ_GATEWAY_AGENTS_DIR", "BUZZ_GATEWAY_WORKSPACE", "BUZZ_GATEWAY_PASS_ENV"}
     tested_apart |= {"BUZZ_GATEWAY_FALLBACKS", "BUZZ_GATEWAY_CHANNELS_DIR", "BUZZ_GATEWAY_CA_FILE"}
+    tested_apart |= {setting.variable for setting in SECTIONS["Sandbox"]}
 
     assert {row[0] for row in TABLE} | tested_apart == set(BY_VARIABLE)
 

@@ -180,5 +180,5 @@ def test_codexs_key_goes_to_the_server_in_its_settings(tmp_path):
         {"OPENAI_API_KEY": "for-openai"},
         True,
     )
-    config = json.loads(codex.variables(env, own, "http://proxy")["CODEX_CONFIG"])
+    config = json.loads(codex.variables(env, own, "http://proxy", may_search=True)["CODEX_CONFIG"])
     assert (config["model"], config["model_providers"]["own"]["base_url"]) == ("m", "http://proxy")

@@ -13,6 +13,7 @@ from gateway.acp.options import offered
 from gateway.acp.session import Session, SessionSpec
 from gateway.acp.worker import Worker
 from gateway.cli.setup.findings import Finding, failed, ok, warning
+from gateway.cli.setup.sandbox_check import scratch_confinement
 from gateway.config.settings import AgentSettings, WorkerSettings
 from gateway.model.outcome import Completed, Failure, FailureKind, WorkerError
 from gateway.tools.server import helper_directory
@@ -27,9 +28,12 @@ async def running_worker(settings: WorkerSettings) -> AsyncIterator[tuple[Worker
     # The service's workers find the bundled programs in the same way.
     path = os.pathsep.join([settings.worker_env.get("PATH", os.defpath), str(helper_directory())])
     async with contextlib.AsyncExitStack() as stack:
-        folder = settings.workspace
+        confinement = None
+        if isinstance(settings, AgentSettings) and settings.sandbox:
+            confinement = await stack.enter_async_context(scratch_confinement(settings))
+        folder = confinement.workspace if confinement else settings.workspace
         # A missing workspace is left for the service to create, since that may run as another user.
-        if not os.path.lexists(folder):
+        if not (confinement or os.path.lexists(folder)):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="buzz-check-")))
             if settings.worker_user:
                 folder.chmod(0o755)
@@ -41,6 +45,11 @@ async def running_worker(settings: WorkerSettings) -> AsyncIterator[tuple[Worker
             cwd=folder,
             user=settings.worker_user,
         )
+        if confinement:
+            try:
+                launch = (await stack.enter_async_context(confinement.around(launch))).launch
+            except OSError as error:
+                raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a worker: {error}")) from None
         worker = await Worker.start(launch)
         stack.push_async_callback(worker.stop)
         yield worker, folder
@@ -57,6 +66,7 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
                 model=settings.model,
                 effort=settings.effort_level,
                 permission_mode=settings.permission_mode,
+                is_sandboxed=settings.sandbox,
             )
             session = await worker.open_session(spec)
             for finding in _check_options(session, settings):

@@ -80,7 +80,7 @@ def make_policy(
     links: dict[Path, Path] = {}
     readable: set[Path] = set()
     for path in {*write, *read, *sockets}:
-        on_the_way = dict(_links_to(path))
+        on_the_way = dict(links_to(path))
         planted = next((link for link in on_the_way if is_within(link.parent, changeable)), None)
         if planted and path in write:
             raise SandboxError(
@@ -110,7 +110,7 @@ def is_within(path: Path, folders: Collection[Path]) -> bool:
 
 def _places(path: Path) -> list[Path]:
     """Whoever can replace a link on the way to a file can replace the file."""
-    return [real(path), *(link for link, _ in _links_to(path))]
+    return [real(path), *(link for link, _ in links_to(path))]
 
 
 def _refuse_overlap(writable: Collection[Path], paths: Iterable[Path], what: str) -> None:
@@ -122,7 +122,7 @@ def _refuse_overlap(writable: Collection[Path], paths: Iterable[Path], what: str
             )
 
 
-def _links_to(path: Path) -> Iterator[tuple[Path, Path]]:
+def links_to(path: Path) -> Iterator[tuple[Path, Path]]:
     """Each link that the kernel follows to reach the path, by its real place, with its target."""
     reached, left, followed = Path("/"), list(reversed(path.absolute().parts)), 0
     while left and followed < _MAX_LINKS:

@@ -16,11 +16,10 @@ from multidict import CIMultiDict, MultiDict
 from yarl import URL
 
 from gateway.workers.sandbox.egress_proxy import MAX_CONNECTIONS, outer_proxy
-from gateway.workers.sandbox.providers import Route
+from gateway.workers.sandbox.providers import CERTIFICATE_FILES, Route
 
 log = structlog.get_logger()
 
-CERTIFICATE_FILES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # A key goes in no other header, since a provider's error may quote one.
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _HOP_HEADERS = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"}

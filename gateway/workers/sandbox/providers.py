@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+CERTIFICATE_FILES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _MODELS = r"GET /models(/\w[\w.:-]*)?"
 
 
@@ -56,6 +57,7 @@ PROVIDERS = (
         rf"batchEmbedContents)|{_MODELS}",
     ),
 )
+SHORTEST_KEY = 12
 _VERSION = re.compile(r"/v1(alpha|beta)?(?=/)")
 
 
@@ -110,6 +112,22 @@ def _route(provider: Provider, base_url: str | None, names: Iterable[str], env: 
     return Route(provider, base_url and base_url.strip().rstrip("/"), keys)
 
 
+def without_keys(value: Any, dummies: Mapping[str, str]) -> Any:
+    """Text, or JSON's containers of it, with each real key replaced wherever the operator has repeated it."""
+    match value:
+        case str():
+            for key in sorted(dummies, key=len, reverse=True):
+                # Local servers take words such as `none` or `ollama`, which are no secret and occur elsewhere.
+                if len(key) >= SHORTEST_KEY or (value == key and not key.isalpha()):
+                    value = value.replace(key, dummies[key])
+            return value
+        case list() | tuple():
+            return [without_keys(item, dummies) for item in value]
+        case dict():
+            return {name: without_keys(item, dummies) for name, item in value.items()}
+    return value
+
+
 class CodexProvider(NamedTuple):
     """Codex takes its server from its settings and not from a variable."""
 
@@ -134,7 +152,9 @@ class CodexProvider(NamedTuple):
         base_url = config.get("openai_base_url")
         return cls(None, {"base_url": base_url} if isinstance(base_url, str) else {})
 
-    def variables(self, env: Mapping[str, str], route: Route, url: str) -> dict[str, str]:
+    def variables(
+        self, env: Mapping[str, str], route: Route, url: str, *, may_search: bool
+    ) -> dict[str, str]:
         """What makes Codex call `url`, if this is its route. Its built-in provider would first try a WebSocket."""
         if route.provider is not (_CODEX_OWN if self.name else OPENAI) or not (self.name or route.keys):
             return {}
@@ -142,6 +162,8 @@ class CodexProvider(NamedTuple):
         table = (self.table if self.name else own) | {"base_url": url, "supports_websockets": False}
         name, config = self.name or "gateway", _codex_config(env)
         config |= {"model_provider": name, "model_providers": {name: table}}
+        if not may_search:
+            config.setdefault("web_search", "disabled")  # The provider would fetch pages for it.
         return {"MODEL_PROVIDER": name, "CODEX_CONFIG": json.dumps(config)}
 
 

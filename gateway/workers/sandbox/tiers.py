@@ -29,8 +29,8 @@ class Bubblewrap:
 
     name = "bubblewrap"
 
-    def command(self, policy: Policy, cwd: Path, orders: Sequence[str]) -> list[str]:
-        """What comes before the worker's own command. `orders` are for `entry`."""
+    def command(self, policy: Policy, cwd: Path, network: Sequence[str], orders: Sequence[str]) -> list[str]:
+        """What comes before the worker's own command. `network` and `orders` are for `entry`."""
         words: list[object] = [self.program, "--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
         words += ["--disable-userns"] if self.bars_namespaces else []
         words += ["--die-with-parent", "--new-session", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
@@ -40,7 +40,7 @@ class Bubblewrap:
             words += [option, path, path]
         for link, target in policy.links.items():
             words += ["--symlink", target, link]
-        words += ["--remount-ro", "/", "--chdir", cwd, "--", *ENTRY, *orders, "--"]
+        words += ["--remount-ro", "/", "--chdir", cwd, "--", *ENTRY, *network, *orders, "--"]
         return [*_IGNORING_SIGTERM, *map(str, words)]
 
     def gaps(self, egress: Egress) -> list[str]:
@@ -55,7 +55,7 @@ class Landlock:
 
     name = "Landlock"
 
-    def command(self, policy: Policy, cwd: Path, orders: Sequence[str]) -> list[str]:
+    def command(self, policy: Policy, cwd: Path, network: Sequence[str], orders: Sequence[str]) -> list[str]:
         rules = {
             "read": (*policy.read, "/proc"),
             "write": (*policy.write, *(f"/dev/{name}" for name in _DEVICES)),
@@ -64,7 +64,7 @@ class Landlock:
             "list": (PACKAGE.parent,),
         }
         words = [word for kind, paths in rules.items() for path in paths for word in (kind, str(path))]
-        return [*ENTRY, *words, *orders, "--"]
+        return [*ENTRY, *words, *network, "landlock", str(self.abi), *orders, "--"]
 
     def gaps(self, egress: Egress) -> list[str]:
         """What a worker can do in spite of the policy, each as the end of a sentence."""
@@ -108,7 +108,7 @@ def find_tier(search_path: str, user: str | None) -> Tier:
 def _try(tier: Bubblewrap, user: str | None) -> str | None:
     """Why it fails, if it does. It takes the real command line, since namespaces may work where `--proc` does not."""
     policy = make_policy(read=[*system_paths(), *gateway_python()], write=(), secrets=())
-    argv = [*tier.command(policy, Path("/"), ()), "/bin/sh", "-c", ":"]
+    argv = [*tier.command(policy, Path("/"), (), ()), "/bin/sh", "-c", ":"]
     uid, gid = find_user(user)[:2] if user else (None, None)
     if user or os.geteuid():
         # An ordinary user's bubblewrap refuses to start with capabilities. The keeper drops them too.

@@ -17,6 +17,11 @@ from tests.support.people import AGENT, OWNER, STRANGER, profile
 from tests.support.relay import RelayDouble
 
 
+def warnings_in(out):
+    """Their topics, apart from the sandbox's, which depend on the host."""
+    return set(re.findall(r"^  warning  (\w+)", out, re.MULTILINE)) - {"sandbox"}
+
+
 @pytest.fixture
 def doctor(command):
     async def run(*arguments):
@@ -40,7 +45,7 @@ class TestAnEnrolledAgent:
         gateways.environment(relay.url, tmp_path, None)
         offered = list(relay.offered)
         failures, out = await doctor("--data-dir", tmp_path / "data")
-        assert (failures, "one short test prompt" in out, "warning" in out) == ([], True, False)
+        assert (failures, "one short test prompt" in out, warnings_in(out)) == ([], True, set())
         assert relay.offered == offered
         assert Gateway(tmp_path, {}).rows("SELECT * FROM agents") == []
 
@@ -166,5 +171,5 @@ async def test_every_agent_of_a_folder_is_examined(enroll, command, general, tmp
 
     code, out, _ = await command("doctor", "--agents-dir", "agents")
     assert re.findall(r"^Agent ([\w-]+)", out, re.MULTILINE) == ["broken", "code-reviewer", "scout"]
-    assert (code, out.count("FAILED"), out.count("ok       login"), "warning" in out) == (1, 1, 2, False), out
+    assert (code, out.count("FAILED"), out.count("ok       login"), warnings_in(out)) == (1, 1, 2, set()), out
     assert not (tmp_path / ".local").exists()

@@ -12,6 +12,7 @@ import typer
 from gateway import __version__
 from gateway.cli import (
     check,
+    controls,
     dead_letters,
     demo,
     doctor,
@@ -48,6 +49,9 @@ app.command()(enroll.enroll)
 app.command()(status.status)
 app.command()(why.why)
 app.add_typer(dead_letters.app, name="dead-letters")
+app.command()(controls.pause)
+app.command()(controls.resume)
+app.command()(controls.cancel)
 app.command()(record.history)
 app.command()(record.usage)
 app.command()(record.refusals)

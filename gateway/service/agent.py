@@ -10,6 +10,7 @@ import aiohttp
 import structlog
 
 from gateway.commands.controls import Controls
+from gateway.commands.requests import follow_requests
 from gateway.commands.table import Commands
 from gateway.config.settings import AgentSettings, ServiceSettings, SessionPolicy
 from gateway.gate.gate import Gate
@@ -246,6 +247,7 @@ class Runner:
             *(self._late.run(), self._watch_faults()),
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
+        parts.append(follow_requests(self.store, self.limits, self.scheduler))
         if self.settings.advertise:
             parts.append(advertised(self._open_tools))
         if self.settings.exit_after_inactivity:

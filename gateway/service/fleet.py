@@ -21,7 +21,7 @@ from gateway.service.broken import BrokenRecord
 from gateway.service.member import Member
 from gateway.service.placement import plan_moves
 from gateway.service.reloading import Reloader
-from gateway.store import leases, retention, roster
+from gateway.store import leases, probe, retention, roster
 from gateway.store.database import Database
 from gateway.store.errors import StoreError
 from gateway.telemetry.metrics import Metrics
@@ -47,6 +47,8 @@ class Fleet:
         self.members: dict[Pubkey, Member] = {}
         self.has_started = False
         self.is_stopping = False
+        self.store_damage: str | None = None
+        """Set if the store is corrupt or gone. Agents answer for as long as they can write to it."""
         self.metrics = metrics
         self.database = database
         self._service = service = configuration.service
@@ -116,12 +118,18 @@ class Fleet:
     async def _keep_ticking(self, group: asyncio.TaskGroup) -> None:
         self.has_started = True
         pruning = group.create_task(self._prune(), name="pruning")
+        watching = group.create_task(probe.watch(self.database.engine, self._note_damage), name="watching")
         while not self.is_stopping or self._active():
             await pause(self._wake, _TICK_SECONDS)
             if not self.is_stopping:
                 await self._reload_if_due()
             await self._tick(group)
         pruning.cancel()
+        watching.cancel()
+
+    def _note_damage(self, damage: str) -> None:
+        self.store_damage = damage
+        log.error("store_damaged", error=damage)
 
     async def _prune(self) -> None:
         service = self._service

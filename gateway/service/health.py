@@ -18,8 +18,8 @@ _READ_SECONDS = 5
 
 def readiness(fleet: Fleet) -> tuple[bool, list[str]]:
     """Ready if some agent here would answer, or if none is meant to. One broken agent must not stall a rollout."""
-    if fleet.database.problem:
-        return False, [f"store: {fleet.database.problem}"]
+    if problem := fleet.store_damage or fleet.database.problem:
+        return False, [f"store: {problem}"]
     here, broken = {member.settings.name: member.problem for member in fleet.due_here()}, fleet.broken
     problems = [f"{name}: {one_line(text, 1000)}" for name, text in {**here, **broken}.items() if text]
     can_serve = None in here.values() if here else bool(fleet.members) or not broken
@@ -31,12 +31,13 @@ async def scrape(fleet: Fleet) -> bytes:
     backlogs: dict[int, reports.Backlog] = {}
     today: dict[int, tuple[str | None, spending.Spent]] = {}
     # The rest of a scrape matters most when the store is down.
-    if database.problem is None:
+    is_store_up = not (fleet.store_damage or database.problem)
+    if is_store_up:
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(_READ_SECONDS):
                 backlogs = await database.read(reports.backlogs)
                 today = await database.read(spending.today_by_agent, time.time())
-    metrics.store_up.set(database.problem is None)
+    metrics.store_up.set(is_store_up)
     metrics.tasks.set(len(asyncio.all_tasks()))
     metrics.broken.clear()
     for member in fleet.members.values():

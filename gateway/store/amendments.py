@@ -14,6 +14,7 @@ from gateway.store.transitions import move, step
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
 _mine = inbox.c.agent == AGENT
+_has_begun = or_(inbox.c.attempts > 0, inbox.c.rerun.is_not(None))
 
 
 def author_and_channel(tx: Tx, event_id: str) -> tuple[Pubkey, ChannelId] | None:
@@ -59,9 +60,23 @@ def cancel_work(tx: Tx, conversation: str, *, sent_by: float) -> list[int]:
     """
     here = (inbox.c.conversation == conversation, inbox.c.created_at <= sent_by)
     if cancelled := _cancel(tx, Cancelled.OWNER, [State.RUNNING], *here):
-        begun = or_(inbox.c.attempts > 0, inbox.c.rerun.is_not(None))
-        return cancelled + _cancel(tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), begun, *here)
+        return cancelled + _cancel(
+            tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), _has_begun, *here
+        )
     return _cancel(tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), *here)
+
+
+def cancel_everywhere(tx: Tx, *, turn: str | None, is_idle: bool) -> list[str]:
+    """As `cancel_work`, over all conversations or for one turn. Returns each cancelled message's conversation."""
+    rows = select(inbox.c.seq, inbox.c.conversation).where(_mine)
+    running = rows.where(is_in(State.RUNNING))
+    found = list(tx.execute(running if turn is None else running.where(inbox.c.turn == turn)))
+    if turn is None:
+        queued = rows.where(is_in(State.QUEUED))
+        found += tx.execute(queued if is_idle and not found else queued.where(_has_begun))
+    seqs, sources = [seq for seq, _ in found], [State.RUNNING, State.QUEUED]
+    move(tx, seqs, sources=sources, to=State.CANCELLED, reason=Cancelled.OWNER, detail="by the operator")
+    return [conversation for _, conversation in found]
 
 
 def _cancel(tx: Tx, reason: Cancelled, states: Collection[State], *where: ColumnElement[bool]) -> list[int]:

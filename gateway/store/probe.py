@@ -85,7 +85,11 @@ def _try_creating(data_dir: Path, database_url: str | None) -> str:
 
 async def _watch_file(path: Path, report: Callable[[str], None]) -> None:
     # The folder is held and not the file, because closing any descriptor of that would drop SQLite's locks.
-    folder, opened = os.open(path.parent, os.O_RDONLY), path.stat()
+    try:
+        opened, folder = path.stat(), os.open(path.parent, os.O_RDONLY)
+    except OSError:
+        report(_gone(path, "deleted or moved"))
+        return
     lock = AgentLock(path.parent, _DELETED_LOCK)
 
     def is_at(name: Path | str, folder: int | None = None) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from gateway.model.changes import LimitsChanged, Queued, SessionForgotten, Withdrawn
 from gateway.model.clock import Clock
@@ -77,6 +77,12 @@ class Scheduler:
         for run in runs:
             await self._store.run(_cancel_turn, run.plan.conversation)
         return bool(runs)
+
+    def stop_turns(self, ids: Collection[str]) -> None:
+        """For turns whose messages another process has cancelled."""
+        for run in self._running.values():
+            if run.plan.id in ids:
+                run.interrupt(Rerun.WITHDRAWAL)
 
     def switch_model(self, channel: ChannelId, model: str) -> str:
         """Returns the status for the live view. A running turn starts again with the new model."""

@@ -259,3 +259,21 @@ def test_check_asks_libpq_about_the_database_url_and_shows_no_password(cli):
     for url in ("postgresql://u:hunter2@a:1,b:2/x", "host=db password='hunter2 hunter2'"):
         assert "hunter2" not in check(url, 0)
     assert 'parameter: "sslmod"' in check("postgresql://db/x?sslmod=require", 2)
+
+
+def test_pause_resume_and_cancel_act_on_the_agents_that_are_named(cli, store):
+    bob = Bench(store.engine, "bob")
+    store.add(entry())
+    bob.add(entry())
+
+    def paused():
+        return [agent["paused"] for agent in cli("status", "--json")["agents"]]
+
+    for command in ("pause", "resume", "cancel"):
+        assert "either --agent NAME or --all" in cli(command, code=2)
+    assert "Paused 2 agents.\nwarning: agent ada is not running" in cli("pause", "--all")
+    assert cli("resume", "--agent", "bob", "--json")[0]["agent"] == "bob"
+    assert paused() == [True, False]
+    assert "nothing to cancel" in cli("cancel", "--turn", "f00d")
+    assert "Cancelled 0 running turns and 1 message." in cli("cancel", "--agent", "ada")
+    assert [row.state for row in store.rows() + bob.rows()] == ["cancelled", "queued"]

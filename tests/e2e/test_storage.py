@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import os
+import shutil
 import sqlite3
 import tempfile
 
 import pytest
 
+from gateway.service import health
 from gateway.store.engine import SQLITE_FILE
 from tests.support.waiting import until
 
@@ -70,6 +72,18 @@ async def test_a_full_disk_stops_intake_loudly_and_loses_nothing(chat):
     with tempfile.TemporaryDirectory(dir=disk) as data:
         gateway = await chat.start(process=True, BUZZ_GATEWAY_DATA_DIR=data)
         await survives(chat, gateway, full(), "full")
+
+
+async def test_a_deleted_data_folder_fails_readiness_while_the_agent_answers_on(chat, monkeypatch):
+    monkeypatch.setattr("gateway.store.probe._LOOK_SECONDS", 0.01)
+    gateway = await chat.start()
+
+    shutil.rmtree(gateway.folder / "data")
+
+    await until(lambda: gateway.fleet.store_damage)
+    is_ready, (problem,) = health.readiness(gateway.fleet)
+    assert (is_ready, "was deleted" in problem, await gateway.metric("store_up")) == (False, True, 0)
+    await chat.answer(chat.say())
 
 
 async def test_a_second_process_for_the_same_agent_refuses_to_start(chat):

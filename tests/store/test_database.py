@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from unittest import mock
 
 import pytest
 from sqlalchemy import event, select, text
@@ -54,11 +55,13 @@ def on_connect(engine, statement):
 
 @contextlib.contextmanager
 def locked(engine):
-    is_sqlite = engine.dialect.name == "sqlite"
-    impatience = "PRAGMA busy_timeout = 10" if is_sqlite else "SET lock_timeout = 10"
-    with on_connect(engine, impatience), engine.begin() as other:
-        if not is_sqlite:
-            other.execute(text("LOCK TABLE outbox"))
+    if engine.dialect.name == "sqlite":
+        with on_connect(engine, "PRAGMA busy_timeout = 10"), engine.begin():
+            yield "lock"
+        return
+    with mock.patch("gateway.store.postgres._LOCK_TIMEOUT", "10ms"), engine.begin() as other:
+        other.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = 0")
+        other.exec_driver_sql("LOCK TABLE outbox")
         yield "lock"
 
 

@@ -151,8 +151,9 @@ def test_a_connection_of_the_released_format_writes_on_through_an_upgrade(tmp_pa
     with engine.connect() as connection:
         if database_url:
             # The release has the server prepare its statements, and a changed table can invalidate those.
-            connection.connection.driver_connection.prepare_threshold = 0
-        rewrite_every_row(connection)
+            connection.connection.driver_connection.prepare_threshold = 1
+        for _ in range(2):
+            rewrite_every_row(connection)
         moving.migrate(tmp_path, database_url)
         rewrite_every_row(connection)
 

@@ -19,7 +19,8 @@ async def operate(gateway, action, **options):
 async def test_a_pause_holds_messages_until_a_resume(chat):
     gateway = await chat.start()
     await operate(gateway, controls.pause)
-    assert "paused" in (await chat.notice(question := chat.say())).content
+    question = chat.say()
+    assert "paused" in (await chat.notice(question)).content
     assert gateway.prompts() == []
 
     await operate(gateway, controls.resume)

@@ -95,6 +95,8 @@ class AgentProfile(NamedTuple):
     """Patterns of a whole passage that is really its provider's error."""
     streams_errors: bool = False
     """Whether it sends the text of an error as a message, as well as failing the prompt."""
+    hides_errors: bool = False
+    """Whether its provider's error shows only as a turn that ends with nothing said."""
     notice_texts: tuple[str, ...] = ()
     """Patterns of a whole passage that is really its own remark on an empty answer."""
     notice_chunks: tuple[str, ...] = ()
@@ -116,6 +118,8 @@ class AgentProfile(NamedTuple):
     """Whether it says when a turn that no prompt opened is over."""
     commands_outlive_turn: bool = False
     """Whether a command that is still open at the end of a turn goes on running."""
+    ends_turn_at_denial: bool = False
+    """Whether a denied permission ends its turn as if it had finished, before the model can say so."""
     hides_tool_calls: bool = False
     """Whether a call that its sandbox stops shows only as a usage report between two texts."""
     usage_scope: Literal["turn", "last_request", "session"] = "turn"
@@ -321,7 +325,9 @@ PROFILES = (
         # Its `autopilot` would go on prompting itself. In `agent` it asks, and the gateway answers for the mode.
         modes=dict.fromkeys(("default", "auto", "acceptEdits", "dontAsk"), (_ACP_MODE + "agent",))
         | {"plan": (_ACP_MODE + "plan",)},
-        error_texts=("Error: " + _REST_OF_LINE,),
+        error_texts=(rf"Error: {_REST_OF_LINE}(\n  {_REST_OF_LINE})*",),
+        notice_chunks=(r"Info: \S+ " + _REST_OF_LINE,),
+        ends_turn_at_denial=True,
         usage_scope="session",
         login_hint="run `copilot login`",
     ),
@@ -335,10 +341,30 @@ PROFILES = (
             "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(Path(__file__).with_name("qwen-defaults.json")),
         },
         modes={"bypassPermissions": ("yolo",), "acceptEdits": ("auto-edit",), "dontAsk": ("default",)},
+        ends_turn_at_denial=True,
         login_hint="run `qwen` and sign in, or renew its provider's API key",
     ),
-    AgentProfile("pi", aliases=("pi-acp",), args=(), login_hint="run `pi` and sign in"),
-    AgentProfile("vibe", aliases=("vibe-acp", "mistral-vibe"), args=()),
+    AgentProfile(
+        "pi",
+        aliases=("pi-acp",),
+        args=(),
+        notice_chunks=(
+            r"Retrying( \(attempt [^)]*\))?\.\.\.|Retry finished, resuming\.",
+            r"Context nearing limit, running automatic compaction\.\.\.",
+            r"Automatic compaction finished; " + _REST_OF_LINE,
+        ),
+        hides_errors=True,
+        login_hint="run `pi` and sign in, or renew its provider's API key",
+    ),
+    AgentProfile(
+        "vibe",
+        aliases=("vibe-acp", "mistral-vibe"),
+        args=(),
+        modes={"bypassPermissions": ("auto-approve",), "acceptEdits": ("accept-edits",)}
+        | dict.fromkeys(("default", "auto", "dontAsk", "plan"), ("ask",)),
+        usage_scope="session",
+        login_hint="run `vibe --setup`, or renew MISTRAL_API_KEY",
+    ),
     AgentProfile(
         "buzz-agent",
         args=(),

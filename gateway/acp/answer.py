@@ -74,7 +74,7 @@ class Answer:
         self._overflowed = self._has_too_many_files = False
         self.notice = ""
         """The latest thing that the agent said in its own voice."""
-        self.flagged_as_failed = False
+        self.flagged_as_failed = self.has_tool_call = False
 
     def read(self, event: Event) -> None:
         match event:
@@ -91,6 +91,7 @@ class Answer:
             case Notice(text):
                 self.notice = text[:NOTICE_LIMIT]
             case ToolCall(is_new=True, by_subagent=False):
+                self.has_tool_call = True
                 self._end_passage(leads_to_result=_model_awaits_result(event))
             case Asked():
                 self._end_passage(leads_to_result=True)

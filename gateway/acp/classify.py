@@ -62,7 +62,7 @@ _MODEL = _any_of(
     r"issue with the selected model|Requested entity was not found",
 )
 _CONTEXT = _any_of(
-    r"prompt is too long|context[ _](length[ _])?exceeded|maximum context length",
+    r"prompt (is|as) too long|context[ _](length[ _])?exceeded|maximum context length",
     r"exceeds the context window|ran out of room in the model|input token count .{0,30}exceeds",
 )
 _SESSION_LOST = _any_of(r"session (\S{1,100} )?not found|unknown session|please start a new session")
@@ -191,6 +191,11 @@ def judge_result(
     # Anyone in the chat can make a model say these words, so they never earn more than a retry.
     if error_text := answer.take_error_text():
         return Failure(FailureKind.ERROR, error_text, cause=_cause_in(error_text))
+    if profile.hides_errors and not (answer.has_model_text or answer.has_tool_call):
+        detail = (
+            "The agent said nothing, which is all that it shows of an error. Check its login and its model"
+        )
+        return Failure(FailureKind.ERROR, detail)
     return answer.completed(_STOP_REASONS[reason])
 
 

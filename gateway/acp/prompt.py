@@ -185,7 +185,7 @@ class Prompt:
         return reply
 
     def _go_on_after_denial(self) -> None:
-        """Codex ends its turn when a command is denied, but whoever asked is still owed an answer."""
+        """Some agents end their turn when a command is denied, but whoever asked is still owed an answer."""
         if (
             not self._questions.denied
             or self._questions.plan_is_answer
@@ -194,7 +194,9 @@ class Prompt:
         ):
             return
         result = self._reply.result()
-        if dig(result, "stopReason") == "cancelled" and len(self._earlier_results) < FOLLOW_UP_LIMIT:
+        ended_silently = self._context.info.profile.ends_turn_at_denial and not self._answer.text
+        stopped = ended_silently or dig(result, "stopReason") == "cancelled"
+        if stopped and len(self._earlier_results) < FOLLOW_UP_LIMIT:
             self._earlier_results.append(result)
             self._questions.denied = False
             self._context.end_tool_calls(self._tools, None)

@@ -7,10 +7,10 @@ import pytest
 from gateway.acp.elicitation import FIELD_LIMIT
 from gateway.model.outcome import Cancelled, Completed
 from gateway.model.question import Decision, QuestionKind
-from gateway.model.question_reply import read_reply
 from tests.acp.driving import (
     END,
     PROMPT_ID,
+    Person,
     Unanswered,
     canned,
     chunk,
@@ -63,15 +63,6 @@ GEMINIS_PLAN = [
     ),
     permission({"title": "Requesting plan approval for: /plans/a.md", "kind": "other"}, *YES_OR_NO),
 ]
-
-
-class Person:
-    def __init__(self, words):
-        self.words, self.asked = words, []
-
-    async def __call__(self, question):
-        self.asked.append(question)
-        return read_reply(question, self.words)
 
 
 @pytest.fixture

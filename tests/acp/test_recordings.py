@@ -1,4 +1,4 @@
-"""Recordings of the five real agents, through the real worker."""
+"""Recordings of real agents, through the real worker."""
 
 import asyncio
 import sys
@@ -10,6 +10,7 @@ from gateway.acp.worker import Worker, WorkerError
 from gateway.model.outcome import Cancelled, Completed, FailureKind, StopReason
 from tests.acp.driving import blocks, open_session, outcome_of, send
 from tests.support import replay_agent
+from tests.support.model_server import LONG_ANSWER
 from tests.support.replay_agent import RECORDINGS, Replay
 
 ANSWER = Completed("The answer is 42.")
@@ -18,7 +19,7 @@ NAMES = ("claude", "codex", "gemini", "opencode", "hermes")
 
 TYPED = {kind: getattr(FailureKind, kind.upper()) for kind in ("auth", "context", "model")}
 TYPED["quota"] = FailureKind.USAGE_LIMIT
-# Everything else is ERROR: hermes only ever has text, and a throttle or an outage passes.
+# Everything else is ERROR: hermes and copilot only have text, pi has nothing, and a throttle or an outage passes.
 FAILURES = {
     "claude": TYPED | {"forbidden": FailureKind.AUTH},
     "claude-0.49": TYPED,
@@ -26,6 +27,10 @@ FAILURES = {
     "gemini": TYPED,
     "opencode": TYPED,
     "hermes": {},
+    "copilot": {},
+    "pi": {},
+    # These pass on only the status of a spent quota, 429.
+    **dict.fromkeys(("codex-0.16", "qwen", "vibe"), TYPED | {"quota": FailureKind.ERROR}),
 }
 
 
@@ -47,6 +52,9 @@ async def test_each_turn_gives_its_answer_and_its_own_usage(replay, recording):
     results = [await send(session, "hello").result() for _ in range(2)]
 
     assert [result.outcome for result in results] == [ANSWER, ANSWER]
+    if recording in ("codex-0.16/turn", "pi/turn"):
+        assert [result.usage for result in results] == [None, None]
+        return
     assert [(r.usage.input_tokens, r.usage.output_tokens, r.usage.reliable) for r in results] == [
         (120, 12, True)
     ] * 2
@@ -63,8 +71,27 @@ async def test_a_providers_error_is_classed_and_never_an_answer(replay, recordin
     failure = await outcome_of(session, "hello")
 
     assert failure.kind is FAILURES[agent].get(case.removeprefix("error-"), FailureKind.ERROR)
-    assert session.usable == (case != "error-context")
+    assert session.usable == (case != "error-context" or agent == "pi")
+    if case in ("error-rate", "error-overloaded", "error-server", "unreachable"):
+        assert failure.transient == (agent != "pi")
     assert worker.alive
+
+
+@recorded("passages")
+async def test_an_answer_before_the_last_tool_call_is_kept(replay, recording):
+    outcome = await outcome_of(await open_session(await replay(recording)), "hello")
+
+    assert outcome == Completed(f"{LONG_ANSWER}\n\nDone.")
+
+
+@recorded("denied")
+async def test_a_denied_command_still_gets_an_answer_and_an_agent_that_cannot_deny_a_warning(
+    replay, recording
+):
+    session = await open_session(await replay(recording), permission_mode="dontAsk")
+
+    assert await outcome_of(session, "hello") == ANSWER
+    assert bool(session.warnings) == recording.startswith("pi")
 
 
 async def test_the_summary_of_a_compacted_conversation_is_not_the_answer(replay):

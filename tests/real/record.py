@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -62,6 +63,7 @@ async def record(name, chosen, folder, model_url):
                 for way, message in wire.messages
             )
             text = "\n".join(lines).replace(str(folder), "/workspace")
+            text = re.sub(r"(?<![\w/])/[\w./-]*/(?=node_modules/|bin/)", "/usr/", text)
             (RECORDINGS / name / f"{case}.jsonl").write_text(text + "\n")
     finally:
         await worker.stop()

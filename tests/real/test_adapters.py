@@ -1,20 +1,23 @@
 """The worker against real agents and a scripted model. Opt in with BUZZ_TEST_AGENTS=claude,codex,…"""
 
 import asyncio
+import itertools
 import json
 import os
+import re
 import signal
 
 import psutil
 import pytest
 
+from gateway.acp.events import Plan, PlanStep
 from gateway.acp.launch import make_launch
 from gateway.acp.worker import SessionSpec, Worker
 from gateway.model.outcome import Cancelled, Completed, FailureKind
-from gateway.model.question import Decision
-from tests.acp.driving import Wire, blocks, outcome_of, send
-from tests.support.model_server import running_model_server
-from tests.support.real_agents import NAMES, chosen_agents, real_agent
+from gateway.model.question import Decision, QuestionKind
+from tests.acp.driving import Person, Wire, blocks, outcome_of, send
+from tests.support.model_server import LONG_ANSWER, running_model_server
+from tests.support.real_agents import BUILD, NAMES, chosen_agents, question_call, real_agent, shell_call
 
 pytestmark = pytest.mark.timeout(180)
 every_agent = pytest.mark.parametrize("name", NAMES)
@@ -70,9 +73,10 @@ async def test_plain_turns_are_answered_and_counted_one_by_one(bench, name):
     for _ in range(2):
         result = await send(session, "[[text]]").result()
         assert result.outcome == ANSWER
-        assert (result.usage.input_tokens, result.usage.output_tokens) == (120, 12)
+        counts = result.usage and (result.usage.input_tokens, result.usage.output_tokens)
+        assert counts == (None if name in ("codex-0.16", "pi") else (120, 12))
     assert ("MARK_INSTRUCTIONS" in json.dumps(bench.last_request())) == (name in ("claude", "codex"))
-    assert bench.workers[0].info.identity == name
+    assert bench.workers[0].info.identity == name.partition("-")[0]
     assert session.warnings == []
 
 
@@ -94,7 +98,7 @@ async def test_a_title_is_accepted_and_kept_from_the_model(bench, name):
     session = await bench.open(title="Duncan · #marked")
 
     assert await outcome_of(session, "[[text]]") == ANSWER
-    assert bench.wire.sent("session/new")[0]["_meta"] == {"sessionTitle": "Duncan · #marked"}
+    assert bench.wire.sent("session/new")[0]["_meta"]["sessionTitle"] == "Duncan · #marked"
     assert "#marked" not in json.dumps(bench.last_request())
     if name == "codex":  # Claude makes up its own.
         assert "Duncan · #marked" in [
@@ -159,8 +163,6 @@ async def test_a_401_is_an_auth_failure(bench):
         ("default", True, True),
         ("default", False, False),
         ("bypassPermissions", None, True),
-        ("dontAsk", None, False),
-        ("plan", None, False),
     ],
 )
 async def test_a_tool_runs_only_with_permission(bench, name, mode, verdict, runs):
@@ -176,3 +178,110 @@ async def test_a_tool_runs_only_with_permission(bench, name, mode, verdict, runs
     assert (bench.workspace / "proof").exists() == runs
     assert ["touch proof" in request.detail for request in asked] == ([] if verdict is None else [True])
     assert outcome == ANSWER
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("opencode", "hermes", "pi")])
+async def test_plan_and_dont_ask_deny_a_command_and_still_answer(bench, name):
+    # Without it Claude hides bypassPermissions from root, and with that one way round `plan`.
+    bench.launch.env["IS_SANDBOX"] = "1"
+    calls = [shell_call(name, "touch proof"), *([TOUCH["codex"][7:-2]] if name.startswith("codex") else [])]
+
+    for mode, call in itertools.product(("plan", "dontAsk"), calls):
+        session = await bench.open(permission_mode=mode)
+        outcome = await outcome_of(session, f"[[tool {call}]]", ask=Person("yes"))
+
+        assert not (bench.workspace / "proof").exists(), mode
+        assert outcome in (ANSWER, Completed("No tool named run_shell_command was offered."))
+        assert session.warnings == []
+        await session.close()
+
+
+@every_agent
+async def test_an_answer_before_the_last_tool_call_is_kept_and_narration_is_not(bench, name):
+    session, call = await bench.open(), shell_call(name, "touch proof")
+
+    assert await outcome_of(session, f"[[first {call}]]") == Completed(f"{LONG_ANSWER}\n\nDone.")
+    assert (bench.workspace / "proof").exists()
+    assert await outcome_of(await bench.open(), f"[[tool {call}]]") == ANSWER
+    assert await outcome_of(session, "[[say Still here.]]") == Completed("Still here.")
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "qwen"])
+async def test_a_question_is_answered_by_number_within_the_turn(bench, name):
+    person = Person("2")
+
+    assert await outcome_of(await bench.open(), f"[[tool {question_call(name)}]]", ask=person) == ANSWER
+
+    (question,) = person.asked
+    assert "Deploy where?" in question.detail + question.fields[0].label
+    assert [option.label for option in question.fields[0].options] == ["Production", "Staging"]
+    request = json.dumps(bench.last_request())
+    assert request.count("Staging") > request.count("Production")
+
+
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+async def test_a_plan_is_the_answer_in_plan_mode(bench, name):
+    calls = {
+        "claude": 'ExitPlanMode {"plan": "1. Read it."}',
+        "gemini": 'write_file {"file_path": "a.md", "content": "1. Read it."} '
+        'then exit_plan_mode {"plan_filename": "a.md"}',
+    }
+
+    outcome = await outcome_of(await bench.open(permission_mode="plan"), f"[[tool {calls[name]}]]")
+
+    assert outcome.answer.startswith("1. Read it.")
+
+
+@pytest.mark.parametrize("name", ["claude"])
+async def test_an_approved_plan_grants_no_command(bench):
+    calls = 'EnterPlanMode {} then ExitPlanMode {"plan": "1. Read it."} then Bash {"command": "touch proof"}'
+    person = Person("yes")
+
+    assert (
+        await outcome_of(await bench.open(permission_mode="default"), f"[[tool {calls}]]", ask=person)
+        == ANSWER
+    )
+    assert [question.kind for question in person.asked] == [QuestionKind.PLAN, QuestionKind.PERMISSION]
+
+
+@pytest.mark.parametrize("name", ["claude"])
+async def test_background_work_is_known_and_ends_in_a_late_turn(bench):
+    session, late = await bench.open(), asyncio.Queue()
+    session.on_late = late.put_nowait
+
+    assert await outcome_of(session, f"[[tool {BUILD}]]", origin="first") == ANSWER
+    assert await outcome_of(session, "[[say Meanwhile.]]", origin="second") == Completed("Meanwhile.")
+    assert [work.title for work in session.background] == ["Build"]
+    (bench.workspace / "go").touch()
+
+    turn = await late.get()
+    result = await turn.result()
+    assert (turn.origin, result.outcome, session.background) == (
+        "first",
+        Completed("The task has ended."),
+        (),
+    )
+    assert result.usage.cost_usd > 0
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "qwen"])
+async def test_an_agent_has_no_timers_and_asks_for_no_suggestion(bench, name):
+    session = await bench.open()
+    for text in ("One.", "Two.", "Three."):
+        await outcome_of(session, f"[[say {text}]]")
+
+    requests = json.dumps(bench.model.requests)
+    assert not re.search("SUGGESTION MODE|ScheduleWakeup|CronCreate|cron_create|create_goal", requests)
+
+
+@claude_and_codex
+async def test_a_to_do_list_arrives_as_a_plan(bench, name):
+    calls = {
+        "claude": 'TaskCreate {"subject": "Read it", "description": "All of it"}',
+        "codex": 'update_plan {"plan": [{"step": "Read it", "status": "pending"} ]}',
+    }
+    session, seen = await bench.open(), []
+    session.listen(seen.append)
+
+    assert await outcome_of(session, f"[[tool {calls[name]}]]") == ANSWER
+    assert Plan((PlanStep("Read it", "pending"),)) in seen

@@ -1,4 +1,7 @@
-"""How to run each real agent against the scripted model server, with no account. Programs come from PATH."""
+"""How to run each real agent against the scripted model server, with no account. Programs come from PATH.
+
+The older Codex adapter has the name of the newer, so BUZZ_TEST_OLD_CODEX gives its path.
+"""
 
 import json
 import os
@@ -6,6 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NAMES = ("claude", "codex", "codex-0.16", "gemini", "opencode", "hermes", "copilot", "qwen", "pi", "vibe")
+
+BUILD = "Bash " + json.dumps(
+    {"command": "until [ -e go ]; do sleep 0.2; done", "description": "Build", "run_in_background": True}
+)
+"""Claude's call of a command that runs in the background until the workspace has a file `go`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,6 @@ def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
                 f'base_url = "{model_url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n'
                 "[analytics]\nenabled = false\n[features]\nplugins = false\n",
             )
-            # Both adapters install a program of this name.
             command = "codex-acp" if name == "codex" else os.environ["BUZZ_TEST_OLD_CODEX"]
             return RealAgent(command, (), env | {"OPENAI_API_KEY": "dummy"})
         case "gemini":
@@ -74,20 +81,25 @@ def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
             env |= {"COPILOT_PROVIDER_BASE_URL": f"{model_url}/v1", "COPILOT_PROVIDER_API_KEY": "dummy"}
             return RealAgent("copilot", (), env | {"COPILOT_MODEL": "mock-model", "COPILOT_OFFLINE": "true"})
         case "qwen":
-            _write(home / ".qwen/settings.json", json.dumps({"privacy": {"usageStatisticsEnabled": False}}))
+            settings = {
+                "privacy": {"usageStatisticsEnabled": False},
+                "model": {"generationConfig": {"maxRetries": 0}},
+            }
+            _write(home / ".qwen/settings.json", json.dumps(settings))
             env |= {"OPENAI_BASE_URL": f"{model_url}/v1", "OPENAI_API_KEY": "dummy"}
             return RealAgent("qwen", (), env | {"OPENAI_MODEL": "mock-model"})
         case "pi":
             provider = {"baseUrl": f"{model_url}/v1", "api": "openai-completions", "apiKey": "dummy"}
             models = {"providers": {"mock": provider | {"models": [{"id": "mock-model"}]}}}
             _write(home / ".pi/agent/models.json", json.dumps(models))
-            settings = {"defaultProvider": "mock", "defaultModel": "mock-model", "retry": {"enabled": False}}
+            settings = {"defaultProvider": "mock", "defaultModel": "mock-model", "retry": {"maxRetries": 1}}
             _write(home / ".pi/agent/settings.json", json.dumps(settings))
             return RealAgent("pi-acp", (), env | {"PI_OFFLINE": "1"})
         case "vibe":
             _write(
                 home / ".vibe/config.toml",
                 'active_model = "mock"\nenable_telemetry = false\nenable_update_checks = false\n'
+                "api_retry_max_elapsed_time = 1\n"
                 f'[[providers]]\nname = "mock"\napi_base = "{model_url}/v1"\napi_key_env_var = "OPENAI_API_KEY"\n'
                 '[[models]]\nname = "mock-model"\nprovider = "mock"\nalias = "mock"\n',
             )
@@ -112,3 +124,12 @@ def shell_call(name: str, command: str) -> str:
     }
     described = {"description": "A test"} if name in ("copilot", "opencode") else {}
     return f"{tools.get(name, 'bash')} {json.dumps({'command': command} | described)}"
+
+
+def question_call(name: str) -> str:
+    """A call of the agent's own tool for questions, which offers Production and Staging."""
+    options = [{"label": label, "description": "A place"} for label in ("Production", "Staging")]
+    question = {"question": "Deploy where?", "header": "Target", "options": options}
+    question |= {"id": "place"} if name == "codex" else {"multiSelect": False}
+    tools = {"claude": "AskUserQuestion", "codex": "request_user_input", "qwen": "ask_user_question"}
+    return f"{tools[name]} {json.dumps({'questions': [question]})}"

@@ -82,6 +82,7 @@ class TurnPlan:
     retry_delay: float
     max_session_turns: int
     progress_after: float
+    max_attachment_bytes: int
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -143,6 +144,8 @@ class TurnReport:
     session: SavedSession | None = None
     """The session as it should be saved. None if the turn opened none, or `is_session_spent`."""
     is_session_spent: bool = False
+    attachments: Sequence[Sequence[str]] = ()
+    """The `imeta` tags of the files that the answer links to."""
     sent: Sequence[Sent] = ()
     """What the agent posted with the chat tools."""
     self_signed: Sequence[str] = ()

@@ -5,8 +5,14 @@ from gateway.nostr.event import Event
 from gateway.nostr.ids import Pubkey, is_hex_id
 
 NOTICE_TAG = ("buzz:gateway", "notice")
+# Followed by the ids of the messages that the post answers.
+ANSWERS_TAG = ("buzz:gateway", "answers")
 # Unique to each post. Equal text and tags in one second would be one event, and the second answer would vanish.
 POST_TAG = "buzz:post"
+
+
+def answered_by(event: Event) -> list[str]:
+    return [event_id for tag in event.tags if tuple(tag[:2]) == ANSWERS_TAG for event_id in tag[2:]]
 
 
 def is_notice(event: Event) -> bool:

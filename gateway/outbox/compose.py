@@ -8,8 +8,8 @@ from gateway.model.message import Destination, Message, Post, Purpose
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import Pubkey
-from gateway.nostr.markers import NOTICE_TAG, POST_TAG
+from gateway.nostr.ids import EventId, Pubkey
+from gateway.nostr.markers import ANSWERS_TAG, NOTICE_TAG, POST_TAG
 from gateway.nostr.threads import Thread
 from gateway.outbox.mentions import named_in
 from gateway.outbox.split import split_text
@@ -25,9 +25,13 @@ def compose(
     *,
     tagging: Sequence[Pubkey] = (),
     names: Mapping[Pubkey, str] | None = None,
-    extra_tags: Sequence[Tag] = (),
+    attachments: Sequence[Tag] = (),
+    answers: Sequence[EventId] | None = None,
 ) -> Post:
-    """`tagging` and `extra_tags` go on the first part. With `names`, a part also tags whom it is first to name."""
+    """`tagging` goes on the first part, and an attachment's `imeta` tag on each part that links to it.
+
+    With `names`, a part also tags whom it is first to name.
+    """
     post, now = secrets.token_hex(8), time.time()
     tagged = {identity.pubkey}
     parts: list[Event] = []
@@ -38,7 +42,10 @@ def compose(
         tagged.update(mentions)
         tags: list[Tag] = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
         tags += [["p", key] for key in mentions]
-        tags += [*(() if index else extra_tags), [POST_TAG, post], *identity.attestation]
+        tags += [imeta for imeta in attachments if imeta[1].removeprefix("url ") in part]
+        tags += [[POST_TAG, post], *identity.attestation]
+        if answers is not None:
+            tags.append([*ANSWERS_TAG, *answers])
         if purpose is Purpose.NOTICE:
             tags.append(NOTICE_TAG)
         # Clients order by whole seconds, so each part is dated one later.

@@ -43,6 +43,14 @@ def progress(seconds: float) -> str:
     return f"⏳ Still working on this, {duration(seconds)} so far."
 
 
+def rest_attached(characters: int, link: str) -> str:
+    return f"📎 This answer is too long for chat. Its other {characters:,} characters are in {link}"
+
+
+def not_attached(name: str, why: str) -> str:
+    return f"⚠️ I could not attach {_quoted(name)}: {why}."
+
+
 def missing_model(wanted: str, used: str | None) -> str:
     instead = _quoted(used) if used and used != wanted else "its default model"
     return f"⚠️ My agent does not offer the model {_quoted(wanted)}, so I am answering with {instead}."

@@ -1,6 +1,5 @@
 """Where a tool's message goes, and getting it there once."""
 
-import re
 import secrets
 import time
 from collections import Counter
@@ -14,7 +13,7 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.ids import Pubkey
 from gateway.outbox.compose import compose
-from gateway.outbox.mentions import named_in
+from gateway.outbox.mentions import named_in, words_after_at
 from gateway.store import outbox
 from gateway.store.schema import Delivery
 from gateway.tools.call import LIMITED, Call
@@ -22,7 +21,6 @@ from gateway.tools.errors import ToolError
 
 DELIVERY_SECONDS = 10.0
 _REPEAT_SECONDS = 60
-_MENTION = re.compile(r"(?<!\w)@(?!npub1)(\w[\w-]{0,63})")
 _MAX_UNRESOLVED = 50
 
 
@@ -41,7 +39,7 @@ async def choose_place(call: Call, channel: str, reply_to: str, *, top_level: bo
 
 
 async def send_text(
-    call: Call, text: str, to: Destination, extra_tags: Sequence[Tag] = (), *, dm: Channel | None = None
+    call: Call, text: str, to: Destination, attachments: Sequence[Tag] = (), *, dm: Channel | None = None
 ) -> Json:
     """`dm` is a DM that the call has opened, which may not be among the agent's channels yet."""
     names = await call.community.names_for(dm or call.channel(to.channel), text)
@@ -58,7 +56,7 @@ async def send_text(
         call.channel(to.channel)
     tagging = list(dm.roles) if dm else []
     post = compose(
-        call.relay.identity, Purpose.TOOL, text, to, tagging=tagging, names=names, extra_tags=extra_tags
+        call.relay.identity, Purpose.TOOL, text, to, tagging=tagging, names=names, attachments=attachments
     )
     call.scope.sent.append(Sent(post.id, text, to))
     state, ids, error = await call.sender.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
@@ -91,7 +89,7 @@ def unresolved_names(text: str, names: Mapping[Pubkey, str]) -> list[str]:
     """Each word after `@` stands in as a member, so the rules for real names decide whether it was meant as one."""
     bearers = Counter(name.lower() for name in names.values())
     members = {key: name for key, name in names.items() if bearers[name.lower()] == 1}
-    words = {word.lower(): word for word in _MENTION.findall(text) if bearers[word.lower()] != 1}
+    words = {word.lower(): word for word in words_after_at(text) if bearers[word.lower()] != 1}
     stand_ins = {Pubkey(f"@{word}"): word for word in list(words.values())[:_MAX_UNRESOLVED]}
     return [key for key in named_in(text, members | stand_ins) if key in stand_ins]
 

@@ -81,6 +81,7 @@ def make_plan(
         retry_limit=0 if settings.dedup is Dedup.DROP else settings.retry_limit,
         retry_delay=settings.retry_delay,
         max_session_turns=settings.max_turns_per_session,
+        max_attachment_bytes=settings.max_attachment_bytes,
         progress_after=settings.progress_after,
     )
 

@@ -20,8 +20,10 @@ from gateway.model.question import Decision, Question
 from gateway.model.reasons import Rerun
 from gateway.model.scope import Scope
 from gateway.model.states import Trust
+from gateway.nostr.event import Tag
 from gateway.outbox import notices
 from gateway.outbox.activity import Activity
+from gateway.outbox.attaching import attach
 from gateway.outbox.compose import compose, people_who_asked
 from gateway.outbox.turn_info import TurnInfo
 from gateway.prompts.prompter import Prompter
@@ -295,6 +297,9 @@ class Run:
 
     async def _report(self, result: TurnResult, slot: Slot) -> TurnReport:
         plan, live, outcome = self.plan, self._live, result.outcome
+        attachments: list[Tag] = []
+        if plan.place and isinstance(outcome, Completed):
+            outcome, attachments = await attach(self._relay, outcome, max_bytes=plan.max_attachment_bytes)
         answer = outcome.answer if isinstance(outcome, Completed) else ""
         self_signed = []
         if plan.shares_key and self._asked_at and isinstance(outcome, Completed):
@@ -316,6 +321,7 @@ class Run:
             ).login_hint,
             session=session,
             is_session_spent=live is not None and session is None,
+            attachments=attachments,
             sent=tuple(self._scope.sent),
             self_signed=self_signed,
             names=names,

@@ -71,7 +71,14 @@ def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
             if fate.answer and (place := plan.place):
                 tagging = people_who_asked(plan.messages)
                 post = compose(
-                    identity, Purpose.REPLY, fate.answer, place, tagging=tagging, names=report.names
+                    identity,
+                    Purpose.REPLY,
+                    fate.answer,
+                    place,
+                    tagging=tagging,
+                    names=report.names,
+                    attachments=report.attachments,
+                    answers=[message.event.id for message in batch],
                 )
                 enqueue(tx, post, plan.id, follow=plan.follows_thread)
             tell(plan.messages, fate.notice)

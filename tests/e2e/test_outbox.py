@@ -61,6 +61,7 @@ async def test_an_answer_keeps_its_id_across_errors_a_restart_and_lost_acknowled
     gateway = await chat.start()
     await drained(gateway)
     (answer,) = chat.answers(question)
+    assert ["buzz:gateway", "answers", question.id] in answer.tags
     assert (lost.hits, set(offered_ids(relay)), len(gateway.prompts())) == (2, {answer.id}, 1)
 
 

@@ -25,6 +25,12 @@ NAMES = {SIBLING.pubkey: "Scout", STRANGER.pubkey: "Scout Two", AGENT.pubkey: "M
         ("`@Scout`\n```\n@Scout\n```\n~~~\n@Scout\n~~~\n```\n@Scout", []),
         ("~~~\ncode\n~~~\n@Scout", [SIBLING]),
         ("https://example.com/@scout", []),
+        *(
+            (text, [SIBLING])
+            for text in ("@Scout请看一下", "请@Scout看", "@Scoutさん", "@Scout님", "@Scoutครับ")
+        ),
+        *((text, [SIBLING]) for text in ("_@Scout_", "__@Scout__, hi", "**@Scout**", "（@Scout）")),
+        ("@Scoutê @Scoutов @Scout_bot a_@scout 张三@scout.com", []),
     ],
 )
 def test_only_a_whole_name_in_prose_is_a_mention(text, named):

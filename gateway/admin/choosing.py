@@ -20,9 +20,13 @@ def agent_ids(connection: Connection, wanted: str | None) -> list[int]:
         return list(known)
     found = [agent for agent, (name, pubkey) in known.items() if name == wanted or pubkey == _hex_key(wanted)]
     if not found:
-        names = ", ".join(sorted({name for name, _ in known.values()})) or "none"
+        names = ", ".join(agent_names(connection)) or "none"
         raise BadRequest(f"--agent names no agent of this store. It has: {names}.")
     return found
+
+
+def agent_names(connection: Connection) -> list[str]:
+    return sorted({name for name, _ in overview.names(connection).values()})
 
 
 def channel_id(connection: Connection, wanted: str) -> str:

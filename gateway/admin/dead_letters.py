@@ -10,6 +10,7 @@ from gateway.admin.choosing import agent_ids
 from gateway.admin.errors import BadRequest, NotFound
 from gateway.model.reasons import explain
 from gateway.model.states import State
+from gateway.model.text import several
 from gateway.store import dead_letters, overview
 from gateway.store.dead_letters import DeadLetter
 from gateway.store.transaction import in_chunks
@@ -66,6 +67,12 @@ def replay(connection: Connection, letters: Sequence[DeadLetter]) -> list[dict[s
 
 def drop(connection: Connection, letters: Sequence[DeadLetter]) -> list[dict[str, Any]]:
     return _apply(connection, dead_letters.drop, letters)
+
+
+def confirmation(verb: str, letters: Sequence[dict[str, Any]]) -> str:
+    """What `replay` or `drop` did, in a sentence."""
+    messages = sum(len(letter["event_ids"]) for letter in letters)
+    return f"{verb} {several(len(letters), 'dead letter')} with {several(messages, 'message')}."
 
 
 def _apply(

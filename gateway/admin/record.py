@@ -88,15 +88,21 @@ def usage(connection: Connection, by: str, *, since: float) -> list[dict[str, An
     return rows if by == "day" else sorted(rows, key=lambda row: (-(row["usd"] or 0), -row["turns"]))
 
 
-def total(rows: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
-    """Of rows from `usage`."""
-    return {field: _sum([row[field] for row in rows]) for field in USAGE_FIELDS[2:]}
+def total(
+    rows: Sequence[Mapping[str, Any]], fields: Sequence[str] = USAGE_FIELDS[2:]
+) -> dict[str, float | None]:
+    return {field: _sum([row[field] for row in rows]) for field in fields}
+
+
+def date_of(day: int) -> str:
+    """Days are counted from 1970."""
+    return time.strftime("%Y-%m-%d", time.gmtime(day * DAY_SECONDS))
 
 
 def _keys(by: str, value: Any) -> Sequence[str | None]:
     if by == "person":
         return value.split() or [None]
-    return [time.strftime("%Y-%m-%d", time.gmtime(value * DAY_SECONDS)) if by == "day" else value]
+    return [date_of(value) if by == "day" else value]
 
 
 def _sum(parts: Sequence[float | None]) -> float | None:

@@ -70,14 +70,23 @@ def concerns(agent: dict[str, Any]) -> Iterator[Concern]:
         yield Concern(True, "has dead letters: see `buzz-gateway dead-letters list`")
 
 
-def work(connection: Connection, agent: str, *, offset: int, limit: int) -> dict[str, Any]:
-    """One agent's open turns, a page of its waiting messages, and its channels."""
-    id = choosing.agent_ids(connection, agent)[0]
-    return {
-        "running": [why.turn_fields(turn) for turn in turns.still_open(connection, id)],
-        "waiting": why.summaries(connection, history.waiting(connection, id, offset=offset, limit=limit)),
-        "channels": overview.channels_of(connection, id),
-    }
+def running(connection: Connection, agent: str) -> list[dict[str, Any]]:
+    return [why.turn_fields(turn) for turn in turns.still_open(connection, _id(connection, agent))]
+
+
+def waiting(connection: Connection, agent: str, offset: int, limit: int) -> list[dict[str, Any]]:
+    """Its queued messages in the order in which they are due, then its held ones."""
+    return why.summaries(
+        connection, history.waiting(connection, _id(connection, agent), offset=offset, limit=limit)
+    )
+
+
+def channels(connection: Connection, agent: str) -> list[dict[str, Any]]:
+    return overview.channels_of(connection, _id(connection, agent))
+
+
+def _id(connection: Connection, agent: str) -> int:
+    return choosing.agent_ids(connection, agent)[0]
 
 
 def _summary(

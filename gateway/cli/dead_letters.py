@@ -9,7 +9,7 @@ from gateway.cli.output import WRONG_USAGE, fail, print_columns, print_json, pri
 from gateway.cli.stored import OfAgent, opened
 from gateway.config.sources import Sources
 from gateway.model.reasons import Dead
-from gateway.model.text import moment, one_line, several
+from gateway.model.text import moment, one_line
 from gateway.store.errors import NoStore
 
 app = typer.Typer(help="See, replay or drop the messages that could not be answered.")
@@ -118,11 +118,12 @@ def _prefixes(ids: list[str] | None, every: bool) -> list[str]:
 
 
 def _print_changed(verb: str, letters: list[dict[str, Any]], as_json: bool) -> None:
+    from gateway.admin.dead_letters import confirmation
+
     if as_json:
         print_json(letters)
     else:
-        messages = sum(len(letter["event_ids"]) for letter in letters)
-        print_text(f"{verb} {several(len(letters), 'dead letter')} with {several(messages, 'message')}.")
+        print_text(confirmation(verb, letters))
 
 
 def _row(letter: dict[str, Any]) -> tuple[object, ...]:

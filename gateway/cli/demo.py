@@ -2,10 +2,12 @@
 
 import os
 import textwrap
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gateway.cli.console import offer
 from gateway.cli.output import WRONG_USAGE, fail, print_text
 from gateway.model.text import printable
 
@@ -25,6 +27,9 @@ def demo(
         str | None, typer.Option(metavar="PROGRAM", help="Ask your own ACP agent, in place of the stand-in.")
     ] = None,
     agent_args: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Its arguments.")] = None,
+    console: Annotated[
+        bool, typer.Option("--console", help="Then serve the console on the demo's data, until Ctrl-C.")
+    ] = False,
 ) -> None:
     """See the whole job on an embedded relay. It needs no account, key or network."""
     if message is not None and not 0 < len(os.fsencode(message.strip())) <= _LONGEST_MESSAGE_BYTES:
@@ -44,32 +49,45 @@ def demo(
         worker["BUZZ_ACP_AGENT_ARGS"] = ",".join(agent_args)
     try:
         if message or agent_command:
-            run_to_end(_ask(worker, message or _GREETING, agent_command or "the stand-in"))
+            run_to_end(_ask(worker, message or _GREETING, agent_command or "the stand-in", console))
         else:
-            run_to_end(_walk_through(worker))
+            run_to_end(_walk_through(worker, console))
     except ConfigError as error:
         fail("\n".join(error.problems), WRONG_USAGE)
     except (StepFailed, StoreError, OSError) as error:
         fail(str(error))
 
 
-async def _ask(worker: dict[str, str], message: str, command: str) -> None:
+async def _ask(worker: dict[str, str], message: str, command: str, with_console: bool) -> None:
     from gateway.demo.harness import open_harness
     from gateway.demo.question import ask
 
     async with open_harness(worker, os.environ) as harness:
         print_text(await ask(harness, message, command))
+        if with_console:
+            await _serve_console(harness.data_dir)
 
 
-async def _walk_through(worker: dict[str, str]) -> None:
+async def _walk_through(worker: dict[str, str], with_console: bool) -> None:
     from gateway.demo.harness import open_harness
     from gateway.demo.walkthrough import Walkthrough
 
     async with open_harness(worker, os.environ) as harness:
         typer.echo("The real gateway, on an embedded Nostr relay. The agent is a stand-in with no model.")
-        closing = await Walkthrough(harness, _Transcript()).run()
-    typer.echo("\n" + _styled(closing, bold=True))
+        walkthrough = Walkthrough(harness, _Transcript())
+        typer.echo("\n" + _styled(await walkthrough.run(), bold=True))
+        if with_console:
+            await walkthrough.leave_dead_letter()
+            typer.echo("One more is left as a dead letter, for you to replay. Ctrl-C ends the demo.")
+            await _serve_console(harness.data_dir)
     typer.echo("Next, try your own agent: buzz-gateway demo --agent-command claude-agent-acp")
+
+
+async def _serve_console(data_dir: Path) -> None:
+    from gateway.console.server import Store, serving
+
+    async with serving(Store(data_dir, None), ("127.0.0.1", 0)) as link:
+        await offer(link)
 
 
 class _Transcript:

@@ -12,6 +12,7 @@ import typer
 from gateway import __version__
 from gateway.cli import (
     check,
+    console,
     controls,
     dead_letters,
     demo,
@@ -55,6 +56,7 @@ app.command()(controls.cancel)
 app.command()(record.history)
 app.command()(record.usage)
 app.command()(record.refusals)
+app.command()(console.console)
 app.command()(migrate.migrate)
 app.command()(move_store.move_store)
 app.command()(worker.models)

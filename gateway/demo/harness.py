@@ -70,13 +70,13 @@ class Harness:
     def __init__(self, relay_url: str, folder: Path) -> None:
         self.relay_url = relay_url
         self.workspace = folder / "workspace"
+        self.data_dir = folder / "data"
         self.owner = Participant.make("owner")
         self.agent = Participant.make("agent", self.owner)
         self.sibling = Participant.make("sibling", self.owner)
         self.stranger = Participant.make("stranger")
         self.posts: list[Event] = []
         """The agent's posts, as the relay delivered them."""
-        self._folder = folder
         self._channel = str(uuid.uuid4())
         self._connection: Connection
         self.fleet: Fleet
@@ -150,7 +150,7 @@ class Harness:
             "BUZZ_PRIVATE_KEY": self.agent.identity.keys.nsec,
             "BUZZ_AUTH_TAG": json.dumps(self.agent.identity.auth_tag),
             "BUZZ_RELAY_URL": self.relay_url,
-            "BUZZ_GATEWAY_DATA_DIR": str(self._folder / "data"),
+            "BUZZ_GATEWAY_DATA_DIR": str(self.data_dir),
             "BUZZ_GATEWAY_WORKSPACE": str(self.workspace),
             "BUZZ_GATEWAY_LISTEN": "off",
             "BUZZ_GATEWAY_STOP_GRACE": "0",

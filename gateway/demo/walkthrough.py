@@ -44,6 +44,13 @@ class Walkthrough:
         _expect(done + refused == len(self._sent), "a message is unaccounted for")
         return f"{len(self._sent)} messages: {done} answered, {refused} refused, none lost."
 
+    async def leave_dead_letter(self) -> None:
+        """The agent is logged in again afterwards, so a replay is answered."""
+        logged_out = self._harness.workspace / stand_in.LOGGED_OUT_FILE
+        logged_out.touch()
+        await self._harness.reaches(await self._harness.say(self._harness.owner, "Announce it."), State.DEAD)
+        logged_out.unlink()
+
     async def _owner(self) -> None:
         await self._admitted(self._harness.owner, "Is the release ready?", Trust.OWNER)
 

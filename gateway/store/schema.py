@@ -272,6 +272,40 @@ background = Table(
     _needed("owed", JSON),
 )
 
+# A row stays when its checkout is removed, and says where the thread's work was last.
+checkouts = Table(
+    "checkouts",
+    metadata,
+    _key("agent", Integer),
+    # The names of the two folders. A URL can hold a credential.
+    _key("repository", Text),
+    _key("name", Text),
+    _needed("conversation", Text),
+    _needed("channel", Text),
+    _needed("branch", Text),
+    # Which replica's disk it is on.
+    _needed("holder", Text),
+    _needed("may_have_unpushed", Boolean),
+    _needed("used_at", Double),
+)
+
+# Those that an agent has opened on Buzz, each with the place where its reviews go.
+pull_requests = Table(
+    "pull_requests",
+    metadata,
+    _key("agent", Integer),
+    _key("id", Text),
+    _needed("address", Text),
+    _needed("conversation", Text),
+    _needed("channel", Text),
+    # Null in a DM.
+    Column("root", Text),
+    _needed("tip", Text),
+    _needed("updated_at", Double),
+    # The last moment at which no review was missing.
+    _needed("read_until", Double),
+)
+
 reactions = Table(
     "reactions",
     metadata,

@@ -20,6 +20,7 @@ from gateway.model.states import Cause, State, Trust, TurnOutcome
 from gateway.store import (
     amendments,
     channels,
+    checkouts,
     conversations,
     faults,
     leases,
@@ -61,6 +62,12 @@ def populate(engine):
     store(questions.add, request, QuestionKind.PERMISSION, "running")
     store(conversations.save_background, "main", [Owed(("build",), Destination(CHANNEL), (hex_of("owner"),))])
     store(faults.record, "login", faults.Fault("auth", "401", START, START + 900))
+    where = ("main", CHANNEL)
+    store(checkouts.save, checkouts.StoredCheckout("app", "1", *where, "buzz/ada/1", "here", True, START))
+    request = checkouts.PullRequest(
+        hex_of("request"), "30617:owner:app", *where, None, "0" * 40, START, START
+    )
+    store(checkouts.save_request, request)
     store(spending.add, spending.Spent(4, 1000, 0.25))
     store(spending.limit_login, "login", until=START + 60)
     reaction = dict.fromkeys(schema.reactions.c.keys(), "👀") | {"agent": store.agent}

@@ -45,6 +45,7 @@ WARNING_LIMIT = 400
 REPLAY_SILENCE = 0.3
 REPLAY_LIMIT = 30.0
 
+_NOT_AVAILABLE = "is not available, so the default is used"
 _MAY_BE_THE_SESSIONS_FAULT = (FailureKind.ERROR, FailureKind.IDLE_TIMEOUT)
 
 
@@ -105,6 +106,8 @@ class Session:
         """What arrived behind a prompt's result, until that prompt has ended."""
         self._last_failure: FailureKind | None = None
         self._update_count = 0
+        self._defaults: dict[str, str | None] = {}
+        """What the model and the effort were before `use` changed them."""
         self._parser = UpdateParser(info.profile)
         self._background = Background(self._publish)
         self._readers: list[Reader] = []
@@ -158,14 +161,21 @@ class Session:
             self._begin(prompt)
         return prompt
 
-    async def switch_model(self, model_id: str) -> bool:
-        """Use another of the offered models from the next prompt on."""
-        try:
-            switched = await self._choose("model", model_id)
-        except WorkerError:
-            return False
-        self.missing_model = None if switched else model_id
-        return switched
+    async def use(self, model: str | None, effort: str | None) -> None:
+        """Choose these from the next prompt on. None is what the session began with. Raises WorkerError."""
+        self.missing_model = None
+        self.warnings = [text for text in self.warnings if _NOT_AVAILABLE not in text]
+        # The model comes first, since it decides which efforts are offered.
+        for category, word, value in (("model", "model", model), ("thought_level", "effort", effort)):
+            before = current_value(self.config, category)
+            if value and await self._choose(category, value):
+                self._defaults.setdefault(category, before)
+            elif value:
+                self.missing_model = value if category == "model" else self.missing_model
+                choices = ", ".join(offered(self.config, category)) or "no choice"
+                self.warn(f"The {word} {value} {_NOT_AVAILABLE}. Offered: {choices}")
+            elif default := self._defaults.pop(category, None):
+                await self._choose(category, default)
 
     async def close(self) -> bool:
         """End the session. False if the agent keeps what it holds, so that only a restart frees that."""
@@ -192,15 +202,7 @@ class Session:
         self._parser.banner = (string(dig(opened, "_meta", "piAcp", "startupInfo")) or "").strip()
         self._take_config(opened)
         self.model = current_value(self.config, "model")
-        for category, word, value in (
-            ("model", "model", self._spec.model),
-            ("thought_level", "effort", self._spec.effort),
-        ):
-            if value and not await self._choose(category, value):
-                if category == "model":
-                    self.missing_model = value
-                choices = ", ".join(offered(self.config, category)) or "no choice"
-                self.warn(f"The {word} {value} is not available, so the default is used. Offered: {choices}")
+        await self.use(self._spec.model, self._spec.effort)
         await self._apply_mode(self._spec.permission_mode)
         if self._spec.title and self._info.takes_title:
             # Only for the agent's own list of sessions, so nothing waits for it.

@@ -4,10 +4,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from gateway.commands.table import COMMANDS, Commands, Who
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
 from gateway.gate.commands import Command, after_mentions, is_for_others, parse_command, split_code
 from gateway.gate.gate import Gate
-from gateway.intake.interests import approvers
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
 from gateway.model.question import PostedQuestion
@@ -31,7 +30,7 @@ _EMOJI_STYLE = "\ufe0f"
 class Controls:
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         gate: Gate,
         community: Community,
         commands: Commands,
@@ -40,8 +39,7 @@ class Controls:
         activity: Activity,
         recorder: Recorder,
     ) -> None:
-        self._owner = settings.owner
-        self._approvers = approvers(settings)
+        self._settings = settings
         self._gate = gate
         self._community = community
         self._commands = commands
@@ -54,13 +52,13 @@ class Controls:
         self, event: Event, channel: Channel | None, *, in_followed_thread: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
-        is_owner = event.pubkey == self._owner
+        is_owner = event.pubkey == self._settings.now.owner
         posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
         if channel and posted and not is_notice(event) and self._gate.passes(event, channel):
             if parse_command(split_code(event.content)[0], self._community.own_names) is None:
                 return partial(self._reply_to_question, posted, event, channel)
             in_followed_thread = True  # Whoever has been asked can say `!cancel` without a mention too.
-        if not is_owner and event.pubkey not in self._approvers:
+        if not is_owner and event.pubkey not in self._settings.now.deciders:
             return None
         if event.kind == kinds.OBSERVER_FRAME:
             return partial(self._obey_live_view, event)

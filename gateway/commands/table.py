@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
 from gateway.gate.commands import Command
 from gateway.gate.gate import Gate
 from gateway.model.changes import ChangedElsewhere
@@ -48,7 +48,7 @@ class Commands:
 
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         store: AgentStore,
         gate: Gate,
         limits: Limits,
@@ -139,7 +139,7 @@ class Commands:
         return f"🔁 Trying {count} message{'s' * (count > 1)} again."
 
     def status(self, tx: Tx, entry: Entry) -> str:
-        settings, spent, counts = self._settings, spending.today(tx), backlog.count_unanswered(tx)
+        settings, spent, counts = self._settings.now, spending.today(tx), backlog.count_unanswered(tx)
         waiting = self._limits.waiting(tx)
         state = "Running" if waiting is None else f"Waiting ({waiting.reason.replace('_', ' ')})"
         if waiting and waiting.until:

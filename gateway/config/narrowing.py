@@ -110,8 +110,8 @@ class _Edit:
         return self._values.are_valid(key) and (self._values.is_set(key) or self._is_left_out(key))
 
     def _is_left_out(self, key: str) -> bool:
-        # Without even the key, a file is missing or half written, and what it lacks says nothing.
-        is_whole = self._values.is_set("private_key") and _UNREADABLE not in self._lines
+        # Without even a valid key, a file is missing or half written, and what it lacks says nothing.
+        is_whole = self._values["private_key"] is not None and _UNREADABLE not in self._lines
         return is_whole and not self._values.is_set(key) and not self._lines_with(key)
 
     def _keys(self, key: str) -> frozenset[Pubkey] | None:

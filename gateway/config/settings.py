@@ -1,6 +1,6 @@
 """The settings as the rest of the gateway sees them: checked, resolved, and with every file already read.
 
-Two loads of unchanged sources compare equal, which is how a reload knows which agents to restart.
+Two loads of unchanged sources compare equal, which is how a reload knows which agents have changed.
 Durations are in seconds.
 """
 
@@ -216,6 +216,11 @@ class AgentSettings(WorkerSettings):
     def of_channel_files(self) -> list[AgentSettings]:
         """The settings under each channel file, once for each file."""
         return list({id(settings): settings for settings in self.by_channel.values()}.values())
+
+    @property
+    def deciders(self) -> list[Pubkey]:
+        """Who may approve a request, with the owner first."""
+        return list(dict.fromkeys([*([self.owner] if self.owner else []), *sorted(self.approvers)]))
 
     @property
     def programs(self) -> tuple[Program, ...]:

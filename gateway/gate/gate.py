@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,19 +14,25 @@ from gateway.model.reasons import Held, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
-from gateway.nostr.ids import Pubkey
+from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.markers import POST_TAG, is_notice, workflow_owner
 from gateway.nostr.threads import thread_of
+
+
+class Policy(NamedTuple):
+    """What the settings say about one channel."""
+
+    audience: Audience
+    rules: Rules
+    session_per_thread: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Gate:
     me: Pubkey
-    audience: Audience
-    rules: Rules
+    policy: Callable[[ChannelId], Policy]
     is_sibling: Callable[[Pubkey, Event], bool | None]
     relay_key: Callable[[], Pubkey | None] = lambda: None
-    session_per_thread: bool = False
 
     def judge(
         self, event: Event, channel: Channel, *, in_followed_thread: bool = False, edit: Event | None = None
@@ -44,7 +51,7 @@ class Gate:
             tag = "" if is_tagged else None
         else:
             shown = msgspec.structs.replace(event, content=edit.content) if edit else event
-            tag = self.rules.match(shown, channel.id, mentioned=addressed)
+            tag = self.policy(channel.id).rules.match(shown, channel.id, mentioned=addressed)
         if tag is None:
             is_recorded = addressed and event.kind != kinds.EDIT
             return self.entry(event, channel, State.REFUSED, Refusal.NO_RULE) if is_recorded else None
@@ -72,7 +79,7 @@ class Gate:
     def entry(self, event: Event, channel: Channel, state: State, reason: str | None = None) -> Entry:
         thread = thread_of(event)
         root = thread.root if thread else event.id
-        own_session = self.session_per_thread and not channel.is_dm
+        own_session = self.policy(channel.id).session_per_thread and not channel.is_dm
         # Top-level messages share a batch, unless each starts its own session or forum thread.
         place = root if thread or own_session or event.kind == kinds.FORUM_POST else ""
         return Entry(
@@ -87,9 +94,9 @@ class Gate:
         entry = self.entry(event, channel, State.QUEUED)
         relay_key = self.relay_key()
         entry.speaks_for = workflow_owner(event, relay_key=relay_key, agent=self.me)
-        author = entry.author
-        sibling = None if author == self.audience.owner else self.is_sibling(author, evidence)
-        verdict = self.audience.judge(author, channel.type, sibling)
+        author, audience = entry.author, self.policy(channel.id).audience
+        sibling = None if author == audience.owner else self.is_sibling(author, evidence)
+        verdict = audience.judge(author, channel.type, sibling)
         if not isinstance(verdict, Trust):
             entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
         else:

@@ -69,6 +69,11 @@ class SiblingLookups:
             return attested_owner(event) == self._owner or known
         return known
 
+    def set_owner(self, owner: Pubkey | None) -> None:
+        """Every verdict was about the former owner."""
+        if owner != self._owner:
+            self._owner, self.cache = owner, VerdictCache()
+
     def is_throttled(self, author: Pubkey) -> bool:
         retry_at = self.cache.retry_at(author)
         return retry_at is not None and self._clock() < retry_at

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
+from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.gate.siblings import Findings, SiblingLookups
 from gateway.gate.verdicts import Verdict
@@ -39,11 +40,9 @@ class Holding:
         gate: Gate,
         lookups: SiblingLookups,
         recorder: Recorder,
-        *,
-        hold: float,
+        settings: LiveSettings,
     ) -> None:
-        """`hold` is how long an unproven author's messages are kept."""
-        self._hold = hold
+        self._settings = settings
         self._relay = relay
         self._store = store
         self._community = community
@@ -57,7 +56,12 @@ class Holding:
         """Until the first login the relay's key is unknown, and a held workflow message would be misjudged."""
         self._something_held = asyncio.Event()
         self._edit_held = asyncio.Event()
-        self._channels_changed = asyncio.Event()
+        self._has_news = asyncio.Event()
+
+    @property
+    def _hold(self) -> float:
+        """How long an unproven author's messages are kept."""
+        return self._settings.now.sibling_hold
 
     def note(self, stored: Sequence[Entry]) -> None:
         for entry in stored:
@@ -68,8 +72,9 @@ class Holding:
                 elif entry.reason is Held.EDIT_TARGET:
                     self._edit_held.set()
 
-    def channels_changed(self) -> None:
-        self._channels_changed.set()
+    def look_again(self) -> None:
+        """The channels or the settings have changed, and so may the verdict on what is held."""
+        self._has_news.set()
         self._something_held.set()
 
     async def on_findings(self, findings: Findings) -> None:
@@ -89,19 +94,19 @@ class Holding:
     async def run(self) -> None:
         """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
         await self.relay_known.wait()
-        interval = min(max(self._hold / 100, _SWEEP_SECONDS), _LONGEST_SWEEP_SECONDS)
-        has_news_of_channels = True
+        has_news = True
         while True:
             self._something_held.clear()
-            if has_news_of_channels:
-                await self._judge_again([Held.CHANNEL_UNKNOWN])
+            if has_news:
+                await self._judge_again([Held.CHANNEL_UNKNOWN, *held.FOR_AUTHOR])
             awaited = await self._store.run(self._sweep)
             self._lookups.want_only(
                 {author for reason in held.FOR_AUTHOR for author in awaited.get(reason, ())}
             )
             if not awaited:
                 await self._something_held.wait()
-            has_news_of_channels = await pause(self._channels_changed, interval if awaited else 0)
+            interval = min(max(self._hold / 100, _SWEEP_SECONDS), _LONGEST_SWEEP_SECONDS)
+            has_news = await pause(self._has_news, interval if awaited else 0)
 
     async def resolve_edits(self) -> None:
         """An edit that mentions the agent starts a turn for the edited message, if that did not already."""

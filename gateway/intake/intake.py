@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
-from gateway.config.settings import AgentSettings
+from gateway.acp.questions import SETTLED_BY_MODE
+from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
 from gateway.intake.holding import Holding
@@ -39,7 +40,7 @@ class Intake:
 
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         store: AgentStore,
         community: Community,
         metrics: AgentMetrics,
@@ -58,12 +59,19 @@ class Intake:
         self._recorder = recorder
         self._controls = controls
         self._holding = holding
-        self._live: asyncio.Queue[Event] = asyncio.Queue(settings.event_buffer)
+        self._live: asyncio.Queue[Event] = asyncio.Queue(settings.now.event_buffer)
         self._arrived = asyncio.Event()
+        # A channel stays in here after a reload, since a turn may still be running in the earlier mode.
+        self._asking_in: set[ChannelId] = set()
 
     def filters_for(self, channel: Channel) -> list[Filter]:
         is_watched = channel.id in self._loops.channels or self._controls.expects_reply_in(channel.id)
-        return channel_filters(self._settings, channel, watch_for_people=is_watched)
+        settings = self._settings.for_channel(channel.id)
+        if settings.permission_mode not in SETTLED_BY_MODE:
+            self._asking_in.add(channel.id)
+        return channel_filters(
+            settings, channel, watch_for_people=is_watched, may_ask=channel.id in self._asking_in
+        )
 
     async def take(self, event: Event) -> None:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
@@ -107,7 +115,7 @@ class Intake:
 
     async def _handle(self, events: Sequence[Event], *, count_ignored: bool) -> list[Event]:
         """Returns the events that were new to the inbox."""
-        followed = await self._followed(events) if self._settings.follow_threads else {}
+        followed = await self._followed(events)
         changes, new, ignored = Changes(), list[Event](), 0
         for event in events:
             channel = self._community.channels.get(event.channel or ChannelId(""))
@@ -138,13 +146,14 @@ class Intake:
         return [entry.event for entry in stored]
 
     async def _followed(self, events: Sequence[Event]) -> dict[str, int]:
-        roots = {thread.root for event in events if (thread := thread_of(event))}
+        following = (event for event in events if self._settings.for_channel(event.channel).follow_threads)
+        roots = {thread.root for event in following if (thread := thread_of(event))}
         return await self._store.run(conversations.followed_since, roots) if roots else {}
 
     def _is_own(self, event: Event) -> bool:
         if event.pubkey != self._gate.me:
             return False
-        return not self._settings.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
+        return not self._settings.now.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
 
 
 def _is_followed(event: Event, followed: Mapping[str, int]) -> bool:

@@ -1,11 +1,13 @@
-"""What to ask the relay for in one channel."""
+"""What the settings mean for one channel: what to ask the relay for, and whom to admit."""
 
-from gateway.acp.questions import SETTLED_BY_MODE
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
+from gateway.config.settings import AgentSettings, SessionPolicy
+from gateway.gate.gate import Policy
+from gateway.gate.modes import Audience
 from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Filter
-from gateway.nostr.ids import Pubkey
+from gateway.nostr.ids import ChannelId
 
 AMENDMENTS = (*kinds.DELETIONS, kinds.EDIT)
 # The relay's store answers no query without kinds, so "any kind" has to be a list: messages, pins, bookmarks,
@@ -22,7 +24,16 @@ _ANY_KIND = frozenset(
 )
 
 
-def channel_filters(settings: AgentSettings, channel: Channel, *, watch_for_people: bool) -> list[Filter]:
+def gate_policy(live: LiveSettings, channel: ChannelId) -> Policy:
+    own = live.for_channel(channel)
+    audience = Audience(own.respond_to, own.owner, own.respond_to_allowlist, own.allowlist_dms)
+    return Policy(audience, own.rules, own.session_policy is SessionPolicy.THREAD)
+
+
+def channel_filters(
+    settings: AgentSettings, channel: Channel, *, watch_for_people: bool, may_ask: bool
+) -> list[Filter]:
+    """`may_ask` is whether a turn there may ask for permission."""
     interest = settings.rules.interest(channel.id)
     if interest is None:
         return []
@@ -32,14 +43,7 @@ def channel_filters(settings: AgentSettings, channel: Channel, *, watch_for_peop
     if interest.require_mention and not (channel.is_dm or settings.follow_threads or watch_for_people):
         messages["#p"] = [settings.keys.pubkey]
     filters = [messages, {"kinds": list(AMENDMENTS)}]
-    if deciders := approvers(settings):
+    if may_ask and (deciders := settings.deciders):
         # A reaction tags nobody, and a reply need not.
         filters.append({"kinds": [kinds.REACTION, kinds.MESSAGE, kinds.FORUM_COMMENT], "authors": deciders})
     return filters
-
-
-def approvers(settings: AgentSettings) -> list[Pubkey]:
-    """Who is asked for permission: nobody in a mode that never asks."""
-    if settings.permission_mode in SETTLED_BY_MODE:
-        return []
-    return list(dict.fromkeys([*([settings.owner] if settings.owner else []), *sorted(settings.approvers)]))

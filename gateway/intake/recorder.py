@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gateway.config.settings import AgentSettings, Dedup
+from gateway.config.live import LiveSettings
+from gateway.config.settings import Dedup
 from gateway.gate.siblings import SiblingLookups
 from gateway.model.message import Destination, Entry, Purpose
 from gateway.model.reasons import Dead, Held, Refusal
@@ -45,7 +46,7 @@ class Changes:
 class Recorder:
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         store: AgentStore,
         identity: Identity,
         community: Community,
@@ -64,7 +65,7 @@ class Recorder:
         if not changes:
             return []
         for entry in changes.entries:
-            if entry.reason is Held.AUTHOR_UNPROVEN and not self._settings.sibling_hold:
+            if entry.reason is Held.AUTHOR_UNPROVEN and not self._settings.now.sibling_hold:
                 entry.state = State.REFUSED if self._lookups.is_throttled(entry.author) else State.HELD
         stored = await self._store.run(self._write, changes)
         outcomes = Counter(_OUTCOMES[entry.state] for entry in stored if entry.state is not State.REFUSED)
@@ -75,9 +76,9 @@ class Recorder:
 
     def _timely(self, tx: Tx, entries: Sequence[Entry]) -> Iterator[Entry]:
         """What decides an admitted event's state besides the gate: its age, and a running turn."""
-        busy = backlog.running_conversations(tx) if self._settings.dedup is Dedup.DROP else ()
+        busy = backlog.running_conversations(tx) if self._settings.now.dedup is Dedup.DROP else ()
         # Dates are whole seconds, so an event can be up to one younger than it says.
-        oldest = tx.now - self._settings.max_age - 1
+        oldest = tx.now - self._settings.now.max_age - 1
         for entry in entries:
             if entry.state is State.QUEUED and (entry.edit or entry.event).created_at < oldest:
                 entry = replace(entry, state=State.DEAD, reason=Dead.EXPIRED)
@@ -111,7 +112,7 @@ class Recorder:
                 amendments.apply_edit(tx, target, event)
             elif target in known and (found := amendments.author_and_channel(tx, target)):
                 author, channel = found
-                may_delete = event.pubkey in (author, self._settings.owner)
+                may_delete = event.pubkey in (author, self._settings.now.owner)
                 if may_delete or self._community.channel(channel).is_admin(event.pubkey):
                     amendments.cancel_deleted(tx, target)
 

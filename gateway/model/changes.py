@@ -55,6 +55,10 @@ class LimitsChanged(Change):
     """A pause, a usage limit or a wait has begun, moved or ended."""
 
 
+class SettingsChanged(LimitsChanged):
+    """A reload has replaced the agent's settings, its budgets among them."""
+
+
 class FaultsChanged(LimitsChanged):
     """One of the agent's programs has failed, or works again."""
 

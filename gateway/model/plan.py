@@ -64,6 +64,7 @@ class TurnPlan:
     effort: str | None
     permission_mode: str
     workspace: Path
+    mcp_command: str | None
     mcp_servers: Sequence[dict[str, Any]] = field(repr=False)
     setup: str
     """A digest of what a session keeps from its start. A session is resumed only under the same one."""

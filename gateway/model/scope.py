@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gateway.model.message import Destination
 
@@ -27,6 +28,8 @@ class Scope:
     trusted: bool
     """Whether every message of the turn came from the owner or a sibling. It can turn false at any time."""
     turn: str | None
+    workspace: Path | None = None
+    """The folder that the turn works in. None stands for the agent's own."""
     sent: list[Sent] = field(default_factory=list)
     """What stands in chat: an edit changes an entry's text, and a deletion or refusal removes it."""
 

@@ -72,6 +72,16 @@ class Activity:
                         group.create_task(self._background.finish(sender.send))
                 await self._reactions.clear()
 
+    def use_settings(self, settings: AgentSettings) -> None:
+        """A former owner is shown nothing more. What is switched on takes a new `Activity`."""
+        self._typing.settings = settings
+        if settings.owner != self._settings.owner or not settings.relay_observer:
+            self._observer = self._controls = None
+        if settings.owner != self._settings.owner:
+            self._metrics = None
+        if self._observer:
+            self._observer.keep_secret(settings)
+
     @contained()
     def connected(self) -> None:
         self._presence.renew()

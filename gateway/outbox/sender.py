@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import structlog
@@ -17,6 +18,7 @@ from gateway.model.changes import PostAdded
 from gateway.model.message import Post
 from gateway.model.text import several
 from gateway.nostr import kinds
+from gateway.nostr.ids import ChannelId
 from gateway.nostr.threads import Thread, thread_of
 from gateway.outbox.compose import signed_again
 from gateway.relay.budget import Bucket, Lane
@@ -61,7 +63,12 @@ class Sender:
     """An event is resent unchanged. It is signed again only when the relay is known not to have it."""
 
     def __init__(
-        self, relay: Relay, store: AgentStore, metrics: AgentMetrics, *, follows_threads: bool
+        self,
+        relay: Relay,
+        store: AgentStore,
+        metrics: AgentMetrics,
+        *,
+        follows_threads: Callable[[ChannelId | None], bool],
     ) -> None:
         self._relay = relay
         self._store = store
@@ -94,7 +101,7 @@ class Sender:
         self, post: Post, turn: str | None, *, timeout: float
     ) -> tuple[Delivery, list[str], str | None]:
         """Add a post to the outbox and wait a while for it. If it is still pending then, it goes out later."""
-        await self._store.run(enqueue, post, turn, follow=self._follows_threads)
+        await self._store.run(enqueue, post, turn, follow=self._follows_threads(post.parts[0].channel))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout), self._progress:
                 while (await self._store.run(outbox.delivery, post.id))[0] is Delivery.PENDING:

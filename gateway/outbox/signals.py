@@ -73,7 +73,7 @@ class Typing:
     def __init__(
         self, settings: AgentSettings, relay: Relay, community: Community, background: Background
     ) -> None:
-        self._settings = settings
+        self.settings = settings
         self._relay = relay
         self._community = community
         self._background = background
@@ -83,7 +83,7 @@ class Typing:
 
     def start(self, turn: TurnInfo) -> None:
         to = turn.destination
-        if to is None or not self._settings.typing or not self._relay.is_buzz:
+        if to is None or not self.settings.typing or not self._relay.is_buzz:
             return
         if to.kind not in kinds.FORUM and self._community.channel(to.channel).type is not ChannelType.FORUM:
             self._due[turn.id] = (-math.inf, turn)

@@ -12,7 +12,7 @@ from cachetools import TTLCache
 
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Message
 from gateway.model.seen import Draft, Seen
@@ -40,7 +40,7 @@ _RECENT_SECONDS = 60
 class Prompter:
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         relay: Relay,
         community: Community,
         passes_gate: Callable[[Event, Channel], bool],
@@ -49,21 +49,23 @@ class Prompter:
         self._relay = relay
         self._community = community
         self._passes_gate = passes_gate
-        self._configured = standing.configured(settings)
         self._hurry_until = -math.inf
         self._recent: TTLCache[tuple[str, str], str] = TTLCache(256, _RECENT_SECONDS)
 
     async def instructions(self, channel: Channel | None) -> str:
         """The standing context of a new session, which may be empty. A heartbeat's session has no channel."""
+        configured = standing.configured(self._settings.for_channel(channel.id if channel else None))
         fetched = await asyncio.gather(*self._documents(channel)) if channel else []
-        return "\n\n".join(filter(None, [*self._configured, *fetched]))
+        return "\n\n".join(filter(None, [*configured, *fetched]))
 
     async def turn(
         self, batch: Sequence[Message], seen: Seen, info: WorkerInfo, *, instructions: str | None
     ) -> Draft:
         """`instructions` are for a session that has no system prompt and has not had them yet."""
         channel = self._community.channel(batch[0].channel)
-        search = search_for(self._relay.identity.pubkey, channel, batch, self._settings.context_message_limit)
+        search = search_for(
+            self._relay.identity.pubkey, channel, batch, self._settings.now.context_message_limit
+        )
         history, attachments = await self._fetch(batch, search, seen, info)
 
         renderer = render.Renderer(channel, self._name_of, attachments.lines)
@@ -81,7 +83,11 @@ class Prompter:
     async def steer(self, messages: Sequence[Message], info: WorkerInfo) -> Draft:
         """For a turn that is running. It waits for attachments only."""
         attachments = await fetch_attachments(
-            self._relay, self._settings, messages, info, patience=FETCH_SECONDS
+            self._relay,
+            self._settings.for_channel(messages[0].channel),
+            messages,
+            info,
+            patience=FETCH_SECONDS,
         )
         renderer = render.Renderer(
             self._community.channel(messages[0].channel), self._name_of, attachments.lines
@@ -94,15 +100,15 @@ class Prompter:
         return _text_blocks([escape.without_file_references(text)])
 
     def heartbeat(self, now: float, instructions: str | None) -> list[Json]:
-        return _text_blocks([instructions, standing.heartbeat(self._settings, now)])
+        return _text_blocks([instructions, standing.heartbeat(self._settings.now, now)])
 
     def first_message(self, instructions: str | None) -> list[Json]:
         """Empty if none is set."""
-        text = self._settings.initial_message
+        text = self._settings.now.initial_message
         return _text_blocks([instructions, text]) if text else []
 
     def _documents(self, channel: Channel) -> Iterable[Awaitable[str]]:
-        relay, settings = self._relay, self._settings
+        relay, settings = self._relay, self._settings.now
         if owner := settings.owner:
             if settings.memory:
                 yield self._document(
@@ -146,7 +152,9 @@ class Prompter:
         seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
         history, attachments, _ = await asyncio.gather(
             self._history(search, seen, seconds),
-            fetch_attachments(self._relay, self._settings, batch, info, patience=FETCH_SECONDS),
+            fetch_attachments(
+                self._relay, self._settings.for_channel(batch[0].channel), batch, info, patience=FETCH_SECONDS
+            ),
             self._community.profiles.load(strangers, timeout=seconds),
         )
         return history, attachments
@@ -176,14 +184,14 @@ class Prompter:
         # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
         if is_from_workflow(event) or not self._passes_gate(event, channel):
             return "untrusted"
-        return "owner" if event.pubkey == self._settings.owner else "allowed"
+        return "owner" if event.pubkey == self._settings.now.owner else "allowed"
 
     def _name_of(self, pubkey: Pubkey) -> str | None:
         return self._community.profiles.get(pubkey).name
 
     def _log_failure(self, what: str, error: Exception) -> None:
         reason = str(error) or "no answer in time"
-        log.warning("context_unavailable", agent=self._settings.name, what=what, error=reason)
+        log.warning("context_unavailable", agent=self._settings.now.name, what=what, error=reason)
 
 
 def _text_blocks(texts: Iterable[str | None]) -> list[Json]:

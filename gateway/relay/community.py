@@ -16,12 +16,12 @@ class Community:
         """The agent's own, kept current by intake."""
         self.profiles = Profiles(relay)
         self._me = relay.identity.pubkey
-        self._display_name = display_name
+        self.display_name = display_name
 
     @property
     def own_names(self) -> list[str]:
         """What people type after `@` to mention this agent."""
-        return [name for name in (self._display_name, self.profiles.get(self._me).name) if name]
+        return [name for name in (self.display_name, self.profiles.get(self._me).name) if name]
 
     def channel(self, channel_id: ChannelId) -> Channel:
         return self.channels.get(channel_id) or Channel(channel_id)

@@ -104,7 +104,7 @@ class Feed:
         self._sink = sink
         self._channel_store = channel_store
         self._listener = listener
-        self._plan = plan
+        self.plan = plan
         self._subscriptions = Subscriptions()
         self._refresh = asyncio.Event()
         self._membership_changed = asyncio.Event()
@@ -295,7 +295,7 @@ class Feed:
                 is_announced = True
                 self._listener.subscribed()
             unsettled = unsettled + 1 if self._needs_retry() else 0
-            interval = self._plan.reconcile_interval
+            interval = self.plan.reconcile_interval
             await pause(
                 self._refresh, doubling(unsettled, first=1, limit=interval) if unsettled else interval
             )
@@ -342,7 +342,7 @@ class Feed:
         async with self._updating:
             started, known = self._relay.now(), dict(self._channel_store.channels)
             if only is None:
-                configured = self._plan.configured_channels
+                configured = self.plan.configured_channels
                 listed = await discover(self._relay, known, configured, failing=self._unreadable)
             else:
                 listed = await look_up(self._relay, known, only)
@@ -375,7 +375,7 @@ class Feed:
         me = self._relay.identity.pubkey
         # Global events reach only a subscription without `#h`, and a channel's only one with it.
         membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
-        wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self._plan.global_filters]}
+        wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self.plan.global_filters]}
         for channel in self._channel_store.channels.values():
             if len(wanted) < _MAX_SUBSCRIPTIONS and (filters := self._sink.filters_for(channel)):
                 wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
@@ -419,7 +419,7 @@ class Feed:
         if not (filters := self._history_filters(channels)):
             return
         since = min(each["since"] for each in filters)
-        async for page in read_history(self._relay, filters, first_author=self._plan.owner):
+        async for page in read_history(self._relay, filters, first_author=self.plan.owner):
             # A relay may ignore `since`, and the inbox may have pruned its record of an older event.
             events = [event for event in page if event.created_at >= since]
             # Marked first, so that a live copy that arrives meanwhile is seen to have arrived.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,18 +13,26 @@ import structlog
 from gateway.commands.controls import Controls
 from gateway.commands.requests import follow_requests
 from gateway.commands.table import Commands
-from gateway.config.settings import AgentSettings, ServiceSettings, SessionPolicy
+from gateway.config.live import LiveSettings
+from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
-from gateway.gate.modes import Audience
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.holding import Holding
 from gateway.intake.intake import Intake
-from gateway.intake.interests import approvers
+from gateway.intake.interests import gate_policy
 from gateway.intake.membership import Membership
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
-from gateway.model.changes import Buried, FaultsChanged, LoopCounted, QuestionsChanged, Refused, Stopped
+from gateway.model.changes import (
+    Buried,
+    FaultsChanged,
+    LoopCounted,
+    QuestionsChanged,
+    Refused,
+    SettingsChanged,
+    Stopped,
+)
 from gateway.model.clock import Clock
 from gateway.model.text import moment
 from gateway.nostr.identity import Identity
@@ -36,6 +45,7 @@ from gateway.relay.client import Relay
 from gateway.relay.community import Community
 from gateway.relay.errors import RateLimited, RelayError
 from gateway.relay.feed import Feed, FeedPlan
+from gateway.service.reloading import OF_THE_CONNECTION, needing_restart
 from gateway.store import channels, roster
 from gateway.store.database import AgentStore, Database
 from gateway.store.errors import LeaseLost
@@ -61,6 +71,7 @@ log = structlog.get_logger()
 # After the grace for running turns: for them to unwind, and then for the last replies to go out.
 _UNWIND_SECONDS = 8
 _FLUSH_SECONDS = 3
+_IDLE_LOOK_SECONDS = 0.5
 
 
 OpenRunner = Callable[[AgentSettings, Lease, AgentMetrics, float], Awaitable["Runner"]]
@@ -97,7 +108,8 @@ class Runner:
         stored: Sequence[channels.StoredChannel],
         started_at: float,
     ) -> None:
-        self.settings, self.store = settings, store
+        self._live = live = LiveSettings(settings)
+        self.store, self._started_with, self._restart_due = store, settings, asyncio.Event()
         self._metrics, self._clock, self._stop_grace = metrics, clock, service.stop_grace
         self._fault_warnings: list[str] = []
         self.stopping, self.lease_lost = asyncio.Event(), asyncio.Event()
@@ -119,36 +131,30 @@ class Runner:
         )
         gate = Gate(
             settings.keys.pubkey,
-            Audience(
-                settings.respond_to, settings.owner, settings.respond_to_allowlist, settings.allowlist_dms
-            ),
-            settings.rules,
+            partial(gate_policy, live),
             lookups.is_sibling,
             relay_key=lambda: relay.own_key,
-            session_per_thread=settings.session_policy is SessionPolicy.THREAD,
         )
 
         # What goes to chat.
-        self._sender = Sender(relay, store, metrics, follows_threads=settings.follow_threads)
-        self._activity = activity = Activity(settings, relay, store, community)
-        self._open_tools = partial(
-            ToolServer.open, settings, relay, community, store, self._sender, gate.passes
+        self._sender = Sender(
+            relay, store, metrics, follows_threads=lambda channel: live.for_channel(channel).follow_threads
         )
+        self._activity = activity = Activity(settings, relay, store, community)
+        self._open_tools = partial(ToolServer.open, live, relay, community, store, self._sender, gate.passes)
 
         # Turns.
         self.pool = pool = Pool(
-            settings, cap, Launcher(settings, service.data_dir, self._open_tools), activity, metrics
+            live, cap, Launcher(live, service.data_dir, self._open_tools), activity, metrics
         )
-        self.limits = limits = Limits(settings, identity)
-        planner = Planner(settings, limits, identity, community)
-        questions = Questions(
-            store, identity, pool, metrics, clock, approvers(settings), settings.approval_timeout
-        )
+        self.limits = limits = Limits(live, identity)
+        self._planner = planner = Planner(live, limits, identity, community)
+        questions = Questions(store, identity, pool, metrics, clock, live)
         new_run = partial(
             Run,
             store=store,
             planner=planner,
-            prompter=Prompter(settings, relay, community, gate.passes),
+            prompter=Prompter(live, relay, community, gate.passes),
             questions=questions,
             activity=activity,
             relay=relay,
@@ -168,21 +174,15 @@ class Runner:
         )
 
         # Intake, from the feed to the inbox.
-        commands = Commands(settings, store, gate, limits, identity, metrics, started_at=started_at)
-        recorder = Recorder(settings, store, identity, community, metrics, lookups)
-        controls = Controls(
-            settings, gate, community, commands, questions, self.scheduler, activity, recorder
-        )
-        self._holding: Holding = Holding(
-            relay, store, community, metrics, gate, lookups, recorder, hold=settings.sibling_hold
-        )
+        commands = Commands(live, store, gate, limits, identity, metrics, started_at=started_at)
+        recorder = Recorder(live, store, identity, community, metrics, lookups)
+        controls = Controls(live, gate, community, commands, questions, self.scheduler, activity, recorder)
+        self._holding: Holding = Holding(relay, store, community, metrics, gate, lookups, recorder, live)
         loops = LoopWatch(
             (each.channel.id for each in stored if each.agent_turns), lambda: self._feed.refresh()
         )
-        self._intake = Intake(
-            settings, store, community, metrics, gate, loops, recorder, controls, self._holding
-        )
-        membership = Membership(store, community, stored, record.channels_at, self._holding.channels_changed)
+        self._intake = Intake(live, store, community, metrics, gate, loops, recorder, controls, self._holding)
+        membership = Membership(store, community, stored, record.channels_at, self._holding.look_again)
         floor = min(record.floor, settings.replay_floor or record.floor)
         plan = FeedPlan(
             floor,
@@ -201,6 +201,35 @@ class Runner:
         store.listen(Stopped, lambda _: self.stopping.set())
 
     @property
+    def settings(self) -> AgentSettings:
+        return self._live.now
+
+    def reload(self, settings: AgentSettings) -> None:
+        """Access follows at once, and all else from the next plan on. No running turn is touched."""
+        if settings.model != self.settings.model:
+            self._planner.chosen_model = None
+        self._live.now = settings
+        # These parts keep a value of their own.
+        self._lookups.set_owner(settings.owner)
+        self.community.display_name = settings.display_name
+        self.scheduler.set_heartbeat(settings.heartbeat_interval)
+        self._activity.use_settings(settings)
+        self.pool.follow_settings()
+        self._feed.plan = replace(
+            self._feed.plan,
+            reconcile_interval=settings.reconcile_interval,
+            configured_channels=settings.channels or (),
+        )
+        self._feed.refresh()
+        self._holding.look_again()
+        if names := needing_restart(self._started_with, settings):
+            log.info("restart_pending", settings=sorted(names))
+            self._restart_due.set()
+            if names & OF_THE_CONNECTION:
+                self.scheduler.start_no_more()
+        self.store.announce(SettingsChanged())
+
+    @property
     def problem(self) -> str | None:
         """Why a new message would not be seen or not be run."""
         return "stopping" if self.stopping.is_set() else self._feed.problem or self.pool.problem
@@ -208,16 +237,15 @@ class Runner:
     def report(self) -> dict[str, Any]:
         """What `status` shows."""
         settings, pool = self.settings, self.pool
+        warnings = [*settings.warnings, *self._feed.warnings, *self._sender.warnings]
+        warnings += [*self._fault_warnings, *pool.session_warnings]
+        if self._restart_due.is_set():
+            warnings.append("A changed setting needs a restart, which waits for the work in hand to end.")
         return {
             "connected": self.relay.is_connected,
             "ready": self.problem is None,
             "problem": self.problem,
-            "warnings": [
-                *self._feed.warnings,
-                *self._sender.warnings,
-                *self._fault_warnings,
-                *self.pool.session_warnings,
-            ],
+            "warnings": warnings,
             "channels": len(self.community.channels),
             "excess_channels": len(self._feed.excess),
             "unreadable_channels": len(self._feed.unreadable),
@@ -244,7 +272,7 @@ class Runner:
                 self.scheduler.run(),
                 attend_waiting(self.limits, self.store, self._clock),
             ),
-            *(self._late.run(), self._watch_faults()),
+            *(self._late.run(), self._watch_faults(), self._restart_when_idle()),
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
         parts.append(follow_requests(self.store, self.limits, self.scheduler))
@@ -306,6 +334,14 @@ class Runner:
         """Cancelling `run` instead could cut short the closing of its workers, after a write that was refused."""
         await self.lease_lost.wait()
         raise LeaseLost
+
+    async def _restart_when_idle(self) -> None:
+        """The fleet starts an agent again that has stopped without being told to."""
+        await self._restart_due.wait()
+        # Background work can last for hours, so it is waited for only while new turns are not held.
+        while self.pool.has_turn or (self.pool.has_work and not self.scheduler.is_draining):
+            await self._clock.sleep(_IDLE_LOOK_SECONDS)
+        self.stopping.set()
 
     async def _stop_when_inactive(self) -> None:
         limit = self.settings.exit_after_inactivity

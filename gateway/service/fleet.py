@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Sequence
 
 import structlog
 from sqlalchemy import Connection
@@ -92,7 +93,7 @@ class Fleet:
     async def run(self) -> None:
         """Until stopped, or until a process's only agent is. Raises StoreError if another process has them all."""
         _log_problems(self._configuration, known=None)
-        await self._adopt(self._configuration, started_at=self._started_at)
+        await self._adopt(self._configuration.agents, started_at=self._started_at)
         if self._is_single:
             # Starting a process for one agent is as good as reloading it.
             await self.database.run(roster.restart_stopped, [member.id for member in self.members.values()])
@@ -251,23 +252,20 @@ class Fleet:
             await self._broken_record.update(self.broken, self._census.serves)
 
     async def _reload_if_due(self) -> None:
-        if (reload := await self._reloader.look()) is None:
+        if (reload := await self._reloader.look(self._wanted.values())) is None:
             return
-        configuration, touched = reload
-        if not touched and configuration == self._configuration:
+        configuration, kept, touched = reload
+        await self._adopt([*kept, *(configuration.agents if configuration else ())], started_at=time.time())
+        if configuration is None or (not touched and configuration == self._configuration):
             return
         _log_problems(configuration, known=self._configuration)
-        await self._adopt(configuration, started_at=time.time())
+        self._configuration = configuration
         ids = [self.members[key].id for key, settings in self._wanted.items() if settings.name in touched]
         await self.database.run(roster.restart_stopped, ids)
         log.info("reloaded", agents=len(self._wanted), broken=len(configuration.broken))
 
-    async def _adopt(self, configuration: Configuration, *, started_at: float) -> None:
-        # A slip in the file of a working agent does not take it down: it goes on with what it had.
-        kept = {
-            key: settings for key, settings in self._wanted.items() if settings.name in configuration.broken
-        }
-        wanted = kept | {settings.keys.pubkey: settings for settings in configuration.agents}
+    async def _adopt(self, agents: Sequence[AgentSettings], *, started_at: float) -> None:
+        wanted = {settings.keys.pubkey: settings for settings in agents}
         changed = [settings for key, settings in wanted.items() if settings != self._wanted.get(key)]
         ids = await asyncio.gather(
             *(
@@ -287,8 +285,8 @@ class Fleet:
                 )
         for pubkey, member in self.members.items():
             if member.task and member.settings != wanted.get(pubkey):
-                member.stop()
-        self._configuration, self._wanted = configuration, wanted
+                member.reload(wanted.get(pubkey))
+        self._wanted = wanted
 
 
 def _log_problems(configuration: Configuration, *, known: Configuration | None) -> None:

@@ -89,6 +89,8 @@ class Member:
         self.metrics = AgentMetrics(self._registry, settings.name)
         try:
             self.runner = await self._open_runner(settings, lease, self.metrics, self.started_at)
+            if self.settings is not settings:
+                self.runner.reload(self.settings)
             log.info("agent_started", pubkey=settings.keys.pubkey, owner=settings.owner)
             if not self.is_leaving:
                 await self.runner.run()
@@ -106,6 +108,16 @@ class Member:
         finally:
             self.runner = None
         await database.run(leases.release, lease)
+
+    def reload(self, settings: AgentSettings | None) -> None:
+        """For an agent that is running. One that is removed or renamed stops: another may be taking its name."""
+        if settings is None or settings.name != self.settings.name:
+            self.stop()
+            return
+        self.settings = settings
+        if self.runner:
+            with structlog.contextvars.bound_contextvars(agent=settings.name):
+                self.runner.reload(settings)
 
     def stop(self) -> None:
         """Running turns get their grace."""

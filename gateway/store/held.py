@@ -32,7 +32,10 @@ def awaited(tx: Tx) -> dict[Held, set[Pubkey]]:
 
 
 def set_reason(tx: Tx, event_ids: Collection[EventId], reason: Held) -> None:
-    tx.execute(update(inbox).where(*_held, inbox.c.event_id.in_(event_ids)).values(reason=reason))
+    # That an unproven author has no profile is the more exact of the two reasons.
+    as_exact = FOR_AUTHOR if reason in FOR_AUTHOR else [reason]
+    these = (inbox.c.event_id.in_(event_ids), inbox.c.reason.not_in(as_exact))
+    tx.execute(update(inbox).where(*_held, *these).values(reason=reason))
 
 
 def note_no_profile(tx: Tx, authors: Collection[Pubkey]) -> None:

@@ -8,14 +8,14 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import structlog
 
 from gateway import __version__
 from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
 from gateway.model.scope import WORKER, Scope, least_of
 from gateway.outbox.sender import Sender
 from gateway.relay.client import Relay
@@ -36,7 +36,7 @@ _HELPER = "buzz-agent-command"
 _VERSIONS = ("2025-06-18", "2025-11-25", "2025-03-26", "2024-11-05")
 _MAX_CONNECTIONS = 512
 
-NewCall = Callable[[Workspace, Scope, Callable[[], bool]], Call]
+NewCall = Callable[[Scope, Callable[[], bool]], Call]
 
 
 class _Client(Peer):
@@ -48,12 +48,11 @@ class _Client(Peer):
 
 
 class ToolServer:
-    def __init__(self, new_call: NewCall, workspace: Workspace, user: int) -> None:
+    def __init__(self, new_call: NewCall, user: int) -> None:
         self.scopes: dict[Scope, int] = {}
         """The turns that are open on the worker, each with its session's number. With none, calls are refused."""
         self._listeners: dict[int, asyncio.Server] = {}
         self._new_call = new_call
-        self._workspace = workspace
         self._user = user
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._folder = SocketFolder(None if user == os.geteuid() else user)
@@ -62,7 +61,7 @@ class ToolServer:
     @classmethod
     async def open(
         cls,
-        settings: AgentSettings,
+        settings: LiveSettings,
         relay: Relay,
         community: Community,
         store: AgentStore,
@@ -72,12 +71,21 @@ class ToolServer:
         for_worker: bool = True,
     ) -> "ToolServer":
         """Raises OSError if there is nowhere to put the socket, or the workers' user does not exist."""
-        user = _uid_of(settings.worker_user) if for_worker and settings.worker_user else os.geteuid()
-        private = (*settings.secret_files, *_store_files(store.database))
-        workspace = Workspace(
-            settings.workspace.resolve(), settings.keys, private, None if user == os.geteuid() else user
-        )
-        server = cls(partial(Call, settings, relay, community, store, sender, passes_gate), workspace, user)
+        first = settings.now
+        user = _uid_of(first.worker_user) if for_worker and first.worker_user else os.geteuid()
+        reader, store_files = None if user == os.geteuid() else user, _store_files(store.database)
+        # Each folder is resolved once, and now if it is known, so that the worker cannot put a link in its place.
+        resolved = cache(Path.resolve)
+        for each in (first, *first.of_channel_files):
+            resolved(each.workspace)
+
+        def new_call(scope: Scope, is_current: Callable[[], bool]) -> Call:
+            now = settings.now
+            root = resolved(scope.workspace or now.workspace)
+            workspace = Workspace(root, now.keys, (*now.secret_files, *store_files), reader)
+            return Call(now, relay, community, store, sender, passes_gate, workspace, scope, is_current)
+
+        server = cls(new_call, user)
         try:
             await server.listen(WORKER)
         except BaseException:
@@ -166,9 +174,7 @@ class ToolServer:
                     raise RpcError(INVALID_PARAMS, f"Unknown tool. There are: {', '.join(catalog.TOOLS)}.")
                 if not turns:
                     return catalog.failure(NO_TURN)
-                call = self._new_call(
-                    self._workspace, least_of(turns), lambda: all(each in self.scopes for each in turns)
-                )
+                call = self._new_call(least_of(turns), lambda: all(each in self.scopes for each in turns))
                 return await catalog.run_tool(name, params.get("arguments"), call)
         raise RpcError(METHOD_NOT_FOUND, "Method not found")
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import structlog
 
 from gateway.acp.agents import command_identity
+from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings
 from gateway.model.changes import LimitsChanged, Queued
 from gateway.model.clock import Clock
@@ -57,17 +58,22 @@ class Clearance(NamedTuple):
 class Limits:
     """It holds no state: each answer is read from the store, where other agents and commands may change it."""
 
-    def __init__(self, settings: AgentSettings, identity: Identity) -> None:
+    def __init__(self, settings: LiveSettings, identity: Identity) -> None:
         self._settings = settings
         self._identity = identity
-        first, *others = settings.programs
-        # The first login is named as 0.1.0 names it, so that old and new replicas share its usage limit.
-        self._programs = {login_of(first, settings.worker_user): first}
-        self._programs |= {
-            f"{login_of(each, settings.worker_user)} {each.model or ''}": each for each in others
-        }
-        self._logins = list(self._programs)
-        self._budgets = (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
+        self._known = (settings.now, _by_login(settings.now))
+
+    @property
+    def _programs(self) -> dict[str, Program]:
+        # Every claim asks, and naming a login reads its whole environment.
+        if (settings := self._settings.now) is not self._known[0]:
+            self._known = (settings, _by_login(settings))
+        return self._known[1]
+
+    @property
+    def _budgets(self) -> tuple[float | None, ...]:
+        settings = self._settings.now
+        return (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
 
     def shares_used(self, spent: Spent) -> list[float]:
         """Of turns, tokens and dollars; 0 where there is no budget."""
@@ -82,7 +88,7 @@ class Limits:
 
     def clearance(self, tx: Tx, *, running: int) -> Clearance | None:
         """Running turns are counted when they end, and together must not overshoot the budget."""
-        (clearance, limited_until), turns = self._choose(tx), self._settings.daily_turns
+        (clearance, limited_until), turns = self._choose(tx), self._settings.now.daily_turns
         if self._update(tx, limited_until) or (turns and self._spent(tx).turns + running >= turns):
             return None
         return clearance
@@ -94,7 +100,7 @@ class Limits:
         return not clearance.is_probe or spending.claim_probe(tx, clearance.login, seconds=_PROBE_SECONDS)
 
     def lift(self, tx: Tx) -> None:
-        for login in self._logins:
+        for login in self._programs:
             lift_limit(tx, login)
             faults.avoid(tx, login, until=tx.now)
 
@@ -104,19 +110,20 @@ class Limits:
 
     def _choose(self, tx: Tx) -> tuple[Clearance, float | None]:
         """The first program that is not failing, and until when its usage limit lasts, if it has one."""
-        first, limits = self._logins[0], spending.limited_until(tx, self._logins)
-        if len(self._logins) == 1:
-            return Clearance(self._programs[first], first, is_probe=first in limits), limits.get(first)
+        logins = list(programs := self._programs)
+        first, limits = logins[0], spending.limited_until(tx, logins)
+        if len(logins) == 1:
+            return Clearance(programs[first], first, is_probe=first in limits), limits.get(first)
         failing = faults.load(tx)
         usable_at = {
             login: max(limits.get(login, 0), failing[login].avoid_until if login in failing else 0)
-            for login in self._logins
+            for login in logins
         }
         usable = [login for login, at in usable_at.items() if at <= tx.now]
         # When all have failed, the first is run or waited for as if there were no other.
         login = usable[0] if usable else first
         clearance = Clearance(
-            self._programs[login],
+            programs[login],
             login,
             is_probe=login in limits,
             is_fallback=login != first,
@@ -139,13 +146,13 @@ class Limits:
         # A probe that fails is the same wait going on, and is not announced again.
         if limited_until is None:
             marks.end_waits(tx)
-        while groups := backlog.expire(tx, self._settings.max_age):
+        while groups := backlog.expire(tx, self._settings.now.max_age):
             for group in groups:
                 if marks.is_first_dead_letter(tx, Dead.EXPIRED, group[0].conversation):
                     outbox.add(tx, notice_to(self._identity, group, Dead.EXPIRED.notice))
         # Nothing that is admitted from now on can expire before what is here already.
         return None, max(
-            backlog.oldest_age_origin(tx) + self._settings.max_age, tx.now + _LEAST_INTERVAL_SECONDS
+            backlog.oldest_age_origin(tx) + self._settings.now.max_age, tx.now + _LEAST_INTERVAL_SECONDS
         )
 
     def _spent(self, tx: Tx, author: str = spending.EVERYONE) -> Spent:
@@ -192,6 +199,13 @@ def lift_limit(tx: Tx, login: str) -> None:
 
 def next_day(now: float) -> float:
     return (day_of(now) + 1) * DAY_SECONDS
+
+
+def _by_login(settings: AgentSettings) -> dict[str, Program]:
+    first, *others = settings.programs
+    # The first login is named as 0.1.0 names it, so that old and new replicas share its usage limit.
+    programs = {login_of(first, settings.worker_user): first}
+    return programs | {f"{login_of(each, settings.worker_user)} {each.model or ''}": each for each in others}
 
 
 def login_of(program: Program, user: str | None) -> str:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings, Dedup, Handling
 from gateway.gate.commands import slash_command
 from gateway.gate.loops import counts_as_loop
@@ -22,7 +23,7 @@ from gateway.store import backlog, channels, conversations, outbox, turns
 from gateway.store.transaction import Tx
 from gateway.store.transitions import move
 from gateway.turns.limits import Clearance, Limits, next_day
-from gateway.workers.launching import setup_digest
+from gateway.workers.launching import may_resume, setup_digest
 
 HEARTBEAT = "heartbeat"
 """The conversation in which heartbeats run."""
@@ -45,7 +46,9 @@ def make_plan(
     own_names: Sequence[str] = (),
 ) -> TurnPlan:
     """With no batch it is a heartbeat. `model` outranks that of the first program, but not a fallback's."""
-    program, setup = clearance.program, setup_digest(settings, clearance.program)
+    settings = settings.for_channel(channel.id if channel else None)
+    program = clearance.program if clearance.is_fallback else settings.programs[0]
+    setup = setup_digest(settings, program)
     if clearance.is_fallback:
         model, setup = None, f"{setup} {clearance.login}"
     command = slash_command(batch[0], own_names) if len(batch) == 1 else None
@@ -68,9 +71,10 @@ def make_plan(
         effort=program.effort,
         permission_mode=settings.permission_mode,
         workspace=settings.workspace,
+        mcp_command=settings.mcp_command,
         mcp_servers=settings.mcp_servers,
         setup=setup,
-        session=session if session and session.setup == setup else None,
+        session=session if session and may_resume(session.setup, setup, settings) else None,
         steers=bool(batch) and not command and settings.multiple_event_handling is Handling.STEER,
         interrupted_by=_INTERRUPTERS.get(settings.multiple_event_handling, frozenset()),
         follows_thread=settings.follow_threads,
@@ -96,13 +100,13 @@ class Claim(NamedTuple):
 class Planner:
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         limits: Limits,
         identity: Identity,
         community: Community,
     ) -> None:
         self.chosen_model: str | None = None
-        """From the owner's live view. It outranks the setting until the agent restarts."""
+        """From the owner's live view. It outranks the setting until that changes, or the agent restarts."""
         self._settings = settings
         self._limits = limits
         self._identity = identity
@@ -149,7 +153,7 @@ class Planner:
 
     def _start(self, tx: Tx, batch: list[Message], clearance: Clearance) -> TurnPlan:
         plan = make_plan(
-            self._settings,
+            self._settings.now,
             batch,
             clearance,
             turn_id=new_turn_id(),
@@ -171,7 +175,7 @@ class Planner:
         return list(itertools.takewhile(lambda message: not slash_command(message, names), messages))
 
     def _stops_loop(self, tx: Tx, batch: list[Message]) -> bool:
-        channel, limit = batch[0].channel, self._settings.loop_limit
+        channel, limit = batch[0].channel, self._settings.now.loop_limit
         if not (limit and counts_as_loop(batch)) or channels.agent_turns(tx, channel) < limit:
             return False
         seqs = [message.seq for message in batch]

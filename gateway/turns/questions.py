@@ -2,12 +2,12 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import structlog
 
+from gateway.config.live import LiveSettings
 from gateway.model.changes import QuestionsChanged
 from gateway.model.channel import Channel
 from gateway.model.clock import Clock
@@ -66,16 +66,14 @@ class Questions:
         pool: Pool,
         metrics: AgentMetrics,
         clock: Clock,
-        approvers: Sequence[Pubkey],
-        timeout: float,
+        settings: LiveSettings,
     ) -> None:
         self._store = store
         self._identity = identity
         self._pool = pool
         self._metrics = metrics
         self._clock = clock
-        self._timeout = timeout
-        self._approvers = approvers
+        self._settings = settings
         self._awaited: dict[str, _Awaited] = {}
         self._elicitations: list[PostedQuestion] = []
         store.listen(QuestionsChanged, self._on_changed)
@@ -83,12 +81,12 @@ class Questions:
     async def ask(self, question: Question, plan: TurnPlan) -> Decision:
         """Cancelling this withdraws the question."""
         is_approval = question.kind is not QuestionKind.ELICITATION
-        people = self._approvers if is_approval else people_who_asked(plan.messages)
+        people = self._settings.now.deciders if is_approval else people_who_asked(plan.messages)
         if not people or (to := plan.place) is None:
             return Decision(False)
         # In a forum the app can neither react to a comment nor reply to one, so a code names the request.
         code = secrets.token_hex(3) if is_approval and to.kind in kinds.FORUM else None
-        text = notices.question(question, self._timeout, code)
+        text = notices.question(question, self._settings.now.approval_timeout, code)
         post = compose(self._identity, Purpose.NOTICE, text, to, tagging=people)
         awaited = self._awaited[post.id] = _Awaited(question, post, to, code)
         end = _End.WITHDRAWN
@@ -156,7 +154,7 @@ class Questions:
         return True
 
     async def _wait(self, awaited: _Awaited, plan: TurnPlan, *, gives_way: bool) -> _End:
-        deadline, unwanted_at = self._clock.now() + self._timeout, self._clock.now()
+        deadline, unwanted_at = self._clock.now() + self._settings.now.approval_timeout, self._clock.now()
         while awaited.decision is None:
             if (now := self._clock.now()) >= deadline:
                 return _End.EXPIRED
@@ -177,7 +175,7 @@ class Questions:
         return _End.APPROVED if awaited.decision.accepted else _End.DENIED
 
     def _approve(self, awaited: _Awaited | None, name: str, *, allow: bool, by: Pubkey) -> bool:
-        if by not in self._approvers or awaited is None or awaited.decision:
+        if by not in self._settings.now.deciders or awaited is None or awaited.decision:
             return False
         if awaited.question.kind is QuestionKind.ELICITATION:
             return False

@@ -76,7 +76,7 @@ class Run:
         self._relay = relay
         self._community = community
         self._clock = clock
-        self._scope = Scope(plan.place, plan.trust.is_full, plan.id)
+        self._scope = Scope(plan.place, plan.trust.is_full, plan.id, plan.workspace)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
         self._live: LiveSession | None = None
         self._prompt: Prompt | LateTurn | None = None

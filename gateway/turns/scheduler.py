@@ -38,11 +38,11 @@ class Scheduler:
         self._clock = clock
         self._new_run = new_run
         self._take_turn = take_turn
-        self._heartbeat_interval = heartbeat_interval or math.inf
-        self._next_heartbeat = clock.now() + self._heartbeat_interval
+        self._heartbeat_interval = self._next_heartbeat = math.inf
+        self.set_heartbeat(heartbeat_interval)
         self._running: dict[str, Run] = {}
         self._none_running = asyncio.Event()
-        self._is_draining = False
+        self.is_draining = False
         self._wake = pool.on_free = store.signal(Queued, LimitsChanged)
         store.listen(Queued, self._on_queued)
         store.listen(Withdrawn, self._on_withdrawn)
@@ -50,7 +50,7 @@ class Scheduler:
 
     @property
     def is_idle(self) -> bool:
-        return not self._running and not any(slot.has_work for slot in self._pool.slots)
+        return not self._running and not self._pool.has_work
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -58,10 +58,17 @@ class Scheduler:
                 self._wake.clear()
                 await self._clock.wait(self._wake, await self._start_turns(group))
 
+    def set_heartbeat(self, interval: float) -> None:
+        if (interval := interval or math.inf) != self._heartbeat_interval:
+            self._heartbeat_interval, self._next_heartbeat = interval, self._clock.now() + interval
+
+    def start_no_more(self) -> None:
+        self.is_draining = True
+        self._pool.want_permit(False)
+
     async def drain(self, grace: float) -> None:
         """Start no more turns. Those that do not end within `grace` are cancelled and queued again."""
-        self._is_draining = True
-        self._pool.want_permit(False)
+        self.start_no_more()
         # A claim may be on its way back from the store. This empty commit returns after it.
         await self._store.run(lambda tx: None)
         if heartbeat := self._running.get(HEARTBEAT):
@@ -101,7 +108,7 @@ class Scheduler:
         claim, pinned, is_due = Claim(), list[str](), self._next_heartbeat <= self._clock.now()
         if is_due:
             self._next_heartbeat = self._clock.now() + self._heartbeat_interval
-        while not self._is_draining and self._pool.has_free_slot:
+        while not self.is_draining and self._pool.has_free_slot:
             # A heartbeat never wakes a sleeping pool.
             is_due = is_due and self._pool.worker_count > 0 and HEARTBEAT not in self._running
             with self._pool.reserving() as has_worker:
@@ -116,7 +123,7 @@ class Scheduler:
                 if claim.plan is None:
                     break
                 self._start(group, claim.plan)
-        self._pool.want_permit(claim.needs_worker and not self._is_draining)
+        self._pool.want_permit(claim.needs_worker and not self.is_draining)
         # A conversation that is waiting for its own worker may move to another soon.
         return min(
             claim.next_due or math.inf, self._clock.now() + 1 if pinned else math.inf, self._next_heartbeat

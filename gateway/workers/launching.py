@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from gateway.acp.jsonrpc import Json, Tap
 from gateway.acp.launch import identity_environment, make_launch, session_title
 from gateway.acp.session import SessionSpec
 from gateway.acp.worker import Worker
+from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.outcome import Failure, FailureKind, WorkerError
@@ -38,20 +40,38 @@ class Tools(Protocol):
 
 class Launcher:
     def __init__(
-        self, settings: AgentSettings, data_dir: Path, open_tools: Callable[[], Awaitable[Tools]]
+        self, settings: LiveSettings, data_dir: Path, open_tools: Callable[[], Awaitable[Tools]]
     ) -> None:
         self._settings = settings
         self._data_dir = data_dir
         self._open_tools = open_tools
 
+    def launch_of(self, program: Program) -> Hashable:
+        """All that a worker is started with. The model and the effort belong to its sessions."""
+        settings = self._settings.now
+        identity = (settings.display_name, settings.git_identity, settings.share_key)
+        place = (settings.launch_prefix, settings.worker_user, settings.workspace)
+        return (program.command, program.args, frozenset(program.env.items()), identity, place)
+
+    async def prepare_workspace(self, plan: TurnPlan) -> None:
+        """For a plan that works in another folder than the worker was started in. Raises WorkerError."""
+        try:
+            if plan.workspace != self._settings.now.workspace:
+                await self._prepare(replace(self._settings.now, workspace=plan.workspace))
+        except OSError as error:
+            raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare the workspace: {error}")) from None
+
+    async def _prepare(self, settings: AgentSettings) -> None:
+        if settings.worker_user:
+            await asyncio.to_thread(prepare_user, settings, self._data_dir)
+        settings.workspace.mkdir(parents=True, exist_ok=True)
+
     async def start(self, program: Program, tap: Tap | None) -> tuple[Worker, Tools]:
         """Raises WorkerError."""
-        settings, tools = self._settings, None
+        settings, tools = self._settings.now, None
         try:
-            if settings.worker_user:
-                await asyncio.to_thread(prepare_user, settings, self._data_dir)
+            await self._prepare(settings)
             tools = await self._open_tools()
-            settings.workspace.mkdir(parents=True, exist_ok=True)
             helper_folder = str(Path(tools.mcp_server()["command"]).parent)
             path = os.pathsep.join([program.env.get("PATH", os.defpath), helper_folder])
             launch = make_launch(
@@ -76,18 +96,18 @@ class Launcher:
         thread_root = plan.batch[0].place if channel and plan.conversation != channel.id else None
         return SessionSpec(
             cwd=plan.workspace,
-            mcp_servers=[*self._mcp_command(channel), tool_server, *plan.mcp_servers],
+            mcp_servers=[*self._mcp_command(plan.mcp_command, channel), tool_server, *plan.mcp_servers],
             instructions=instructions,
-            title=session_title(self._settings.session_title, name, thread_root),
+            title=session_title(self._settings.now.session_title, name, thread_root),
             model=plan.model,
             effort=plan.effort,
             permission_mode=plan.permission_mode,
             spent_usd=plan.session.usd if plan.session else None,
         )
 
-    def _mcp_command(self, channel: Channel | None) -> list[Json]:
-        settings = self._settings
-        if not settings.mcp_command:
+    def _mcp_command(self, command: str | None, channel: Channel | None) -> list[Json]:
+        settings = self._settings.now
+        if not command:
             return []
         # Some agents hand an MCP server none of their own environment.
         env = self._with_identity({"BUZZ_RELAY_URL": settings.relay_url})
@@ -97,11 +117,11 @@ class Launcher:
             # A commit must not give away the id of a private channel.
             env["BUZZ_GIT_ORIGIN_AGENT_NAME"] = settings.session_title.replace("\0", "")
         variables = [{"name": name, "value": value} for name, value in env.items()]
-        name = Path(settings.mcp_command).stem
-        return [{"name": name, "command": settings.mcp_command, "args": [], "env": variables}]
+        name = Path(command).stem
+        return [{"name": name, "command": command, "args": [], "env": variables}]
 
     def _with_identity(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        settings = self._settings
+        settings = self._settings.now
         return identity_environment(
             settings.keys,
             relay_url=settings.relay_url,
@@ -123,4 +143,14 @@ def setup_digest(settings: AgentSettings, program: Program) -> str:
         settings.base_prompt,
         settings.no_base_prompt,
     )
-    return hashlib.sha256(ascii((command, prompts)).encode()).hexdigest()[:16]
+    # A server's variables and headers are left out: a renewed token is no reason to forget a conversation.
+    servers = [(each["name"], each.get("command"), each.get("args")) for each in settings.mcp_servers]
+    more = (settings.memory, settings.owner, settings.initial_message, settings.mcp_command, servers)
+    return "".join(
+        hashlib.sha256(ascii(part).encode()).hexdigest()[:16] for part in ((command, prompts), more)
+    )
+
+
+def may_resume(saved: str, setup: str, settings: AgentSettings) -> bool:
+    """Release 0.1.0 saved only the digest's first half, so any session of its may hold the core memory."""
+    return saved == setup or (saved == setup[:16] and settings.memory)

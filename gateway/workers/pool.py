@@ -12,7 +12,7 @@ import structlog
 
 from gateway.acp.options import offered
 from gateway.acp.session import Session
-from gateway.config.settings import AgentSettings
+from gateway.config.live import LiveSettings
 from gateway.model.backoff import pause
 from gateway.model.outcome import WorkerError
 from gateway.model.plan import TurnPlan
@@ -33,7 +33,7 @@ Upkeep = Callable[[], Awaitable[None]]
 class Pool:
     def __init__(
         self,
-        settings: AgentSettings,
+        settings: LiveSettings,
         cap: WorkerCap,
         launcher: Launcher,
         watcher: Watcher,
@@ -51,17 +51,51 @@ class Pool:
         self._watcher = watcher
         self._changed = asyncio.Event()
         self._claiming = False
-        first_delay = min(settings.retry_delay / 5, 1)
-        self.slots = [
-            Slot(index, self, launcher, watcher, metrics, first_delay=first_delay, on_exit=self._changed.set)
-            # Each running turn has a session, so more workers than sessions could not be used.
-            for index in range(min(settings.agents, settings.max_sessions))
-        ]
-        self.session_limit = SessionLimit(self.slots, settings.max_sessions, self._slot_came_free)
+        self._new_slot = partial(
+            Slot, pool=self, launcher=launcher, watcher=watcher, metrics=metrics, on_exit=self._changed.set
+        )
+        self.slots: list[Slot] = []
+        """It only grows, so that a slot's index stays its place in it."""
+        self.session_limit = SessionLimit(self.slots, lambda: settings.now.max_sessions, self._slot_came_free)
+        self._slot_came_free()
+
+    def follow_settings(self) -> None:
+        """Call after a reload. Surplus workers, and those that would now be started otherwise, end once idle."""
+        for slot in self.slots:
+            if slot.start_failure:
+                slot.start_at = 0  # The change may have been the remedy.
+        self._slot_came_free()
+
+    @property
+    def _size(self) -> int:
+        # Each running turn has a session, so more workers than sessions could not be used.
+        return min(self._settings.now.agents, self._settings.now.max_sessions)
+
+    @property
+    def _in_service(self) -> list[Slot]:
+        """The slots that take any conversation. The others only finish what they were doing before a reload."""
+        current = [slot for slot in self.slots if not (slot.has_work and self._is_outdated(slot))]
+        if len(current) > self._size:
+            current.sort(key=lambda slot: (not slot.is_running or self._is_outdated(slot), slot.is_free))
+        return current[: self._size]
+
+    def _is_outdated(self, slot: Slot) -> bool:
+        return slot.is_running and bool(slot.launch) and not any(map(slot.runs, self._settings.now.programs))
 
     @property
     def has_free_slot(self) -> bool:
-        return any(slot.is_free for slot in self.slots)
+        turns = sum(slot.serving is not None for slot in self.slots)
+        return turns < self._size and any(slot.is_free for slot in self._in_service)
+
+    @property
+    def has_turn(self) -> bool:
+        """Whether a turn is running, or may be about to. Late turns count."""
+        is_late = any(live.is_in_late_turn for slot in self.slots for live in slot.sessions.values())
+        return is_late or self._claiming or any(slot.serving for slot in self.slots)
+
+    @property
+    def has_work(self) -> bool:
+        return any(slot.has_work for slot in self.slots)
 
     @property
     def offered_models(self) -> set[str] | None:
@@ -79,7 +113,7 @@ class Pool:
 
     @property
     def problem(self) -> str | None:
-        failure = next((slot.start_failure for slot in self.slots if slot.start_failure), None)
+        failure = next((slot.start_failure for slot in self._in_service if slot.start_failure), None)
         return f"no worker can start: {failure.detail}" if failure and not self.worker_count else None
 
     @property
@@ -115,7 +149,7 @@ class Pool:
     @contextlib.contextmanager
     def reserving(self) -> Iterator[bool]:
         """Says whether a slot is ready for a turn. While this is open, it stays so."""
-        free = [slot for slot in self.slots if slot.is_free]
+        free = [slot for slot in self._in_service if slot.is_free]
         if free and not any(slot.has_permit for slot in free):
             free[0].has_permit = self._cap.take(self)
         self._claiming = True
@@ -127,12 +161,14 @@ class Pool:
 
     def assign(self, plan: TurnPlan) -> None:
         """Call while `reserving`. It prefers the slot that holds the plan's session, then one with its program."""
+        in_service = self._in_service
         slot = min(
             (slot for slot in self.slots if slot.serving is None and slot.has_permit),
             key=lambda slot: (
+                not (slot in in_service or slot.has_work_of(plan.conversation)),
                 not slot.is_free,
                 plan.conversation not in slot.sessions,
-                not (slot.is_running and slot.program == plan.program),
+                not slot.runs(plan.program),
                 slot.has_work,
                 slot.session_count,
             ),
@@ -175,7 +211,7 @@ class Pool:
         So each worker is replaced just before its next turn: one that was started now would miss the new login.
         """
         for slot in self.slots:
-            slot.program = None
+            slot.launch = None
 
     def want_permit(self, wanted: bool) -> None:
         if wanted:
@@ -194,10 +230,10 @@ class Pool:
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    wake_at = math.inf
+                    wake_at, in_service = math.inf, self._in_service
                     for slot in self.slots:
                         if slot.is_free and not self._claiming:
-                            due, upkeep = self._next_upkeep(slot)
+                            due, upkeep = self._next_upkeep(slot, is_spare=slot not in in_service)
                             if upkeep and due <= time.monotonic():
                                 await slot.lock.acquire()
                                 group.create_task(self._do(slot, upkeep), name="worker upkeep")
@@ -211,8 +247,10 @@ class Pool:
         self._cap.stop_waiting(self)
         await asyncio.gather(*(self._vacate(slot) for slot in self.slots))
 
-    def _next_upkeep(self, slot: Slot) -> tuple[float, Upkeep | None]:
-        settings = self._settings
+    def _next_upkeep(self, slot: Slot, *, is_spare: bool) -> tuple[float, Upkeep | None]:
+        settings = self._settings.now
+        if not slot.has_work and (is_spare or self._is_outdated(slot)):
+            return (0, partial(self._vacate, slot)) if slot.worker or slot.has_permit else (math.inf, None)
         if not slot.is_running:
             if settings.lazy_pool and slot.has_permit and not slot.worker:
                 self._release_permit(slot)
@@ -245,6 +283,9 @@ class Pool:
             self._slot_came_free()
 
     def _slot_came_free(self) -> None:
+        for _ in range(self._size - len(self._in_service)):
+            first_delay = min(self._settings.now.retry_delay / 5, 1)
+            self.slots.append(self._new_slot(len(self.slots), first_delay=first_delay))
         self._changed.set()
         self.session_limit.look_again()
         self.on_free.set()
@@ -255,7 +296,7 @@ class Pool:
             slot.start_at = time.monotonic()
             return
         with contextlib.suppress(WorkerError):
-            await slot.start(self._settings.programs[0])
+            await slot.start(self._settings.now.programs[0])
 
     async def _give_way(self, slot: Slot) -> None:
         # Another idle worker may have given way since this one was chosen.

@@ -8,7 +8,9 @@ from gateway.workers.slot import Slot
 
 
 class SessionLimit:
-    def __init__(self, slots: Sequence[Slot], limit: int, on_unlock: Callable[[], None]) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], limit: Callable[[], int], on_unlock: Callable[[], None]
+    ) -> None:
         self._slots = slots
         self._limit = limit
         self._on_unlock = on_unlock
@@ -38,7 +40,7 @@ class SessionLimit:
 
     async def after_turn(self, slot: Slot) -> None:
         """Call with the slot's lock held. A worker that is never idle would keep a waiting turn out for ever."""
-        if self._waiting and self.count >= self._limit and not slot.can_close:
+        if self._waiting and self.count >= self._limit() and not slot.can_close:
             await slot.stop()
 
     def look_again(self) -> None:
@@ -48,7 +50,7 @@ class SessionLimit:
         async with self._making_room:
             for each in self._slots:
                 await each.close_session(conversation, is_bystander=each is not slot)
-            while self.count >= self._limit:
+            while self.count >= self._limit():
                 if not await self._evict(slot):
                     self._changed.clear()
                     return False

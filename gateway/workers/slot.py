@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -62,7 +62,9 @@ class LiveSession:
     worker: WorkerInfo
     instructions: str
     has_instructions: bool
-    asked_model: str | None
+    options: tuple[object, ...]
+    asked: tuple[str | None, str | None]
+    """The model and the effort."""
     number: int
     """Which of its worker's tool connections it has."""
     trust: Trust
@@ -101,6 +103,11 @@ class LiveSession:
         return None if self.has_instructions else self.instructions
 
 
+def _options_of(plan: TurnPlan) -> tuple[object, ...]:
+    """What a session gets only by being opened or resumed."""
+    return (plan.permission_mode, plan.mcp_servers)
+
+
 class Slot:
     """Whoever starts or stops the worker, or runs a turn on it, holds `lock`."""
 
@@ -121,7 +128,7 @@ class Slot:
         """The conversation whose turn has been given this slot."""
         self.has_permit = False
         """Whether it counts against the process's cap on workers."""
-        self.program: Program | None = None
+        self.launch: Hashable | None = None
         """What its worker was started with. None if that worker must serve no further turn."""
         self.worker: Worker | None = None
         self.tools: Tools | None = None
@@ -162,15 +169,29 @@ class Slot:
     def session_count(self) -> int:
         return len(self.sessions) + len(self._unlisted)
 
+    def has_work_of(self, conversation: str) -> bool:
+        return conversation in self.sessions and self.sessions[conversation].has_work
+
+    def runs(self, program: Program) -> bool:
+        """Whether its worker was started as one for this program would be now."""
+        return self.is_running and self.launch == self._launcher.launch_of(program)
+
     async def session_for(self, plan: TurnPlan) -> LiveSession | None:
         """The plan's saved session, if it is live here."""
-        live = self.sessions.get(plan.conversation) if self.program == plan.program else None
+        live = self.sessions.get(plan.conversation)
         if not (live and plan.session and live.session.id == plan.session.session_id):
             return None
-        if live.retired or not live.session.usable:
+        if live.retired or not live.session.usable or live.options != _options_of(plan):
             return None
-        if plan.model and plan.model != live.asked_model and await live.session.switch_model(plan.model):
-            live.asked_model = plan.model
+        # A worker that was started under earlier settings is not replaced under its own background work.
+        if not (self.runs(plan.program) or (self.launch and live.has_work)):
+            return None
+        if live.asked != (plan.model, plan.effort):
+            try:
+                await live.session.use(plan.model, plan.effort)
+            except WorkerError:
+                return None
+            live.asked = (plan.model, plan.effort)
             self._pool.note_session(live.session)
         return live
 
@@ -178,6 +199,7 @@ class Slot:
         """Resume the plan's saved session, or else open a new one. Raises WorkerError."""
         async with self._pool.opening(self, plan.conversation):
             worker, tools = await self.start(plan.program)  # Making room may have ended the worker.
+            await self._launcher.prepare_workspace(plan)
             taken = {live.number for live in self.sessions.values()}
             number = next(each for each in itertools.count(WORKER + 1) if each not in taken)
             connection = WORKER if worker.info.profile.shares_mcp_servers else number
@@ -197,7 +219,8 @@ class Slot:
                 worker.info,
                 instructions,
                 not session.needs_instructions,
-                plan.model,
+                _options_of(plan),
+                (plan.model, plan.effort),
                 number,
                 trust,
                 plan.max_duration,
@@ -208,13 +231,13 @@ class Slot:
 
     async def start(self, program: Program) -> tuple[Worker, Tools]:
         """The worker that runs this program, or a new one once the backoff allows. Raises WorkerError."""
-        if self.worker and self.tools and self.worker.alive and self.program == program:
+        if self.worker and self.tools and self.runs(program):
             return self.worker, self.tools
         await self.stop()
         await asyncio.sleep(self.start_at - time.monotonic())
         self._metrics.worker_starts.inc()
         self._watcher.lifecycle("waking")
-        self._started_at = time.monotonic()
+        self._started_at, launch = time.monotonic(), self._launcher.launch_of(program)
         try:
             worker, tools = await self._launcher.start(program, self._watcher.tap(self.index))
         except WorkerError as error:
@@ -223,7 +246,7 @@ class Slot:
             self._watcher.lifecycle("failed", error.failure.detail)
             raise
         self.worker, self.tools, self.start_failure, self.idle_since = worker, tools, None, time.monotonic()
-        self.program = program
+        self.launch = launch
         self._watch = asyncio.create_task(worker.exited(), name="worker watch")
         self._watch.add_done_callback(lambda _: self._on_exit())
         log.info("worker_started", worker=self.index, program=worker.info.name, version=worker.info.version)

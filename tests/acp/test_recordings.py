@@ -238,9 +238,10 @@ async def test_a_model_is_chosen_in_the_agents_own_way(replay, wire, agent, mode
     session = await open_session(await replay(f"{agent}/model"), model=model)
 
     assert model in wire.sent(method)[0].values()
-    assert not await session.switch_model("no-such-model")
+    assert session.warnings == []
+    await session.use("no-such-model", None)
     assert "no-such-model" not in str(wire.messages)
-    assert (session.model, session.warnings) == (model, [])
+    assert (session.model, session.missing_model) == (model, "no-such-model")
     assert await outcome_of(session, "hello") == ANSWER
 
 

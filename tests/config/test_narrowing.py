@@ -86,7 +86,9 @@ def test_a_former_owner_is_no_longer_one_and_the_next_is_not_yet(edit, line, own
     assert new.owner == owner
 
 
-@pytest.mark.parametrize("content", [b"", b"BUZZ_ACP_MODEL=half", b"\xe9" + TEAM.encode()])
+@pytest.mark.parametrize(
+    "content", [b"", b"BUZZ_ACP_MODEL=half", b"BUZZ_PRIVATE_KEY=nsec1", b"\xe9" + TEAM.encode()]
+)
 def test_a_file_that_is_half_written_or_unreadable_takes_nothing_away(edit, content):
     old, new = edit(TEAM, "", lambda: write("agents/default.env", content))
 

@@ -44,7 +44,7 @@ async def test_a_broken_file_or_agent_is_named_and_affects_no_other(team):
     assert all(line.isprintable() for line in problems)
 
 
-async def test_a_change_in_the_folder_adds_removes_and_restarts_only_what_changed(team, tmp_path):
+async def test_a_change_in_the_folder_adds_removes_and_changes_agents(team, tmp_path):
     rules = tmp_path / "rules.toml"
     rules.write_text('[[rules]]\nname = "all"\nchannels = "all"\nkinds = [9]\nfilter = "kind == 9"\n')
     team.add("same", BUZZ_ACP_SUBSCRIBE="config", BUZZ_ACP_CONFIG=rules)
@@ -54,13 +54,15 @@ async def test_a_change_in_the_folder_adds_removes_and_restarts_only_what_change
     before = await serves(gateway, "same", "changed", "removed", "slipped")
     sound = team.folder.file("slipped").read_text()
 
-    changed, added = team.add("changed", SCRIPTED_REPLY="anew"), team.add("added")
+    changed, added = keys_for("changed"), team.add("added")
+    with team.folder.file("changed").open("a") as file:
+        file.write("SCRIPTED_REPLY=anew\n")
     team.folder.file("removed").unlink()
     team.folder.file("slipped").write_text("BUZZ_PRIVATE_KEY=nonsense\n")
     await ticks(gateway)
     after = await serves(gateway, "same", "changed", "added", "slipped")
 
-    assert {name for name in after if after[name] is before.get(name)} == {"same", "slipped"}
+    assert all(after[name] is before[name] for name in ("same", "changed", "slipped"))
     assert await team.ask(changed) == "anew"
     await team.ask(added)
     assert broken_names(gateway) == ["slipped"]

@@ -32,10 +32,10 @@ class Replicas:
         """Its fleet sees nothing more until the returned function is called. Its agents go on, unaware."""
         thaw, frozen, look = asyncio.Event(), asyncio.Event(), gateway.fleet._reloader.look
 
-        async def look_late():
+        async def look_late(in_use):
             frozen.set()
             await thaw.wait()
-            return await look()
+            return await look(in_use)
 
         gateway.fleet._reloader.look = look_late
         self._thaws.append(thaw)

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.gate.commands import is_for_others, parse_command
-from gateway.gate.gate import Gate
+from gateway.gate.gate import Gate, Policy
 from gateway.gate.modes import Audience, RespondTo
 from gateway.gate.rules import EVERYTHING, Rules
 from gateway.model.channel import Channel, ChannelType
@@ -20,7 +20,10 @@ def gate(mode="owner-only", *, owner=OWNER.pubkey, listed_may_dm=False, rules=No
     audience = Audience(RespondTo(mode), owner, frozenset([LISTED.pubkey]), listed_may_dm)
     known = KNOWN if owner else {}
     return Gate(
-        AGENT.pubkey, audience, rules or Rules(), lambda author, _: known.get(author), lambda: RELAY.pubkey
+        AGENT.pubkey,
+        lambda _: Policy(audience, rules or Rules()),
+        lambda author, _: known.get(author),
+        lambda: RELAY.pubkey,
     )
 
 

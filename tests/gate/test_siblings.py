@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from gateway.gate import siblings
-from gateway.gate.gate import Gate
+from gateway.gate.gate import Gate, Policy
 from gateway.gate.modes import Audience, RespondTo
 from gateway.gate.rules import Rules
 from gateway.gate.siblings import LOOKUP_SECONDS, SiblingLookups
@@ -39,7 +39,7 @@ class Rig:
         self.lookups = SiblingLookups(OWNER.pubkey, self.source, self.findings.put, clock=lambda: self.now)
         self.cache = self.lookups.cache
         audience = Audience(RespondTo.OWNER_ONLY, OWNER.pubkey)
-        self.gate = Gate(AGENT.pubkey, audience, Rules(), self.lookups.is_sibling)
+        self.gate = Gate(AGENT.pubkey, lambda _: Policy(audience, Rules()), self.lookups.is_sibling)
 
     def hear(self, author, **options):
         """Judge a message, and ask for its author as intake does."""

@@ -24,7 +24,7 @@ class Desk:
     def __init__(self, relay, agent):
         self.relay, self.agent = relay, agent
         self.channels = [relay.create_channel(owner=OWNER, bots=[AGENT]) for _ in range(2)]
-        self.sender = sender.Sender(agent.relay, agent.store, agent.metrics, follows_threads=False)
+        self.sender = sender.Sender(agent.relay, agent.store, agent.metrics, follows_threads=lambda _: False)
 
     def thread(self, channel=0):
         channel = self.channels[channel]

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from gateway.config.live import LiveSettings
 from gateway.nostr.keys import Keys
 from gateway.prompts.prompter import Prompter
 from gateway.store.engine import open_engine
@@ -34,7 +35,7 @@ async def start(tmp_path, empty_store):
             env = {"BUZZ_PRIVATE_KEY": me.keys.nsec, "BUZZ_ACP_AGENT_OWNER": owner.pubkey, **env}
             agent = await stack.enter_async_context(running_agent(url, tmp_path, **env))
             prompter = Prompter(
-                agent.settings,
+                LiveSettings(agent.settings),
                 agent.relay,
                 agent.community,
                 lambda event, channel: event.pubkey == owner.pubkey,

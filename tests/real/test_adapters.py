@@ -89,8 +89,11 @@ async def test_the_chosen_model_and_effort_reach_the_provider(bench, name):
     request = bench.last_request()
     assert model in request["model"]
     assert (request.get("output_config") or request["reasoning"])["effort"] == "low"
-    assert not await session.switch_model("no-such-model")
     assert (session.model, session.warnings) == (model, [])
+
+    await session.use(None, None)
+    assert await outcome_of(session, "[[text]]") == ANSWER
+    assert model not in bench.last_request()["model"]
 
 
 @claude_and_codex

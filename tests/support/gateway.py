@@ -53,7 +53,9 @@ class Gateways:
         ):
             await asyncio.gather(*(gateway.end() for gateway in self._started))
 
-    async def start(self, relay_url, *arguments, process=False, ready=True, home="home", keys=AGENT, **env):
+    async def start(
+        self, relay_url, *arguments, process=False, ready=True, home="home", keys=AGENT, env_files=(), **env
+    ):
         """`env` holds variables by name, over those for a scripted agent of OWNER's; None unsets one."""
         folder = self._folder / home
         environ = self.environment(relay_url, folder, keys) | env
@@ -61,7 +63,7 @@ class Gateways:
         gateway = (
             GatewayProcess(folder, environ, arguments)
             if process
-            else InProcessGateway(folder, environ, self._test_began)
+            else InProcessGateway(folder, environ, self._test_began, env_files)
         )
         self._started.append(gateway)
         await gateway.start()
@@ -180,13 +182,15 @@ class Gateway:
 
 
 class InProcessGateway(Gateway):
-    def __init__(self, folder, environ, started_at):
+    def __init__(self, folder, environ, started_at, env_files):
         super().__init__(folder, environ)
         self._started_at = started_at
+        self._env_files = tuple(env_files)
 
     async def start(self):
         self._stack = contextlib.AsyncExitStack()
-        sources = Sources(environ=self.environ | {"BUZZ_GATEWAY_LISTEN": "off"}, started_at=self._started_at)
+        environ = self.environ | {"BUZZ_GATEWAY_LISTEN": "off"}
+        sources = Sources(environ=environ, env_files=self._env_files, started_at=self._started_at)
         self.fleet = await self._stack.enter_async_context(open_fleet(sources, load(sources)))
         self.task = asyncio.create_task(self.fleet.run())
 
@@ -194,6 +198,12 @@ class InProcessGateway(Gateway):
     def runner(self):
         (member,) = self.fleet.members.values()
         return member.runner
+
+    async def reload(self):
+        """As SIGHUP does. Returns once the new settings are in force."""
+        self.fleet.reload()
+        await until(lambda: not self.fleet._reloader.is_asked)
+        await until(lambda before=self.fleet._counted_at: self.fleet._counted_at != before)
 
     def adjust(self, **settings):
         """Changes the running agent's settings, to values that may be too short for an operator to choose."""

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from gateway.acp.jsonrpc import Peer
+from gateway.config.live import LiveSettings
 from gateway.model.message import Destination
 from gateway.model.scope import Scope
 from gateway.nostr.keys import Keys
@@ -53,7 +54,7 @@ class Chat:
         agent = self.agent
         return partial(
             ToolServer.open,
-            settings,
+            LiveSettings(settings),
             agent.relay,
             agent.community,
             agent.store,
@@ -110,7 +111,7 @@ async def running_chat(url, tmp_path, **env):
         chat.workspace = chat.agent.settings.workspace
         agent = chat.agent
         chat.sender = Sender(
-            agent.relay, agent.store, agent.metrics, follows_threads=agent.settings.follow_threads
+            agent.relay, agent.store, agent.metrics, follows_threads=lambda _: agent.settings.follow_threads
         )
         await chat.open_server(agent.settings)
         chat.scope = Scope(Destination.under(chat.home, [chat.question]), True, "turn")

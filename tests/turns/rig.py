@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from sqlalchemy import text
 
+from gateway.config.live import LiveSettings
 from gateway.model.changes import ChangedElsewhere
 from gateway.model.channel import Channel
 from gateway.model.message import Entry, Message
@@ -66,11 +67,12 @@ class Rig:
     def __init__(self, settings, store, clock):
         self.settings, self.store, self.clock, self.runs = settings, store, clock, []
         identity, metrics = Identity(settings.keys, None), AgentMetrics(Metrics(), settings.name)
-        pool = Pool(settings, WorkerCap(100), None, None, metrics)
-        self.limits = Limits(settings, identity)
+        self.live = live = LiveSettings(settings)
+        pool = Pool(live, WorkerCap(100), None, None, metrics)
+        self.limits = Limits(live, identity)
         self.scheduler = Scheduler(
             store,
-            Planner(settings, self.limits, identity, SimpleNamespace(channel=Channel, own_names=[])),
+            Planner(live, self.limits, identity, SimpleNamespace(channel=Channel, own_names=[])),
             pool,
             clock,
             new_run=partial(PlayedRun, self.runs),

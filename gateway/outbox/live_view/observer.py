@@ -57,6 +57,10 @@ class Observer:
         self._interval = 60 / shares_of(settings).frames
         self._next_frame_at = -math.inf
 
+    def keep_secret(self, settings: AgentSettings) -> None:
+        """The earlier secrets stay masked too, since a running worker has them."""
+        self._redactor.add(sensitive.in_settings(settings))
+
     def turn_started(self, turn: TurnInfo) -> None:
         self._end_text(turn.worker)
         self._workers[turn.worker] = _Worker(turn)

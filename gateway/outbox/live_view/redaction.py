@@ -18,8 +18,12 @@ _SHAPE_REACH = 512
 
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._fixed = {secret for secret in secrets if len(secret) >= MIN_SECRET}
+        self._fixed: set[str] = set()
         self._learnt: list[str] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        self._fixed |= {secret for secret in secrets if len(secret) >= MIN_SECRET}
         self._learn(())
 
     def without_server_secrets(self, message: Json) -> Json:

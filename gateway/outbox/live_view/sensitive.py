@@ -24,9 +24,11 @@ def in_settings(settings: AgentSettings) -> Iterator[str]:
     if settings.auth_tag:
         # The rest of the tag is the owner's public key, which prompts show.
         yield settings.auth_tag[-1]
-    yield from _in_variables(settings.worker_env)
-    yield from _in_arguments(settings.agent_args)
-    yield from in_servers(settings.mcp_servers)
+    for program in settings.programs:
+        yield from _in_variables(program.env)
+        yield from _in_arguments(program.args)
+    for each in (settings, *settings.of_channel_files):
+        yield from in_servers(each.mcp_servers)
 
 
 def in_servers(servers: Iterable[Json]) -> Iterator[str]:

@@ -9,7 +9,7 @@ DEV := .venv/.dev
 # Many container images set this. The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint format real chaos chaos-postgres bench soak check-deploy freeze-format lock clean
+.PHONY: demo install test lint format real browser chaos chaos-postgres bench soak check-deploy freeze-format lock clean
 
 demo: $(RUNTIME)
 	@$(BIN)/buzz-gateway demo
@@ -34,6 +34,11 @@ real: $(DEV)
 	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py \
 		tests/relay/test_media.py tests/tools/test_uploads.py tests/tools/test_direct_messages.py \
 		tests/prompts/test_attachments.py tests/cli/setup/test_enroll_from_app.py
+
+CHROMIUM ?= chromium
+browser: $(DEV)
+	@$(UV) pip install -q --python .venv --group browser -c requirements-dev.txt
+	BUZZ_TEST_BROWSER="$(CHROMIUM)" $(BIN)/pytest -q tests/console/test_browser.py $(ARGS)
 
 # make chaos ARGS="--seed 7 --kills 25 --messages 1000"
 chaos: $(DEV)

@@ -39,7 +39,7 @@ def _as_text(value: object) -> object:
 
 def _prose(sentence: str) -> Markup:
     """What stands in backticks is set as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text.printable(sentence))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text.printable(sentence)))))
 
 
 def _number(amount: float | None) -> str:

@@ -1,4 +1,4 @@
-"""The console over HTTP. tests/browser has what only a browser can show."""
+"""The console over HTTP. test_browser.py has what only a browser can show."""
 
 import html
 import re
@@ -173,6 +173,7 @@ async def test_agents_that_need_attention_come_first(agents, operator):
 
     assert re.findall(r"<b>(\w+)</b></a>", page) == ["reviewer", "triage", "docs", "oncall", "scout"]
     assert "Need attention 1 of 5" in words(page)
+    assert "see <code>buzz-gateway dead-letters list</code>" in page
 
 
 async def test_pause_resume_and_cancel(agents, operator):

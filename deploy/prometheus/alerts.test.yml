@@ -357,3 +357,18 @@ tests:
             exp_annotations:
               summary: "Posts of a keep failing, and their threads wait."
               runbook: docs/reference/runbook.md#buzzgatewayoutboxstuck
+
+  - name: another gateway has the same key
+    interval: 1m
+    input_series:
+      - {series: 'buzz_gateway_other_gateway_posts_total{agent="a"}', values: 0x5 1x80}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BuzzGatewayKeyUsedTwice, exp_alerts: []}
+      - eval_time: 8m
+        alertname: BuzzGatewayKeyUsedTwice
+        exp_alerts:
+          - exp_labels: {severity: warning, agent: a}
+            exp_annotations:
+              summary: "Another gateway posts with the key of a, so messages are answered twice."
+              runbook: docs/reference/runbook.md#buzzgatewaykeyusedtwice
+      - {eval_time: 75m, alertname: BuzzGatewayKeyUsedTwice, exp_alerts: []}

@@ -1,28 +1,33 @@
 """Each event's way from the feed: verified, sorted into commands, amendments and messages, judged, stored."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from typing import Protocol
 
 from gateway.acp.questions import SETTLED_BY_MODE
 from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
+from gateway.intake.answered import Answered
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
+from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
+from gateway.model.reasons import Done
+from gateway.model.states import State
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
-from gateway.relay.client import authentic
+from gateway.relay.client import Relay, authentic
 from gateway.relay.community import Community
 from gateway.store import admission, conversations
 from gateway.store.database import AgentStore
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
 
 _STORED_GROUP = 256
+_UNFINISHED = (State.QUEUED, State.HELD)
 
 
 class Controls(Protocol):
@@ -36,7 +41,7 @@ class Controls(Protocol):
 
 
 class Intake:
-    """The feed's sink. Nothing here waits for the network."""
+    """The feed's sink. What arrives live never waits for the network."""
 
     def __init__(
         self,
@@ -49,6 +54,8 @@ class Intake:
         recorder: Recorder,
         controls: Controls,
         holding: Holding,
+        relay: Relay,
+        other_gateway: OtherGateway,
     ) -> None:
         self._settings = settings
         self._store = store
@@ -59,6 +66,8 @@ class Intake:
         self._recorder = recorder
         self._controls = controls
         self._holding = holding
+        self._relay = relay
+        self._other_gateway = other_gateway
         self._live: asyncio.Queue[Event] = asyncio.Queue(settings.now.event_buffer)
         self._arrived = asyncio.Event()
         # A channel stays in here after a reload, since a turn may still be running in the earlier mode.
@@ -75,22 +84,25 @@ class Intake:
 
     async def take(self, event: Event) -> None:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
+        if event.pubkey == self._gate.me:
+            self._other_gateway.note(event)
         if not self._is_own(event):
             await self._live.put(event)
             self._arrived.set()
 
     async def take_stored(self, events: Sequence[Event]) -> list[Event]:
-        new: list[Event] = []
+        new, answered = list[Event](), Answered(self._relay)
         events = [event for event in events if not self._is_own(event)]
         for start in range(0, len(events), _STORED_GROUP):
             group = events[start : start + _STORED_GROUP]
             # Nearly all are repeats from the overlap, and those need no second signature check.
             known = await self._store.run(admission.known_ids, [event.id for event in group])
             verified = await self._verified([event for event in group if event.id not in known])
+            await answered.look_up(await self._would_run(verified))
             async with self._holding.judging:
                 # What came live is not missed, even if the store's copy gets here first.
                 await self._handle_live()
-                new += await self._handle(verified, count_ignored=False)
+                new += await self._handle(verified, count_ignored=False, answered=answered.ids)
         return new
 
     async def run(self) -> None:
@@ -113,7 +125,19 @@ class Intake:
             self._metrics.events.inc(EventOutcome.INVALID, amount=len(forged))
         return verified
 
-    async def _handle(self, events: Sequence[Event], *, count_ignored: bool) -> list[Event]:
+    async def _would_run(self, events: Sequence[Event]) -> list[tuple[ChannelId, int]]:
+        """Each pass finds the same chatter again, and only what may start a turn is worth a query."""
+        followed, found = await self._followed(events), []
+        for event in events:
+            if channel := self._community.channels.get(event.channel or ChannelId("")):
+                entry = self._gate.judge(event, channel, in_followed_thread=_is_followed(event, followed))
+                if entry and entry.state in _UNFINISHED:
+                    found.append((channel.id, event.created_at))
+        return found
+
+    async def _handle(
+        self, events: Sequence[Event], *, count_ignored: bool, answered: Container[str] = ()
+    ) -> list[Event]:
         """Returns the events that were new to the inbox."""
         followed = await self._followed(events)
         changes, new, ignored = Changes(), list[Event](), 0
@@ -133,6 +157,8 @@ class Intake:
             if channel.id in self._loops.channels and self._gate.is_admitted_person(event, channel):
                 changes.people_heard.append((channel.id, event))
             if entry := self._gate.judge(event, channel, in_followed_thread=is_followed):
+                if event.id in answered and entry.state in _UNFINISHED:
+                    entry.state, entry.reason = State.DONE, Done.ALREADY_ANSWERED
                 changes.entries.append(entry)
             else:
                 ignored += count_ignored

@@ -68,6 +68,9 @@ class Refusal(Reason):
 class Done(Reason):
     ANSWERED = "answered", "The agent answered it."
     ANSWERED_ITSELF = "answered_itself", "The agent posted its answer itself, with a tool."
+    ALREADY_ANSWERED = (
+        "already_answered", "The relay already had the agent's answer to it, which this store did not know of.",
+        "That is expected after a restore from backup. Otherwise, look for another gateway with this key.")
     NO_REPLY = "no_reply", "The agent read it, and chose to say nothing."
     EMPTY = (
         "empty", "The agent ended its turn without an answer.", "Ask again, and see the agent's log.",

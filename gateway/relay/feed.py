@@ -375,10 +375,12 @@ class Feed:
         me = self._relay.identity.pubkey
         # Global events reach only a subscription without `#h`, and a channel's only one with it.
         membership = {"kinds": [kinds.MEMBER_ADDED, kinds.MEMBER_REMOVED], "#p": [me]}
+        # These show whether another gateway has the same key. They are not read from the relay's store.
+        own_posts = {"kinds": list(kinds.CHAT), "authors": [me]}
         wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self.plan.global_filters]}
         for channel in self._channel_store.channels.values():
             if len(wanted) < _MAX_SUBSCRIPTIONS and (filters := self._sink.filters_for(channel)):
-                wanted[channel.id] = [{**each, "#h": [channel.id]} for each in filters]
+                wanted[channel.id] = [{**each, "#h": [channel.id]} for each in (*filters, own_posts)]
         return wanted
 
     async def _subscribe(self, connection: Connection) -> None:

@@ -18,10 +18,12 @@ from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
 from gateway.gate.siblings import SiblingLookups
+from gateway.intake.answered import finish_answered
 from gateway.intake.holding import Holding
 from gateway.intake.intake import Intake
 from gateway.intake.interests import gate_policy
 from gateway.intake.membership import Membership
+from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
 from gateway.model.changes import (
@@ -181,7 +183,10 @@ class Runner:
         loops = LoopWatch(
             (each.channel.id for each in stored if each.agent_turns), lambda: self._feed.refresh()
         )
-        self._intake = Intake(live, store, community, metrics, gate, loops, recorder, controls, self._holding)
+        self._other_gateway = other = OtherGateway(store, metrics)
+        self._intake = Intake(
+            live, store, community, metrics, gate, loops, recorder, controls, self._holding, relay, other
+        )
         membership = Membership(store, community, stored, record.channels_at, self._holding.look_again)
         floor = min(record.floor, settings.replay_floor or record.floor)
         plan = FeedPlan(
@@ -237,7 +242,12 @@ class Runner:
     def report(self) -> dict[str, Any]:
         """What `status` shows."""
         settings, pool = self.settings, self.pool
-        warnings = [*settings.warnings, *self._feed.warnings, *self._sender.warnings]
+        warnings = [
+            *settings.warnings,
+            *self._feed.warnings,
+            *self._sender.warnings,
+            *self._other_gateway.warnings,
+        ]
         warnings += [*self._fault_warnings, *pool.session_warnings]
         if self._restart_due.is_set():
             warnings.append("A changed setting needs a restart, which waits for the work in hand to end.")
@@ -262,6 +272,7 @@ class Runner:
 
     async def run(self) -> None:
         """Until `stopping` is set. A part that fails cancels the rest, and its error propagates."""
+        await finish_answered(self.relay, self.store)
         await self.store.run(recover, self.relay.identity, retry_limit=self.settings.retry_limit)
         # What expired while the agent was stopped is buried before the scheduler can start on it.
         await self.store.run(self.limits.attend)
@@ -272,7 +283,7 @@ class Runner:
                 self.scheduler.run(),
                 attend_waiting(self.limits, self.store, self._clock),
             ),
-            *(self._late.run(), self._watch_faults(), self._restart_when_idle()),
+            *(self._late.run(), self._other_gateway.run(), self._watch_faults(), self._restart_when_idle()),
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
         parts.append(follow_requests(self.store, self.limits, self.scheduler))

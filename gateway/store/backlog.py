@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from sqlalchemy import Executable, bindparam, case, func, literal_column, or_, select, update
+from sqlalchemy import Executable, Row, bindparam, case, func, literal_column, or_, select, update
 
 from gateway.model.changes import LimitsChanged
 from gateway.model.message import Message
@@ -97,6 +98,13 @@ def next_due(tx: Tx) -> float | None:
     """When the next message that is waiting out a delay may run."""
     due: float | None = _NEXT_DUE.run(tx)[0][0]
     return due
+
+
+def unfinished(tx: Tx) -> list[Row[*tuple[Any, ...]]]:
+    """The `seq`, `event_id`, `channel` and `created_at` of each message that may yet get a turn."""
+    mine = select(*inbox.c["seq", "event_id", "channel", "created_at"]).where(inbox.c.agent == AGENT)
+    states = (State.HELD, State.QUEUED, State.RUNNING)
+    return [row for state in states for row in tx.execute(mine.where(is_in(state)))]
 
 
 def running(tx: Tx) -> list[Message]:

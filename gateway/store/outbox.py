@@ -23,6 +23,7 @@ _pending = (outbox.c.agent == AGENT, has_delivery(Delivery.PENDING))
 _INSERT = insert(outbox)
 _PENDING = select(outbox.c.seq).where(*_pending).order_by(outbox.c.seq)
 _PARTS = select(outbox).where(outbox.c.seq.in_(bindparam("seqs", expanding=True))).order_by(outbox.c.seq)
+_ANY_PART = select(outbox.c.seq).where(outbox.c.post == bindparam("wanted")).limit(1)
 _MARK_SENT = (
     update(outbox)
     .where(outbox.c.seq == bindparam("sent"))
@@ -88,6 +89,10 @@ def pending(tx: Tx, known: Container[int] = ()) -> list[Part]:
         for chunk in in_chunks(seqs)
         for row in tx.execute(_PARTS, seqs=chunk)
     ]
+
+
+def has_post(tx: Tx, post: str) -> bool:
+    return tx.execute(_ANY_PART, wanted=post).first() is not None
 
 
 def has_sent_between(tx: Tx, start: float, end: float) -> bool:

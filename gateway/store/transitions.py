@@ -52,7 +52,7 @@ def step(now: float, name: str, detail: str = "") -> str:
 
 
 def move(
-    tx: Tx, seqs: Sequence[int], *, sources: Collection[State], to: State, detail: str = "", **values: Any
+    tx: Tx, /, seqs: Sequence[int], *, sources: Collection[State], to: State, detail: str = "", **values: Any
 ) -> list[int]:
     """Returns the rows that were in one of the `sources`, and so have moved."""
     values = {"state": to, "state_at": tx.now, "reason": None, "letter": None, **values}

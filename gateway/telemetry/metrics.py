@@ -101,6 +101,9 @@ class AgentMetrics:
         self.turns = counter("turns", "Turns ended, by the fate of their batch.", outcome=settled)
         self.dead_letters = counter("dead_letters", "Dead letters made, by reason.", reason=Dead)
         self.posts = counter("posts", "Events from the outbox that the relay has taken.", purpose=Purpose)
+        self.other_gateway_posts = counter(
+            "other_gateway_posts", "Posts that another gateway made with this agent's key."
+        )
         self.requests = counter("relay_requests", "Queries and events sent to the relay.", lane=Lane)
         self.request_failures = counter("relay_request_failures", "Relay requests that failed.", lane=Lane)
         self.rate_limits = counter("relay_rate_limits", "Relay requests refused by a rate limit.")

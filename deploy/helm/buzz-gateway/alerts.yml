@@ -87,6 +87,13 @@ groups:
           summary: "The relay is not taking the posts of {{ $labels.agent }}."
           runbook: docs/reference/runbook.md#buzzgatewayanswersunsent
 
+      - alert: BuzzGatewayKeyUsedTwice
+        expr: increase(buzz_gateway_other_gateway_posts_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Another gateway posts with the key of {{ $labels.agent }}, so messages are answered twice."
+          runbook: docs/reference/runbook.md#buzzgatewaykeyusedtwice
+
       - alert: BuzzGatewayOutboxStuck
         expr: buzz_gateway_stuck_posts > 0 and buzz_gateway_relay_connected == 1
         for: 3m

@@ -31,6 +31,12 @@ def cancel(connection: Connection, agent: str | None, *, turn: str | None = None
     return _apply(connection, agent, partial(_cancel, only=turn))
 
 
+def retire(connection: Connection, pubkey: str) -> Results:
+    """Stop the agent, cancel what it has not answered and hide it from `status`, until it is started again."""
+    is_known = any(key == pubkey for _, key in overview.names(connection).values())
+    return _apply(connection, pubkey, _retire) if is_known else []
+
+
 def confirmation(results: Results) -> str:
     """What one of the above did, in a sentence."""
     if not results:
@@ -83,3 +89,10 @@ def _cancel(tx: Tx, *, only: str | None) -> dict[str, Any]:
     for conversation in set(cancelled):
         conversations.forget_session(tx, conversation)
     return {"turns": running, "messages": len(cancelled)}
+
+
+def _retire(tx: Tx) -> dict[str, Any]:
+    roster.stop(tx, roster.RETIRED)
+    for turn in turns.still_open(tx.connection, tx.agent):
+        requests.add(tx, turn.id)
+    return {"messages": len(amendments.cancel_in_channels(tx, None))}

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from gateway.nostr.keys import Keys
 
 _LONGEST_NAME = 64
-_KEY_PROMPT = (
-    "Your secret key in Buzz (nsec or hex; not shown or stored), or Enter to use the Buzz app instead: "
-)
+OwnerKeyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Read your secret key from here, instead of asking.")
+]
 
 
 @with_settings()
@@ -41,9 +41,7 @@ def enroll(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Its env file, new or not. (default: name.env)"),
     ] = None,
-    owner_key_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Read your secret key from here, instead of asking.")
-    ] = None,
+    owner_key_file: OwnerKeyFile = None,
 ) -> None:
     """As its owner, make an agent known and mentionable. It is safe to run again.
 
@@ -62,7 +60,8 @@ def enroll(
     folder = load_service(sources).agents_dir
     output = output or (folder or Path()) / f"{stem}.env"
     has_proof = any(flag.startswith("BUZZ_AUTH_TAG") for flag in sources.flags)
-    owner = _owner_keys(owner_key_file, may_ask=sys.stdin.isatty() and not has_proof)
+    may_ask = sys.stdin.isatty() and not has_proof
+    owner = owner_keys(owner_key_file, may_ask=may_ask, otherwise="to use the Buzz app instead")
     file = plan_agent_file(output, name, owner, sources)
 
     checklist = Checklist()
@@ -83,13 +82,14 @@ def enroll(
     _print_next_steps(file, sources, folder)
 
 
-def _owner_keys(path: Path | None, *, may_ask: bool) -> "Keys | None":
+def owner_keys(path: Path | None, *, may_ask: bool, otherwise: str) -> "Keys | None":
     from gateway.nostr.keys import Keys
 
     try:
         if path is not None:
             return Keys.parse(secret_in(path, SETTINGS["private_key"]))
-        typed = getpass.getpass(_KEY_PROMPT).strip() if may_ask else ""
+        prompt = f"Your secret key in Buzz (nsec or hex; not shown or stored), or Enter {otherwise}: "
+        typed = getpass.getpass(prompt).strip() if may_ask else ""
         return Keys.parse(typed) if typed else None
     except EOFError:
         raise typer.Abort from None

@@ -22,6 +22,7 @@ from gateway.cli import (
     migrate,
     move_store,
     record,
+    retire,
     run,
     status,
     why,
@@ -47,6 +48,7 @@ app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(keygen.keygen)
 app.command()(enroll.enroll)
+app.command()(retire.retire)
 app.command()(status.status)
 app.command()(why.why)
 app.add_typer(dead_letters.app, name="dead-letters")

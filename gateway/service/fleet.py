@@ -161,6 +161,8 @@ class Fleet:
             changes = [ChangedElsewhere()] if member.id in nudged or limits != self._login_limits else []
             if member.runner and census.has_outlived(member.runner.store.lease):
                 member.runner.lease_lost.set()
+            elif member.id in census.stopped:
+                member.stop()
             elif member.runner:
                 member.runner.store.announce(*changes)
         self._login_limits = limits

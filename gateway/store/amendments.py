@@ -49,8 +49,10 @@ def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
     return _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
 
 
-def cancel_in_channels(tx: Tx, channels: Collection[ChannelId]) -> list[int]:
-    return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, inbox.c.channel.in_(channels))
+def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[int]:
+    """None stands for all."""
+    where = [] if channels is None else [inbox.c.channel.in_(channels)]
+    return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, *where)
 
 
 def cancel_work(tx: Tx, conversation: str, *, sent_by: float) -> list[int]:

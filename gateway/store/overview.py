@@ -10,6 +10,7 @@ from gateway.model.text import one_line
 from gateway.store import leases
 from gateway.store.history import Record
 from gateway.store.locks import AgentLock
+from gateway.store.roster import RETIRED
 from gateway.store.schema import (
     Delivery,
     agents,
@@ -87,7 +88,7 @@ def is_served(connection: Connection, agent: int) -> bool:
 
 
 def standings(connection: Connection, *, now: float) -> list[Record]:
-    """Each agent's row, with today's use and the first error among its unsent posts."""
+    """The row of each agent that is not retired, with today's use and the first error among its unsent posts."""
     unsent_error = (
         select(outbox.c.error)
         .where(outbox.c.agent == agents.c.id, has_delivery(Delivery.PENDING), outbox.c.error.is_not(None))
@@ -96,6 +97,7 @@ def standings(connection: Connection, *, now: float) -> list[Record]:
     )
     today = (usage.c.agent == agents.c.id) & (usage.c.day == day_of(now)) & (usage.c.author == EVERYONE)
     query = select(*_STANDING, usage.c.turns, usage.c.tokens, usage.c.usd, unsent_error.label("unsent_error"))
+    query = query.where(agents.c.stopped.is_distinct_from(RETIRED))
     return list(connection.execute(query.outerjoin(usage, today).order_by(agents.c.name, agents.c.id)))
 
 

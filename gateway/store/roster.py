@@ -11,6 +11,9 @@ from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, broken_agents, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 
+RETIRED = "retired"
+"""The reason for a stop that also hides the agent from `status`."""
+
 _STOPPED = select(agents.c.id).where(agents.c.stopped.is_not(None))
 _NUDGED = select(agents.c.id).where(agents.c.nudged)
 _USAGE_LIMITS = select(usage_limits.c.login, usage_limits.c.until)

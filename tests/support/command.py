@@ -6,7 +6,7 @@ import os
 import pytest
 from structlog.testing import capture_logs
 
-from gateway.cli import doctor, enroll, worker
+from gateway.cli import doctor, enroll, retire, worker
 from gateway.cli.main import main
 
 
@@ -21,7 +21,7 @@ def command(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     # The test's loop must go on serving the relay, and only the main thread may handle signals.
-    for module in (doctor, enroll, worker):
+    for module in (doctor, enroll, retire, worker):
         monkeypatch.setattr(module, "run_to_end", asyncio.run)
 
     def run(arguments):

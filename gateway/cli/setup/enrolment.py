@@ -46,7 +46,7 @@ async def enroll_as_owner(file: AgentFile, owner_keys: Keys, wanted: Sequence[st
         current = await records.fetch_listing(as_owner, owner.pubkey, agent.pubkey)
         listing = records.next_listing(owner, settings, name, current, now=time.time())
         mode = records.audience(settings)["respond_to"]
-        report(await _publish(as_owner, listing, "listing", f"in the mention picker, as {mode}"))
+        report(await publish(as_owner, listing, "listing", f"in the mention picker, as {mode}"))
 
         for channel in chosen:
             report(await _add(as_owner, channel, agent.pubkey))
@@ -120,7 +120,7 @@ def _choices(channels: Collection[Channel]) -> str:
 async def _publish_profile(http: aiohttp.ClientSession, relay: Relay, name: str, report: Report) -> None:
     current = await records.fetch_profile(relay, relay.identity.pubkey)
     profile = records.next_profile(relay.identity, name, current, now=time.time())
-    report(await _publish(relay, profile, "profile", f"{name}, with your attestation"))
+    report(await publish(relay, profile, "profile", f"{name}, with your attestation"))
     if ignored := await ignored_attestation(http, relay):
         report(ignored)
 
@@ -129,7 +129,7 @@ async def _add(relay: Relay, channel: Channel, agent: Pubkey) -> Finding:
     is_bot = channel.roles.get(agent) == records.BOT_ROLE
     event = None if is_bot else _adding_bot(relay.identity, channel, agent)
     fix = "Ask an owner or admin of the channel to add the agent as a bot, or to make you an admin."
-    return await _publish(relay, event, "channel", f"#{channel.name or channel.id}, as a bot", fix)
+    return await publish(relay, event, "channel", f"#{channel.name or channel.id}, as a bot", fix)
 
 
 def _adding_bot(author: Identity, channel: Channel, agent: Pubkey) -> Event:
@@ -158,16 +158,16 @@ async def _open_dm(relay: Relay, owner: Pubkey, joined: Collection[Channel]) -> 
     """Buzz 1.0 lets nobody start a DM with an agent that the app does not run, but replying in one works."""
     me, text = relay.identity, "with you"
     if any(channel.is_dm and channel.roles.keys() == {owner, me.pubkey} for channel in joined):
-        return await _publish(relay, None, "dm", text)
+        return await publish(relay, None, "dm", text)
     try:
         dm = await relay.open_dm(owner)
     except Refused as error:
         return warning("dm", f"The relay refused to open a DM with you ({error}).")
     greeting = me.sign(kinds.MESSAGE, _GREETING, [["h", dm], ["p", owner], NOTICE_TAG, *me.attestation])
-    return await _publish(relay, greeting, "dm", text)
+    return await publish(relay, greeting, "dm", text)
 
 
-async def _publish(relay: Relay, event: Event | None, topic: str, text: str, fix: str = "") -> Finding:
+async def publish(relay: Relay, event: Event | None, topic: str, text: str, fix: str = "") -> Finding:
     if event is None:
         return ok(topic, f"{text} (unchanged)")
     try:

@@ -58,6 +58,12 @@ def next_listing(
     return _replacement(owner, kinds.MANAGED_AGENT, fields, tags, current, now)
 
 
+def deletion_of(listing: Event, owner: Identity, *, now: float) -> Event:
+    """It names the listing's address, as the desktop app's does, and covers the versions up to its own date."""
+    address = f"{listing.kind}:{listing.pubkey}:{listing.value('d')}"
+    return owner.sign(kinds.DELETION, "", [["a", address]], at=max(now, listing.created_at))
+
+
 def _replacement(
     author: Identity,
     kind: int,

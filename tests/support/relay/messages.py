@@ -34,6 +34,15 @@ def edit(community, row):
         raise Refused("invalid: must be event author to edit")
 
 
+def _deletion_by_address(community, event):
+    kind, author, name = event.value("a").split(":", 2)
+    if author != event.pubkey:
+        raise Refused("invalid: must be event author")
+    target = community.store.current(int(kind), author, name)
+    is_covered = target and target.event.created_at <= event.created_at
+    return lambda: community.store.delete(target) if is_covered else None
+
+
 def deletion(community, row):
     event = row.event
     by_id, by_address = len(event.values("e")), len(event.values("a"))
@@ -42,6 +51,8 @@ def deletion(community, row):
             "invalid: deletion events must reference exactly one target via e or a tag"
             f" (got e={by_id}, a={by_address})"
         )
+    if by_address:
+        return _deletion_by_address(community, event)
     # Deleting again is allowed, so the look-up includes what is already deleted.
     target = community.store.rows.get(event.value("e"))
     if target is None or (target.deleted and event.kind == 9005):

@@ -32,8 +32,8 @@ format: $(DEV)
 # The top of tests/real/test_gateway.py lists the variables that name the relay and the agents.
 real: $(DEV)
 	$(BIN)/pytest -q -rs tests/real tests/relay/test_contract.py tests/tools/test_real_agents.py \
-		tests/relay/test_media.py tests/tools/test_uploads.py tests/tools/test_direct_messages.py \
-		tests/prompts/test_attachments.py tests/cli/setup/test_enroll_from_app.py
+		tests/relay/test_media.py tests/tools/test_uploads.py tests/tools/test_downloads.py tests/tools/test_direct_messages.py \
+		tests/prompts tests/cli/setup/test_enroll_from_app.py tests/cli/setup/test_retire.py
 
 CHROMIUM ?= chromium
 browser: $(DEV)

@@ -35,7 +35,11 @@ async def measure(plan: Plan) -> Row:
 
 async def _median_ms(plan: Plan, name: str, warming: Sequence[Event], events: Sequence[Event]) -> float:
     async with staged(plan, _CHANNELS) as stage:
-        program = await (stage.start(FLOOR, "prompt") if name == FLOOR else stage.start(name))
+        program = await (
+            stage.start(FLOOR, "prompt")
+            if name == FLOOR
+            else stage.start(name, BUZZ_ACP_CONTEXT_MESSAGE_LIMIT="0")
+        )
         await stage.warm_up(program, warming)
         delays = []
         for event in events:

@@ -1,11 +1,12 @@
-"""Fetching a batch's attachments from the relay's own media store, and handing them to the agent."""
+"""Fetching attachments from the relay's own media store, and handing them to the agent."""
 
 import asyncio
 import base64
 import hashlib
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import structlog
 
@@ -16,6 +17,7 @@ from gateway.model.message import Message
 from gateway.nostr.event import Tag
 from gateway.nostr.ids import EventId
 from gateway.prompts import escape, files
+from gateway.prompts.history import Earlier
 from gateway.relay.client import Relay
 from gateway.relay.errors import RelayError, TooLarge
 from gateway.relay.images import dimensions, image_type
@@ -37,23 +39,31 @@ _media_path = re.compile(r"/media/([0-9a-f]{64})\.([A-Za-z0-9]{1,10})").fullmatc
 _is_size = re.compile(r"[0-9]{1,15}").fullmatch
 
 
-@dataclass(slots=True)
-class Attachments:
-    lines: dict[EventId, list[str]] = field(default_factory=dict)
-    """What became of each, by message."""
-    blocks: list[Json] = field(default_factory=list)
+class Unavailable(Exception):
+    """Says why an attachment cannot be had."""
 
 
 @dataclass(slots=True)
 class _File:
     message: EventId
     name: str
+    is_called_image: bool
     path: str = ""
     sha256: str = ""
     size: int = 0
     data: bytes = b""
     longest_side: int = 0
     problem: str | None = None
+
+
+@dataclass(slots=True)
+class Attachments:
+    lines: dict[EventId, list[str]] = field(default_factory=dict)
+    """What became of each, by message."""
+    blocks: list[Json] = field(default_factory=list)
+
+    def note(self, file: _File, outcome: str) -> None:
+        self.lines.setdefault(file.message, []).append(f"{escape.as_json(file.name, 600)} is {outcome}")
 
 
 def attachment_tags(message: Message) -> list[Tag]:
@@ -68,29 +78,37 @@ async def fetch_attachments(
     info: WorkerInfo,
     *,
     patience: float,
-    images_refused: Container[EventId] = (),
+    history: Sequence[Earlier] = (),
 ) -> Attachments:
     """Never fails. Downloads get `patience` seconds, and more for their size.
 
-    The images of the messages in `images_refused` are saved as files, since the provider has refused them inline.
+    The images in `history` get what room the messages leave, newest first. Its other files are only named.
     """
+    origin = relay.address.public_http
     found = [(message.event.id, tag) for message in messages for tag in attachment_tags(message)]
-    wanted = [_describe(message, tag, relay.address.public_http) for message, tag in found[:MAX_COUNT]]
-    _apply_limits(wanted, settings.max_attachment_bytes)
-    allowed = [file for file in wanted if not file.problem]
-    seconds = patience + sum(file.size for file in allowed) / _SLOWEST_BYTES_PER_SECOND
-    await asyncio.gather(*(_download(relay, file, seconds) for file in allowed))
+    wanted = [_describe(message, tag, origin) for message, tag in found[:MAX_COUNT]]
+    named: list[_File] = []
+    for earlier in reversed(history):
+        for tag in earlier.version.attachments[:MAX_COUNT]:
+            file = _describe(earlier.event.id, tag, origin)
+            is_wanted = file.is_called_image and earlier.event.pubkey != relay.identity.pubkey
+            (wanted if is_wanted and len(wanted) < MAX_COUNT else named).append(file)
+    await _download_all(relay, wanted, settings.max_attachment_bytes, patience)
 
     result, room = Attachments(), INLINE_BYTES
     for file in wanted:
-        is_refused = file.message in images_refused and image_type(file.data)
-        if not (file.problem or is_refused) and file.size <= room and (block := _block(relay, file, info)):
+        if not file.problem and file.size <= room and (block := _block(relay, file, info)):
             room -= file.size
             result.blocks.append(block)
-            outcome = f"included as attachment {len(result.blocks)} at the end of this prompt"
+            result.note(file, f"included as attachment {len(result.blocks)} at the end of this prompt")
+        elif path := await _save(settings, settings.workspace, file):
+            result.note(file, f"saved for a day ({file.size} bytes) at {path}")
         else:
-            outcome = await _save(settings, file)
-        result.lines.setdefault(file.message, []).append(f"{escape.as_json(file.name, 600)} is {outcome}")
+            log.info("attachment_skipped", agent=settings.name, event_id=file.message, reason=file.problem)
+            result.note(file, f"not available: {file.problem}")
+    for file in named:
+        at_hand = f"not included ({file.size} bytes). download_file fetches {origin}{file.path}"
+        result.note(file, f"not available: {file.problem}" if file.problem else at_hand)
     for message in dict.fromkeys(message for message, _ in found[MAX_COUNT:]):
         result.lines.setdefault(message, []).append(
             f"more are not available: a turn takes {MAX_COUNT} at most"
@@ -98,10 +116,22 @@ async def fetch_attachments(
     return result
 
 
+async def save_attachment(
+    relay: Relay, settings: AgentSettings, workspace: Path, message: EventId, tag: Tag, *, patience: float
+) -> Path:
+    """Raises Unavailable."""
+    file = _describe(message, tag, relay.address.public_http)
+    await _download_all(relay, [file], settings.max_attachment_bytes, patience)
+    if path := await _save(settings, workspace, file):
+        return path
+    raise Unavailable(file.problem)
+
+
 def _describe(message: EventId, tag: Tag, origin: str) -> _File:
     fields = dict(part.partition(" ")[::2] for part in tag[1:])
     media = _media_path(fields.get("url", "").removeprefix(origin))
-    file = _File(message, fields.get("filename") or (f"file.{media[2]}" if media else "file"))
+    name = fields.get("filename") or (f"file.{media[2]}" if media else "file")
+    file = _File(message, name, fields.get("m", "").startswith("image/"))
     if media is None:
         file.problem = "it is not in this relay's media store, and no other address is fetched"
     elif fields.get("x") != media[1] or not _is_size(fields.get("size", "")):
@@ -124,6 +154,13 @@ def _apply_limits(wanted: Sequence[_File], largest: int) -> None:
             file.problem = f"a turn's attachments may have {largest * _TOTAL_FACTOR} bytes in all"
         else:
             room -= file.size
+
+
+async def _download_all(relay: Relay, wanted: Sequence[_File], largest: int, patience: float) -> None:
+    _apply_limits(wanted, largest)
+    allowed = [file for file in wanted if not file.problem]
+    seconds = patience + sum(file.size for file in allowed) / _SLOWEST_BYTES_PER_SECOND
+    await asyncio.gather(*(_download(relay, file, seconds) for file in allowed))
 
 
 async def _download(relay: Relay, file: _File, seconds: float) -> None:
@@ -164,16 +201,15 @@ def _block(relay: Relay, file: _File, info: WorkerInfo) -> Json | None:
     return {"type": "resource", "resource": {"uri": uri, "mimeType": "text/plain", "text": text}}
 
 
-async def _save(settings: AgentSettings, file: _File) -> str:
-    if not file.problem:
-        shared = settings.worker_user is not None or bool(settings.launch_prefix)
-        try:
-            path = await asyncio.to_thread(
-                files.save, settings.workspace, file.sha256, file.name, file.data, shared=shared
-            )
-        except OSError as error:
-            file.problem = f"it could not be saved in {files.FOLDER} in the workspace ({error.strerror})"
-        else:
-            return f"saved for a day ({file.size} bytes) at {path}"
-    log.info("attachment_skipped", agent=settings.name, event_id=file.message, reason=file.problem)
-    return f"not available: {file.problem}"
+async def _save(settings: AgentSettings, workspace: Path, file: _File) -> Path | None:
+    """None if the file has a problem, or now gets one."""
+    if file.problem:
+        return None
+    shared = settings.worker_user is not None or bool(settings.launch_prefix)
+    try:
+        return await asyncio.to_thread(
+            files.save, workspace, file.sha256, file.name, file.data, shared=shared
+        )
+    except OSError as error:
+        file.problem = f"it could not be saved in {files.FOLDER} in the workspace ({error.strerror})"
+        return None

@@ -1,9 +1,9 @@
 """Which earlier messages a turn is shown."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gateway.model.channel import Channel
+from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Message
 from gateway.model.seen import Seen
 from gateway.nostr import kinds
@@ -11,9 +11,12 @@ from gateway.nostr.event import Event, Filter, is_authentic, newest
 from gateway.nostr.ids import EventId, Pubkey
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of, under
+from gateway.relay.client import Relay
 
 MESSAGE_CHARACTERS = 4000
 TOTAL_CHARACTERS = 40_000
+ABOVE_COUNT = 5
+_ABOVE_PAGE = 20
 _RECENT_EDITS = 30
 
 
@@ -53,7 +56,7 @@ class Search:
 
     def filters(self) -> list[Filter]:
         here: Filter = {"kinds": list(kinds.CHAT), "#h": [self.channel.id]}
-        edits: Filter = {"kinds": [kinds.EDIT], "#h": [self.channel.id], "limit": _RECENT_EDITS}
+        edits = _recent_edits(self.channel)
         if self.root is None:
             return [here | {"limit": self._page_size}, edits]
         replies = here | {"#e": [self.root]}
@@ -77,7 +80,7 @@ class Search:
         room = TOTAL_CHARACTERS
         truncated = len(replies) > self.limit or len(page) - len(roots) >= self._page_size
         for event in list(wanted.values())[: self.limit + len(roots)]:
-            earlier = Earlier(event, self._edit_of(event, fetched))
+            earlier = _with_edit(event, fetched)
             if self._is_known(earlier, seen) or not is_authentic(event):
                 continue
             room -= min(len(earlier.version.content), MESSAGE_CHARACTERS)
@@ -106,19 +109,74 @@ class Search:
             return True
         return earlier.event.pubkey == self.me and earlier.edit is None and seen.was_asked_for(earlier.event)
 
-    def _edit_of(self, event: Event, fetched: Sequence[Event]) -> Event | None:
-        edits = [
-            edit
-            for edit in fetched
-            if (edit.kind, edit.pubkey) == (kinds.EDIT, event.pubkey) and edit.value("e") == event.id
-        ]
-        edit = newest(edits)
-        return edit if edit and edit.channel == self.channel.id and is_authentic(edit) else None
+
+@dataclass(frozen=True, slots=True)
+class Above:
+    """The messages just above a batch at a channel's top level, where "that" usually means one of them."""
+
+    me: Pubkey
+    channel: Channel
+    batch: Sequence[Message]
+    limit: int
+    is_admitted: Callable[[Event, Channel], bool]
+    has_timeline: bool
+    """Whether the relay can leave out replies, as Buzz can."""
+
+    @property
+    def _until(self) -> int:
+        return max(message.event.created_at for message in self.batch)
+
+    def filters(self) -> list[Filter]:
+        page = {"kinds": list(kinds.CHAT), "#h": [self.channel.id], "until": self._until}
+        # Buzz takes `until` here only with `before_id`. The lowest id keeps the whole of that second.
+        timeline = {"top_level": True, "before_id": "0" * 64} if self.has_timeline else {}
+        return [page | timeline | {"limit": _ABOVE_PAGE + len(self.batch)}, _recent_edits(self.channel)]
+
+    def choose(self, fetched: Sequence[Event], seen: Seen) -> History:
+        """`fetched` is unverified, and newest first within a second."""
+        page = {event.id: event for event in fetched if self._belongs(event)}
+        found: list[Earlier] = []
+        for event in sorted(page.values(), key=lambda event: -event.created_at):
+            if len(found) < self.limit and is_authentic(event) and self.is_admitted(event, self.channel):
+                earlier = _with_edit(event, fetched)
+                if not earlier.version.has_tag("p", self.me):
+                    found.insert(0, earlier)
+        return History([each for each in found if each.version.id not in seen], len(found))
+
+    def _belongs(self, event: Event) -> bool:
+        if event.kind not in kinds.CHAT or event.channel != self.channel.id or event.created_at > self._until:
+            return False
+        # A mention is a request, which has a turn of its own and may have been refused or cancelled.
+        if event.has_tag("p", self.me) or any(event.id == message.event.id for message in self.batch):
+            return False
+        return not is_notice(event) and (thread_of(event) is None or event.has_tag("broadcast", "1"))
 
 
-def search_for(me: Pubkey, channel: Channel, batch: Sequence[Message], limit: int) -> Search | None:
-    """None where no history is shown, as at a channel's top level."""
-    thread = thread_of(batch[-1].event)
-    if not limit or not (thread or channel.is_dm):
-        return None
-    return Search(me, channel, thread.root if thread else None, batch, limit)
+def search_for(
+    relay: Relay,
+    channel: Channel,
+    batch: Sequence[Message],
+    limit: int,
+    is_admitted: Callable[[Event, Channel], bool],
+) -> Search | Above | None:
+    """None where no history is shown, as for a new post in a forum."""
+    me, thread = relay.identity.pubkey, thread_of(batch[-1].event)
+    if limit and (thread or channel.is_dm):
+        return Search(me, channel, thread.root if thread else None, batch, limit)
+    if limit and channel.type is ChannelType.STREAM:
+        return Above(me, channel, batch, min(limit, ABOVE_COUNT), is_admitted, relay.is_buzz)
+    return None
+
+
+def _recent_edits(channel: Channel) -> Filter:
+    return {"kinds": [kinds.EDIT], "#h": [channel.id], "limit": _RECENT_EDITS}
+
+
+def _with_edit(event: Event, fetched: Sequence[Event]) -> Earlier:
+    edits = [
+        edit
+        for edit in fetched
+        if (edit.kind, edit.pubkey) == (kinds.EDIT, event.pubkey) and edit.value("e") == event.id
+    ]
+    edit = newest(edits)
+    return Earlier(event, edit if edit and edit.channel == event.channel and is_authentic(edit) else None)

@@ -21,7 +21,7 @@ from gateway.nostr.ids import EventId, Pubkey
 from gateway.nostr.markers import is_from_workflow
 from gateway.prompts import escape, render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
-from gateway.prompts.history import History, Search, search_for
+from gateway.prompts.history import Above, History, Search, search_for
 from gateway.relay import documents
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
@@ -32,9 +32,10 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 FETCH_SECONDS = 2.0
-# A new session's first turn follows its instructions, and must not wait in full for the same silent relay.
+# Once a fetch has timed out, the next ones must not wait in full for the same silent relay.
 _HURRIED_SHARE = 0.15
 _RECENT_SECONDS = 60
+_RESERVED_REQUESTS = 5
 
 
 class Prompter:
@@ -64,7 +65,7 @@ class Prompter:
         """`instructions` are for a session that has no system prompt and has not had them yet."""
         channel = self._community.channel(batch[0].channel)
         search = search_for(
-            self._relay.identity.pubkey, channel, batch, self._settings.now.context_message_limit
+            self._relay, channel, batch, self._settings.now.context_message_limit, self._passes_gate
         )
         history, attachments = await self._fetch(batch, search, seen, info)
 
@@ -72,7 +73,7 @@ class Prompter:
         texts = [instructions, renderer.context(batch[-1].event, history_failed=history is None)]
         shown = _edits(batch)
         if search and history and history.messages:
-            in_thread = search.root is not None
+            in_thread = isinstance(search, Search) and search.root is not None
             texts.append(
                 renderer.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
             )
@@ -131,14 +132,12 @@ class Prompter:
             async with asyncio.timeout(FETCH_SECONDS):
                 text = self._recent[key] = show(await read())
         except (RelayError, TimeoutError) as error:
-            if isinstance(error, TimeoutError):
-                self._hurry_until = time.monotonic() + 5 * FETCH_SECONDS
-            self._log_failure(key[0], error)
+            self._note_failure(key[0], error)
             return ""
         return text
 
     async def _fetch(
-        self, batch: Sequence[Message], search: Search | None, seen: Seen, info: WorkerInfo
+        self, batch: Sequence[Message], search: Search | Above | None, seen: Seen, info: WorkerInfo
     ) -> tuple[History | None, Attachments]:
         strangers = self._community.profiles.unasked(message.event.pubkey for message in batch)
         if not (strangers or search or any(map(attachment_tags, batch))):
@@ -150,25 +149,29 @@ class Prompter:
                 *(key for each in batch for key in render.mentioned(each.event)),
             ]
         seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
-        history, attachments, _ = await asyncio.gather(
-            self._history(search, seen, seconds),
-            fetch_attachments(
-                self._relay, self._settings.for_channel(batch[0].channel), batch, info, patience=FETCH_SECONDS
-            ),
-            self._community.profiles.load(strangers, timeout=seconds),
+        history, _ = await asyncio.gather(
+            self._history(search, seen, seconds), self._community.profiles.load(strangers, timeout=seconds)
+        )
+        earlier = history.messages if history else ()
+        settings = self._settings.for_channel(batch[0].channel)
+        attachments = await fetch_attachments(
+            self._relay, settings, batch, info, patience=FETCH_SECONDS, history=earlier
         )
         return history, attachments
 
-    async def _history(self, search: Search | None, seen: Seen, seconds: float) -> History | None:
+    async def _history(self, search: Search | Above | None, seen: Seen, seconds: float) -> History | None:
         """None if it could not be fetched."""
         if search is None:
             return History()
+        # Most top-level messages stand alone, so in a burst they leave the last requests to threads and tools.
+        if isinstance(search, Above) and self._relay.is_short_of(Lane.CONTEXT, requests=_RESERVED_REQUESTS):
+            return None
         deadline = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):
                 page = await self._relay.fetch(search.filters(), Lane.CONTEXT)
         except (RelayError, TimeoutError) as error:
-            self._log_failure("history", error)
+            self._note_failure("history", error)
             return None
         history = search.choose(page.events, seen)
         authors = {earlier.event.pubkey for earlier in history.messages}
@@ -189,7 +192,9 @@ class Prompter:
     def _name_of(self, pubkey: Pubkey) -> str | None:
         return self._community.profiles.get(pubkey).name
 
-    def _log_failure(self, what: str, error: Exception) -> None:
+    def _note_failure(self, what: str, error: Exception) -> None:
+        if isinstance(error, TimeoutError):
+            self._hurry_until = time.monotonic() + 5 * FETCH_SECONDS
         reason = str(error) or "no answer in time"
         log.warning("context_unavailable", agent=self._settings.now.name, what=what, error=reason)
 

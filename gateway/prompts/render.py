@@ -95,6 +95,7 @@ class Renderer:
             f"[{number}] [{standing(earlier.event)}] {self._person(earlier.event.pubkey)} "
             f"({timestamp(earlier.event.created_at)}{', edited' if earlier.edit else ''}): "
             + escape.quote(earlier.version.content, MESSAGE_CHARACTERS)
+            + "".join(f"\nAttachment: {line}" for line in self.attachments.get(earlier.event.id, ()))
             for number, earlier in enumerate(history.messages, 1)
         ]
         return section(

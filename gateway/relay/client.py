@@ -105,9 +105,9 @@ class Relay:
         if self.is_buzz != was_buzz:
             raise Disconnected("the relay's HTTP side is back, and says that it is Buzz")
 
-    def is_short_of(self, lane: Lane) -> bool:
-        """Whether this lane has only a few requests left before it has to wait."""
-        return self._budget.wait(lane, now=time.monotonic(), requests=_FEW_REQUESTS) > 0
+    def is_short_of(self, lane: Lane, *, requests: int = _FEW_REQUESTS) -> bool:
+        """Whether this lane has fewer requests than that left before it has to wait."""
+        return self._budget.wait(lane, now=time.monotonic(), requests=requests) > 0
 
     async def wait_for(self, lane: Lane, *, requests: int = 1) -> None:
         """Returns when this lane may send that many requests at once."""

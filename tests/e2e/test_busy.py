@@ -58,7 +58,7 @@ async def test_a_burst_while_the_worker_starts_is_one_batch(chat, tmp_path):
 
 
 async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(chat, monkeypatch):
-    gateway = await chat.start()
+    gateway = await chat.start(BUZZ_ACP_CONTEXT_MESSAGE_LIMIT=0)
     await chat.answer(chat.say())
     await until(lambda: gateway.runner.scheduler.is_idle)
     store, steps = gateway.runner.store, []

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from gateway.acp.jsonrpc import LINE_LIMIT
+from gateway.model.seen import Seen
 from gateway.prompts import files
 from tests.prompts.rig import PIXEL, TAKES_ALL, admitted, text_of
 from tests.support import images
@@ -48,6 +49,35 @@ async def test_an_image_is_a_block_or_a_file_as_the_agent_takes_it(any_rig):
     assert "Attachment:" not in await rig.text(
         admitted(event, edit=await rig.owner.edit(event, "never mind"))
     )
+
+
+async def test_a_screenshot_earlier_in_the_thread_is_shown_once_and_other_files_are_named(any_rig):
+    rig, seen = any_rig, Seen()
+    shot, log = await rig.owner.upload(PIXEL), await rig.owner.upload(b"a log")
+    root = await rig.stranger.say(rig.channel, "it broke", tags=[shot, log])
+    await rig.me.say(rig.channel, "my chart", reply_to=root, tags=[shot])
+    withdrawn = await rig.owner.say(rig.channel, "oops", reply_to=root, tags=[shot])
+    await rig.owner.edit(withdrawn, "never mind")
+    question = await rig.owner.say(rig.channel, "what is that?", reply_to=root)
+
+    draft = await rig.draft(question, info=TAKES_ALL, seen=seen)
+
+    assert [base64.b64decode(each["data"]) for each in draft.blocks if each["type"] == "image"] == [PIXEL]
+    assert re.search("it broke\nAttachment: .* included as attachment 1.*\nAttachment: ", text_of(draft))
+    assert re.findall(r"download_file fetches (\S+)", text_of(draft)) == [log[1][4:], shot[1][4:]]
+    seen.add(draft)
+    assert "Attachment:" not in await rig.text(question, info=TAKES_ALL, seen=seen)
+
+
+async def test_the_request_and_then_the_newest_history_get_a_turns_attachments(relay, rig):
+    blobs = [relay.add_blob(images.saved(images.picture((9, 1 + n)), "png")) for n in range(12)]
+    root, now = await rig.owner.say(rig.channel, "root", at=time.time() - 60), time.time()
+    for n, blob in enumerate(blobs):
+        last = await rig.owner.say(rig.channel, "see", reply_to=root, tags=[imeta(blob)], at=now - 20 + n)
+
+    await rig.draft(last, info=TAKES_ALL)
+
+    assert {path.split("/")[-1][:64] for path in downloads(relay)} == {each["sha256"] for each in blobs[2:]}
 
 
 async def test_only_plain_text_and_true_images_go_into_the_prompt(relay, rig):

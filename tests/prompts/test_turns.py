@@ -1,11 +1,15 @@
 import asyncio
 import re
 import time
+from functools import partial
+
+import pytest
 
 from gateway.model.states import Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.keys import npub
 from gateway.prompts.prompter import Seen
+from gateway.relay.budget import Lane
 from gateway.relay.profiles import Profiles
 from tests.prompts.rig import TEXT_ONLY, admitted, text_of
 from tests.support.people import message
@@ -42,7 +46,8 @@ async def test_no_message_begins_a_prompt_where_it_would_be_a_slash_command(rela
     assert re.match(f"<new-message-arrived-while-you-were-working.*\nEvent ID: {command.id}", steer)
 
 
-async def test_a_warm_top_level_turn_neither_waits_nor_starts_a_task(relay, rig):
+async def test_with_no_history_a_warm_turn_neither_waits_nor_starts_a_task(relay, start):
+    rig = await start(relay.url, BUZZ_ACP_CONTEXT_MESSAGE_LIMIT=0)
     await rig.owner.set_profile(name="Olive")
     # The stranger has no profile, and the agent whom both mention has none either.
     batch = [admitted(message(person.keys, channel=rig.channel)) for person in (rig.owner, rig.stranger)]
@@ -87,6 +92,38 @@ async def test_a_thread_is_shown_with_edits_names_and_who_is_untrusted(any_rig):
     assert f"[2] [untrusted] [owner] Olive ({aside.pubkey})" in text
     assert f"Thread root: {root.id}\nParent: {aside.id}\n" in text
     assert '<thread-context included="3" total="3" truncated="false">' in text
+
+
+@pytest.mark.parametrize(("limit", "count"), [(12, 5), (2, 2)])
+async def test_a_top_level_message_comes_with_the_admitted_ones_above_it(any_relay_url, start, limit, count):
+    rig, now = await start(any_relay_url, BUZZ_ACP_CONTEXT_MESSAGE_LIMIT=limit), time.time()
+    say = partial(rig.owner.say, rig.channel)
+    said = [await say(f"m{n}", at=now - 20 + n) for n in range(7)]
+    await rig.owner.edit(said[5], "m5 edited")
+    await rig.owner.edit(await say("a request by its edit", at=now - 9), "so", [["p", rig.me.pubkey]])
+    await say("another request", to=rig.me.keys, at=now - 8)
+    await rig.stranger.say(rig.channel, "not admitted", at=now - 7)
+    await say("a notice", tags=[["buzz:gateway", "notice"]], at=now - 7)
+    for n in range(25):
+        await say(f"in a thread {n}", reply_to=said[0], at=now - 6)
+    await say("in the same second", at=now - 5)
+    question, seen = await say("what about that?", to=rig.me.keys, at=now - 5), Seen()
+    await say("below")
+
+    draft = await rig.draft(question, seen=seen)
+    expected = ["m3", "m4", "m5 edited", "m6", "in the same second"][-count:]
+    assert history_in(text_of(draft)) == [("owner", text) for text in expected]
+    seen.add(draft)
+    assert history_in(await rig.text(question, seen=seen)) == []
+
+
+async def test_a_burst_of_top_level_turns_leaves_requests_for_a_thread(relay, rig):
+    root = await rig.owner.say(rig.channel, "root")
+    for _ in range(40):
+        await rig.text(message(rig.owner.keys, channel=rig.channel))
+
+    assert not rig.agent.relay.is_short_of(Lane.CONTEXT, requests=3)
+    assert history_in(await rig.text(await rig.owner.say(rig.channel, "well?", reply_to=root)))
 
 
 async def test_a_dm_is_shown_up_to_the_request(any_relay_url, start):
@@ -171,8 +208,8 @@ async def test_a_failed_or_silent_relay_leaves_history_out_and_says_so(relay, ri
         assert f"\nEvent ID: {event.id}\n" in text
 
 
-async def test_a_turn_is_hurried_just_after_its_instructions_timed_out(relay, rig, impatient, monkeypatch):
-    timeouts = []
+async def test_a_turn_is_hurried_just_after_its_instructions_timed_out(relay, start, impatient, monkeypatch):
+    rig, timeouts = await start(relay.url, BUZZ_ACP_CONTEXT_MESSAGE_LIMIT=0), []
 
     async def load(pubkeys, *, timeout):
         timeouts.append(timeout)

@@ -30,7 +30,13 @@ def attempts_on(channel, event):
 async def assert_out_of_reach(chat, channel, event):
     (chat.workspace / "note.txt").write_text("leak")
     attempts = attempts_on(channel, event)
-    takes_no_channel = {"list_channels", "read_memory", "write_memory", "send_direct_message"}
+    takes_no_channel = {
+        "list_channels",
+        "read_memory",
+        "write_memory",
+        "send_direct_message",
+        "download_file",
+    }
     assert set(TOOLS) - {tool for tool, _ in attempts} == takes_no_channel
     for tool, arguments in attempts:
         assert "secret" not in await chat.refusal(tool, **arguments)

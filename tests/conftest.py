@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from gateway.model.screen import SCREEN
 from tests.support.chat import Chat
 from tests.support.fleet import Team
 from tests.support.gateway import Gateways
@@ -11,6 +12,12 @@ from tests.support.sandbox import sandbox, tier  # noqa: F401 (they are fixtures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _forget_secrets():
+    yield
+    SCREEN.clear()
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ import structlog
 
 from gateway.acp.launch import Launch
 from gateway.model.outcome import Failure, FailureKind, WorkerError
+from gateway.model.screen import SCREEN, Stream
 
 STDERR_TAIL = 300
 LAST_WORDS_WAIT = 1.0
@@ -45,14 +46,16 @@ class _Pipes(SubprocessStreamProtocol):
     def __init__(self) -> None:
         super().__init__(limit=1 << 20, loop=asyncio.get_running_loop())
         self.stderr_tail = b""
+        self._logged = Stream(SCREEN)
         self.keeper_exited = asyncio.Event()
         self.outputs_closed = asyncio.Event()
         self._open_outputs = {1, 2}
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         if fd == 2 and isinstance(data, bytes):
-            self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL:]
-            log.debug("worker_stderr", text=data[:2000].decode(errors="replace"))
+            self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL - SCREEN.reach :]
+            text = self._logged.feed(data[:2000].decode(errors="replace"))
+            log.debug("worker_stderr", text=text + self._logged.flush() if data[2000:] else text)
         else:
             super().pipe_data_received(fd, data)
 
@@ -159,6 +162,7 @@ class KeptProcess:
         status = -signal.SIGKILL if self._status is None else self._status
         how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
         tail = re.sub(r"\x1b\[[0-9;]*m", "", self._pipes.stderr_tail.decode(errors="replace")).strip()
+        tail = SCREEN.part(tail, max(len(tail) - STDERR_TAIL, 0), len(tail))
         return Failure(FailureKind.WORKER_EXIT, f"The worker {how}" + (f": {tail}" if tail else ""))
 
 

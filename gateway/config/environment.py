@@ -11,6 +11,7 @@ from gateway.config.catalogue import BY_VARIABLE
 from gateway.config.names import SECRET_SETTINGS, is_meant_as_setting
 from gateway.config.report import NSEC
 from gateway.config.sources import Values
+from gateway.model.screen import CONNECTION_VARIABLE
 
 _SYSTEM_BASICS = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TZ", "TZDIR", "TMPDIR", "TMP", "TEMP", "XDG_*"),
@@ -26,8 +27,6 @@ _SHELL_STATE = {"_", "OLDPWD", "PWD", "SHLVL"}
 _names_a_key = re.compile(
     r"(.*_)?(NOSTR|BUZZ)_(.*_)?(PRIVATE_?KEY|PRIVKEY|SECRET_KEY)|(.*_)?(NSEC|NOSTR_KEY)", re.IGNORECASE
 ).fullmatch
-# Another gateway's connection would let this worker speak as that agent.
-_INHERITED_CONNECTION = "BUZZ_AGENT_CONNECTION"
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,8 @@ def holds_secret(text: str, secrets: Iterable[str]) -> bool:
 
 def is_private(name: str, value: str, secrets: Iterable[str]) -> bool:
     """Whether a variable must stay in the gateway, whatever the operator asks."""
-    is_secret_setting = name in SECRET_SETTINGS or name == _INHERITED_CONNECTION
+    # Another gateway's connection would let this worker speak as that agent.
+    is_secret_setting = name in SECRET_SETTINGS or name == CONNECTION_VARIABLE
     return is_secret_setting or bool(_names_a_key(name)) or holds_secret(value, secrets)
 
 

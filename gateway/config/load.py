@@ -11,8 +11,10 @@ from gateway.config.catalogue import BY_VARIABLE, SETTINGS, Scope
 from gateway.config.environment import secrets_in, worker_environment
 from gateway.config.names import warn_of_unknown
 from gateway.config.report import ConfigError, Report
+from gateway.config.secrets import in_configuration, in_program
 from gateway.config.settings import AgentSettings, ServiceSettings, WorkerSettings
 from gateway.config.sources import Layer, Sources, Values, read_layers
+from gateway.model.screen import SCREEN
 from gateway.nostr.ids import Pubkey
 
 __all__ = ["ConfigError", "Configuration", "Sources", "load", "load_alone", "load_service", "load_worker"]
@@ -53,23 +55,30 @@ def load_worker(sources: Sources) -> WorkerSettings:
         worker_user=values["worker_user"],
     )
     values.report.raise_problems()
+    SCREEN.add(in_program(worker.worker_env, worker.agent_args))
     return worker
 
 
 def load(sources: Sources) -> Configuration:
+    """From then on, the screen masks the secrets that it has found."""
     values = _shared_values(sources)
     service = _service(values)
     for layer in values.layers:
         warn_of_unknown(layer.entries, values.report)
     if service.agents_dir is None:
-        return _load_single(values, service, sources.started_at)
-    return _load_fleet(values, service, sources.started_at)
+        return _screened(_load_single(values, service, sources.started_at))
+    return _screened(_load_fleet(values, service, sources.started_at))
 
 
 def load_alone(sources: Sources) -> Configuration:
     """The one agent that the sources describe, even if they also name a folder of agents."""
     values = _shared_values(sources)
-    return _load_single(values, _service(values), sources.started_at)
+    return _screened(_load_single(values, _service(values), sources.started_at))
+
+
+def _screened(configuration: Configuration) -> Configuration:
+    SCREEN.add(in_configuration(configuration.service, configuration.agents))
+    return configuration
 
 
 def _shared_values(sources: Sources) -> Values:

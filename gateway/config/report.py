@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from gateway.model.screen import MASK
 from gateway.model.text import one_line
 
-MASK = "***"
 NSEC = re.compile(r"nsec1[a-z0-9]{20,}", re.IGNORECASE)
 _LONG_HEX = re.compile(r"[0-9a-f]{48,}", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^:/\s]*:)\S+(?=@)")

@@ -10,12 +10,13 @@ from typing import Any
 from gateway.acp.agents import profile_started_by
 from gateway.config.catalogue import SETTINGS
 from gateway.config.load import Configuration
-from gateway.config.report import MASK, NSEC, without_passwords
+from gateway.config.report import NSEC, without_passwords
 from gateway.config.settings import AgentSettings
 from gateway.gate.expression import Expression
 from gateway.gate.modes import RespondTo
 from gateway.gate.rules import Rules
 from gateway.model.program import Program
+from gateway.model.screen import MASK
 from gateway.nostr.keys import npub
 
 _uses_buzz_cli = re.compile(

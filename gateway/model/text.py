@@ -4,17 +4,23 @@ import re
 import time
 import unicodedata
 
+from gateway.model.screen import SCREEN
+
 # Controls other than tab and line feed, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def one_line(text: str, limit: int) -> str:
-    """Text without line breaks, control or invisible characters, cut to `limit` characters."""
+    """Text without line breaks, control or invisible characters, cut to `limit` characters.
+
+    Secrets are masked first, since the screen would not know the half of one that a cut leaves.
+    """
+    text = SCREEN.part(text, 0, limit * 8)
     if len(text) <= limit and text.isprintable() and "  " not in text:
         return text.strip()
     kept = (
         character
-        for character in " ".join(text[: limit * 8].split())
+        for character in " ".join(text.split())
         if unicodedata.category(character) not in ("Cc", "Cf", "Cs")
     )
     line = "".join(kept).strip()

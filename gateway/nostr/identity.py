@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.model.screen import SCREEN
 from gateway.nostr.event import Event, Tag, sign_event
 from gateway.nostr.ids import Pubkey
 from gateway.nostr.keys import Keys
@@ -24,4 +25,7 @@ class Identity:
         return [self.auth_tag] if self.auth_tag else []
 
     def sign(self, kind: int, content: str, tags: Sequence[Tag] = (), *, at: float | None = None) -> Event:
-        return sign_event(self.keys, kind, content, tags, created_at=time.time() if at is None else at)
+        """Whatever the agent publishes is signed here, and so passes the screen for secrets."""
+        return sign_event(
+            self.keys, kind, SCREEN.mask(content), tags, created_at=time.time() if at is None else at
+        )

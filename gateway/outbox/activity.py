@@ -79,8 +79,6 @@ class Activity:
             self._observer = self._controls = None
         if settings.owner != self._settings.owner:
             self._metrics = None
-        if self._observer:
-            self._observer.keep_secret(settings)
 
     @contained()
     def connected(self) -> None:

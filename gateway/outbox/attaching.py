@@ -6,12 +6,13 @@ from dataclasses import replace
 import structlog
 
 from gateway.model.outcome import AnswerFile, Completed
+from gateway.model.screen import SCREEN
 from gateway.nostr.event import Tag
 from gateway.outbox import notices
 from gateway.outbox.split import split_text
 from gateway.relay.client import Relay
 from gateway.relay.errors import Refused, RelayError
-from gateway.relay.media import Upload, upload
+from gateway.relay.media import HoldsSecret, Upload, upload
 
 log = structlog.get_logger()
 
@@ -24,7 +25,7 @@ _RETRY_SECONDS = 1.0
 
 async def attach(relay: Relay, outcome: Completed, *, max_bytes: int) -> tuple[Completed, list[Tag]]:
     """The answer with a link for each file or a line on why there is none, and the tags that attach them."""
-    text, uploads, lines = outcome.answer, list[Upload](), list[str]()
+    text, uploads, lines = SCREEN.mask(outcome.answer), list[Upload](), list[str]()
     deadline = asyncio.get_running_loop().time() + _UPLOAD_SECONDS
     if len(split_text(text, most=MAX_POSTS + 1)) > MAX_POSTS:
         *head, rest = split_text(text, most=MAX_POSTS)
@@ -55,6 +56,8 @@ async def _upload(relay: Relay, file: AnswerFile, max_bytes: int, deadline: floa
             async with asyncio.timeout_at(deadline):
                 await asyncio.sleep(attempt * _RETRY_SECONDS)
                 return await upload(relay, file.data, file.name)
+        except HoldsSecret:
+            return "it holds a secret"
         except TimeoutError:
             break
         except RelayError as error:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from gateway.model.message import Destination, Message, Post, Purpose
+from gateway.model.screen import SCREEN
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
@@ -35,6 +36,7 @@ def compose(
     post, now = secrets.token_hex(8), time.time()
     tagged = {identity.pubkey}
     parts: list[Event] = []
+    text = SCREEN.mask(text)  # Before it is split, which could cut a secret in two.
     # The relay's database cannot hold a NUL, and it reports that as a passing error, for ever.
     for index, part in enumerate(split_text(text.replace("\0", "\ufffd"))):
         wanted = [*(() if index else tagging), *(() if names is None else named_in(part, names))]

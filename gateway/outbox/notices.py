@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gateway.model.question import Question, QuestionKind
 from gateway.model.reasons import Dead, Refusal
+from gateway.model.screen import SCREEN
 from gateway.model.text import duration, moment, one_line
 
 RETRYING = "⏳ I ran into a problem with this, and I am trying again."
@@ -107,6 +108,7 @@ def _quoted(name: str) -> str:
 
 def code_block(text: str, limit: int = 4000) -> str:
     """Show text that may be hostile: nothing in it can end the block, mention anyone or hide."""
+    text = SCREEN.mask(text)
     shown = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text[:limit])
     if len(text) > limit:
         shown += f"\n[{len(text) - limit} more characters are not shown]"

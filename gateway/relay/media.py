@@ -8,10 +8,15 @@ from typing import Annotated
 
 import msgspec
 
+from gateway.model.screen import SCREEN
 from gateway.model.text import one_line
 from gateway.relay.client import Relay
 from gateway.relay.errors import Refused, RelayError
 from gateway.relay.images import image_type, without_metadata
+
+
+class HoldsSecret(Refused):
+    """The gateway itself refuses the file."""
 
 
 class _Blob(msgspec.Struct):
@@ -35,8 +40,10 @@ async def upload(relay: Relay, data: bytes, filename: str) -> Upload:
     """An image goes without its metadata, which the relay refuses. Raises RelayError, and Refused if it is final."""
     if not relay.is_buzz:
         raise Refused("this relay has no media store")
+    if await asyncio.to_thread(SCREEN.finds_secret_in, data):
+        raise HoldsSecret("the file holds a signing key or another secret")
     # The name must not end the link's text, mention anybody, or read as a path.
-    name = one_line(re.sub(r"[/\\\[\]@`:]", "_", filename), 60) or "file"
+    name = re.sub(r"[/\\\[\]@`:]", "_", one_line(filename, 60)) or "file"
     data = await asyncio.to_thread(without_metadata, data)
     media_type = image_type(data) or mimetypes.guess_type(name)[0] or "application/octet-stream"
     try:

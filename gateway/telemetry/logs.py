@@ -8,6 +8,8 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
+from gateway.model.screen import SCREEN
+
 
 def configure_logs(level: str, log_format: str) -> None:
     threshold = logging.getLevelNamesMapping()[level.upper()]
@@ -20,10 +22,10 @@ def configure_logs(level: str, log_format: str) -> None:
         )
     shared: list[Processor] = [
         structlog.contextvars.merge_contextvars,
-        _plain_strings,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
+        _screen,
     ]
     structlog.configure(
         processors=[*shared, renderer],
@@ -37,9 +39,19 @@ def configure_logs(level: str, log_format: str) -> None:
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
 
 
-def _plain_strings(_logger: Any, _method: str, fields: EventDict) -> EventDict:
-    """A StrEnum member would otherwise be shown by its repr."""
-    return {key: str(value) if isinstance(value, str) else value for key, value in fields.items()}
+def _screen(_logger: Any, _method: str, fields: EventDict) -> EventDict:
+    """structlog's own fields start with an underscore, and are not shown."""
+    return {key: value if key.startswith("_") else _masked(value) for key, value in fields.items()}
+
+
+def _masked(value: object) -> object:
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(item) for item in value]
+    return SCREEN.mask(str(value))
 
 
 class _Stderr:

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from gateway.acp.jsonrpc import Json
+from gateway.model.screen import SCREEN
 from gateway.nostr.ids import Pubkey
 from gateway.relay.documents import memory_event, read_canvas, read_memory
 from gateway.tools.call import LIMITED, Call
@@ -38,7 +39,7 @@ class WriteMemory(Tool):
         if not call.trusted:
             raise ToolError(f"{LIMITED}, so you cannot write memory.")
         try:
-            event = memory_event(call.relay.identity, owner, self.text, previous)
+            event = memory_event(call.relay.identity, owner, SCREEN.mask(self.text), previous)
         except ValueError as error:
             raise ToolError(f"Nothing was written: {error}.") from None
         return await send_event(call, event)

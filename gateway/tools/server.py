@@ -82,7 +82,7 @@ class ToolServer:
         def new_call(scope: Scope, is_current: Callable[[], bool]) -> Call:
             now = settings.now
             root = resolved(scope.workspace or now.workspace)
-            workspace = Workspace(root, now.keys, (*now.secret_files, *store_files), reader)
+            workspace = Workspace(root, (*now.secret_files, *store_files), reader)
             return Call(now, relay, community, store, sender, passes_gate, workspace, scope, is_current)
 
         server = cls(new_call, user)

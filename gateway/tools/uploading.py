@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from gateway.acp.jsonrpc import Json
 from gateway.outbox.split import MAX_PART_BYTES
-from gateway.relay.media import upload
+from gateway.relay.media import HoldsSecret, upload
 from gateway.tools.call import Call
 from gateway.tools.errors import ToolError
 from gateway.tools.sending import choose_place, send_text
@@ -28,6 +28,11 @@ class UploadFile(Posting, kw_only=True):
             raise ToolError("Files cannot be posted here. Send the content as text instead.")
         to = await choose_place(call, self.channel, self.reply_to, top_level=self.top_level)
         data = await asyncio.to_thread(call.workspace.read, self.path, max_bytes)
-        file = await upload(relay, data, PurePath(self.path).name)
+        try:
+            file = await upload(relay, data, PurePath(self.path).name)
+        except HoldsSecret:
+            raise ToolError(
+                "That file holds a signing key or another secret, so it cannot be uploaded."
+            ) from None
         result = await send_text(call, f"{self.text}\n{file.link}".strip(), to, [file.imeta])
         return result | {"url": file.url}

@@ -1,28 +1,22 @@
 """Reading a file for a worker, which chose its path and can change the workspace at any moment."""
 
-import base64
 import contextlib
 import os
-import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.nostr.keys import Keys
 from gateway.tools.errors import ToolError
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-# Other agents' key files can lie in the same workspace.
-_ANY_KEY = re.compile(rb"nsec1[02-9ac-hj-np-z]{58}|buzz_private_key\W{1,8}[0-9a-f]{64}")
-_PRIVATE = "That file belongs to the gateway or holds a signing key, so it cannot be uploaded."
+_PRIVATE = "That file belongs to the gateway, so it cannot be uploaded."
 
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
     root: Path
     """Free of links, and resolved before the worker started."""
-    keys: Keys
     private_files: tuple[Path, ...]
     reader: int | None
     """The workers' user, if it is not the gateway's: the gateway must not read for it what it could not."""
@@ -41,8 +35,6 @@ class Workspace:
             raise ToolError("That is not a valid path.") from None
         if not 0 < len(data) <= max_bytes:
             raise ToolError(f"A file must have 1 to {max_bytes} bytes.")
-        if _holds_key(data, self.keys):
-            raise ToolError(_PRIVATE)
         return data
 
     @contextlib.contextmanager
@@ -82,13 +74,3 @@ class Workspace:
     def _require(self, status: os.stat_result, for_others: int) -> None:
         if self.reader not in (None, status.st_uid) and not status.st_mode & for_others:
             raise ToolError("That file is neither yours nor open to everyone. If you can, upload a copy.")
-
-
-def _holds_key(data: bytes, keys: Keys) -> bool:
-    lowered, encoded = data.lower(), base64.b64encode(keys.secret)[:42]
-    return (
-        keys.secret in data
-        or encoded in data
-        or keys.secret.hex().encode() in lowered
-        or bool(_ANY_KEY.search(lowered))
-    )

@@ -254,3 +254,17 @@ async def test_an_answer_tags_the_people_who_asked_and_an_agent_only_by_name(cha
     assert await tagged("Done, Scout.", SIBLING) == []
     assert await tagged("Over to @Scout.", SIBLING) == [SIBLING.pubkey]
     assert await tagged("Over to @Scout.", OWNER) == [OWNER.pubkey, SIBLING.pubkey]
+
+
+async def test_the_providers_key_is_in_no_answer_or_stored_error(chat, tmp_path):
+    key = "sk-ant-0123456789abcdef"
+    noisy = tmp_path / "noisy"
+    noisy.write_text('#!/bin/sh\necho "bad key $ANTHROPIC_API_KEY" >&2\nexit 1\n')
+    noisy.chmod(0o755)
+    gateway = await chat.start(ANTHROPIC_API_KEY=key)
+    assert (await chat.answer(chat.say(f"[[say It is {key}.]]"))).content == "It is ***."
+    await gateway.stop()
+
+    failing = {"BUZZ_ACP_AGENT_COMMAND": noisy, "BUZZ_GATEWAY_RETRY_LIMIT": 0, "BUZZ_ACP_LAZY_POOL": True}
+    gateway = await chat.start(ANTHROPIC_API_KEY=key, **failing)
+    assert "bad key ***" in (await gateway.reaches(chat.say(), "dead"))["error"]

@@ -7,7 +7,6 @@ import pytest
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
 from tests.support import images
-from tests.support.people import AGENT, SIBLING
 from tests.support.person import Person
 from tests.tools.chat import running_chat
 
@@ -21,7 +20,7 @@ def workspace(tmp_path):
     for folder in (tmp_path / "work" / "sub", tmp_path / "work-beside"):
         folder.mkdir(parents=True)
         (folder / "file").write_text(folder.name)
-    return Workspace(tmp_path / "work", AGENT, (), None)
+    return Workspace(tmp_path / "work", (), None)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +77,8 @@ async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_pa
 
         for path in (secret, *store):
             assert "belongs to the gateway" in await chat.refusal("upload_file", path=str(path))
+        (tmp_path / "notes").write_text(chat.keys.nsec, "utf-16")
+        assert "another secret" in await chat.refusal("upload_file", path=str(tmp_path / "notes"))
         assert len(store) == 3
         assert "/upload" not in [request.path for request in relay.requests]
 
@@ -119,15 +120,6 @@ def test_a_link_that_is_swapped_in_after_the_checks_is_not_read(workspace, tmp_p
     monkeypatch.setattr(os, "open", swap_then_open)
     with pytest.raises(ToolError):
         workspace.read("sub/file", 100)
-
-
-def test_a_file_that_holds_a_signing_key_is_refused(workspace):
-    secret = AGENT.secret
-    texts = (secret.hex().upper(), AGENT.nsec, SIBLING.nsec, f'BUZZ_PRIVATE_KEY="{SIBLING.secret.hex()}"')
-    for spelling in (secret, base64.b64encode(secret), *map(str.encode, texts)):
-        (workspace.root / "notes").write_bytes(b"before " + spelling + b" after")
-        with pytest.raises(ToolError, match="signing key"):
-            workspace.read("notes", 1000)
 
 
 @pytest.mark.parametrize("closed", ["sub", "sub/file"])

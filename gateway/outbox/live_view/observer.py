@@ -10,11 +10,11 @@ from gateway.acp.jsonrpc import Direction, Json, dig
 from gateway.acp.session import Session
 from gateway.config.settings import AgentSettings
 from gateway.model.outcome import Failure, FailureKind, TurnResult
+from gateway.model.screen import Stream
 from gateway.nostr import kinds
 from gateway.outbox.background import Background
-from gateway.outbox.live_view import sensitive
 from gateway.outbox.live_view.backlog import Backlog
-from gateway.outbox.live_view.redaction import Redactor, Stream
+from gateway.outbox.live_view.redaction import Redactor
 from gateway.outbox.owner import OwnerLine, rfc3339
 from gateway.outbox.signals import shares_of
 from gateway.outbox.turn_info import TurnInfo
@@ -50,16 +50,12 @@ class Observer:
         self._relay = relay
         self._line = line
         self._background = background
-        self._redactor = Redactor(sensitive.in_settings(settings))
+        self._redactor = Redactor()
         self._backlog = Backlog()
         self._workers: dict[int, _Worker] = {}
         self._unsent: bytes | None = None
         self._interval = 60 / shares_of(settings).frames
         self._next_frame_at = -math.inf
-
-    def keep_secret(self, settings: AgentSettings) -> None:
-        """The earlier secrets stay masked too, since a running worker has them."""
-        self._redactor.add(sensitive.in_settings(settings))
 
     def turn_started(self, turn: TurnInfo) -> None:
         self._end_text(turn.worker)
@@ -132,7 +128,7 @@ class Observer:
         if worker.last_chunk and _stream_of(worker.last_chunk) != _stream_of(params):
             self._end_text(index)
         worker.last_chunk = params
-        stream = worker.streams.setdefault(kind, Stream(self._redactor))
+        stream = worker.streams.setdefault(kind, Stream(self._redactor.screen))
         self._add_text(index, params, stream.feed(params["update"]["content"]["text"]))
 
     def _end_text(self, index: int) -> None:

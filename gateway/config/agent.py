@@ -73,6 +73,7 @@ def _resolve(
         secret_files=values.secret_files(),
         launch_prefix=values["launch_prefix"] or (),
         fallbacks=(),
+        denylist=frozenset(values["denylist"] or ()),
         approvers=frozenset(values["approvers"] or ()),
         permission_mode=re.sub(r"-(\w)", lambda match: match[1].upper(), values["permission_mode"]),
         event_buffer=max(1, values["event_buffer"]),

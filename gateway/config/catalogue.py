@@ -107,6 +107,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "The modes that may be chosen. Any other stops the start.", default_means="all"),
         Setting("BUZZ_GATEWAY_ALLOWLIST_DMS", boolean, "false", "Listed keys may use direct messages too.",
                 per_channel=True),
+        Setting("BUZZ_GATEWAY_DENYLIST", ListOf(parsers.public_key), None,
+                "Public keys that are never admitted, in any mode. The owner's is ignored."),
         Setting("BUZZ_GATEWAY_SIBLING_HOLD", _duration, "900", "Seconds an unproven author's event is held."),
         Setting("BUZZ_ACP_NO_IGNORE_SELF", boolean, "false", "Put the agent's own events to the gate too."),
         Setting("BUZZ_GATEWAY_LOOP_LIMIT", whole(), "20",

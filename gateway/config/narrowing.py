@@ -86,6 +86,7 @@ class _Edit:
             respond_to_allowlist=listed,
             allowlist_dms=old.allowlist_dms
             and (values["allowlist_dms"] or not self._is_clear("allowlist_dms")),
+            denylist=old.denylist | (self._keys("denylist") or frozenset()),
             approvers=old.approvers if approvers is None else old.approvers & approvers,
         )
 

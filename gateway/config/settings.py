@@ -125,6 +125,7 @@ class AgentSettings(WorkerSettings):
     respond_to: RespondTo
     respond_to_allowlist: frozenset[Pubkey]
     allowlist_dms: bool
+    denylist: frozenset[Pubkey]
     sibling_hold: float
     rules: Rules
     channels: frozenset[ChannelId] | None
@@ -220,7 +221,9 @@ class AgentSettings(WorkerSettings):
     @property
     def deciders(self) -> list[Pubkey]:
         """Who may approve a request, with the owner first."""
-        return list(dict.fromkeys([*([self.owner] if self.owner else []), *sorted(self.approvers)]))
+        return list(
+            dict.fromkeys([*([self.owner] if self.owner else []), *sorted(self.approvers - self.denylist)])
+        )
 
     @property
     def programs(self) -> tuple[Program, ...]:

@@ -9,13 +9,14 @@ import msgspec
 from gateway.gate.modes import Audience
 from gateway.gate.rules import Rules
 from gateway.model.channel import Channel
+from gateway.model.handover import trust_limit
 from gateway.model.message import Entry
 from gateway.model.reasons import Held, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.nostr.markers import POST_TAG, is_notice, workflow_owner
+from gateway.nostr.markers import POST_TAG, is_from_workflow, is_notice, workflow_owner
 from gateway.nostr.threads import thread_of
 
 
@@ -68,9 +69,36 @@ class Gate:
         # A DM needs no mention. Another gateway's answer is left out, or two agents would reply for ever.
         return channel.is_dm and not (event.value(POST_TAG) and thread_of(event))
 
-    def passes(self, event: Event, channel: Channel) -> bool:
-        """Whether the author is this agent, or would be admitted on what is already known."""
+    def passes(self, event: Event, channel: Channel, edit: Event | None = None) -> bool:
+        """Whether the text is this agent's, or that of an author who would be admitted on what is already known.
+
+        A workflow is admitted as its owner, but anyone may have supplied its text.
+        """
+        limit = trust_limit(event, edit)
+        if limit is Trust.WORKFLOW or is_from_workflow(event):
+            return False
+        if (
+            limit is Trust.GUEST
+            and self.policy(channel.id).audience.judge_for_guest(channel.type) is not limit
+        ):
+            return False
         return event.pubkey == self.me or self._judge_author(event, channel, event).state is State.QUEUED
+
+    def verdict(
+        self, author: Pubkey, event: Event, edit: Event | None, channel: Channel, sibling: bool | None
+    ) -> Trust | Held | Refusal:
+        """`author` is whom the event speaks for, and `sibling` what is proven of them."""
+        audience = self.policy(channel.id).audience
+        verdict, limit = audience.judge(author, channel.type, sibling), trust_limit(event, edit)
+        if not isinstance(verdict, Trust):
+            return verdict
+        if event.pubkey != self.me and (author != event.pubkey or self._is_relay(event, verdict)):
+            if event.pubkey in audience.denied:
+                return Refusal.DENIED
+            verdict = Trust.least([verdict, Trust.WORKFLOW])
+        return (
+            audience.judge_for_guest(channel.type) if limit is Trust.GUEST else Trust.least([verdict, limit])
+        )
 
     def is_admitted_person(self, event: Event, channel: Channel) -> bool:
         is_speech = event.kind in kinds.CHAT and not is_notice(event)
@@ -90,19 +118,22 @@ class Gate:
         is_for_another_agent = any(channel.is_bot(Pubkey(key)) for key in event.values("p"))
         return not is_for_another_agent and self.is_admitted_person(event, channel)
 
+    def _is_relay(self, event: Event, verdict: Trust) -> bool:
+        # An operator may have given the relay the owner's own key.
+        return verdict is not Trust.OWNER and event.pubkey == self.relay_key()
+
     def _judge_author(self, event: Event, channel: Channel, evidence: Event) -> Entry:
         entry = self.entry(event, channel, State.QUEUED)
-        relay_key = self.relay_key()
-        entry.speaks_for = workflow_owner(event, relay_key=relay_key, agent=self.me)
-        author, audience = entry.author, self.policy(channel.id).audience
-        sibling = None if author == audience.owner else self.is_sibling(author, evidence)
-        verdict = audience.judge(author, channel.type, sibling)
+        entry.speaks_for = workflow_owner(event, relay_key=self.relay_key(), agent=self.me)
+        author, owner = entry.author, self.policy(channel.id).audience.owner
+        sibling = None if author == owner else self.is_sibling(author, evidence)
+        verdict = self.verdict(author, event, evidence, channel, sibling)
         if not isinstance(verdict, Trust):
             entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
-        else:
-            is_workflow = event.pubkey == relay_key and (entry.speaks_for or verdict is not Trust.OWNER)
-            entry.trust = Trust.WORKFLOW if is_workflow else verdict
-            # Being marked as an agent only subjects an author to the loop limit, so the mark is not verified.
-            is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
-            entry.from_agent = verdict is Trust.SIBLING or (verdict is not Trust.OWNER and is_marked)
+            return entry
+        entry.trust = Trust.least([verdict, Trust.WORKFLOW]) if entry.speaks_for else verdict
+        entry.sibling_of = owner if sibling else None
+        # Being marked as an agent only subjects an author to the loop limit, so the mark is not verified.
+        is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
+        entry.from_agent = bool(sibling) or (author != owner and is_marked)
         return entry

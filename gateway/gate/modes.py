@@ -22,6 +22,7 @@ class Audience:
     owner: Pubkey | None
     listed: frozenset[Pubkey] = frozenset()
     listed_may_dm: bool = False
+    denied: frozenset[Pubkey] = frozenset()
 
     def judge(
         self, author: Pubkey, channel_type: ChannelType, sibling: bool | None
@@ -31,6 +32,8 @@ class Audience:
             return Refusal.NOT_ALLOWED
         if author == self.owner:
             return Trust.OWNER
+        if author in self.denied:
+            return Refusal.DENIED
         if sibling:
             return Trust.SIBLING
 
@@ -47,3 +50,9 @@ class Audience:
         if self.owner is None:
             return Refusal.NOT_ALLOWED
         return Held.AUTHOR_UNPROVEN if sibling is None else Refusal.NOT_SIBLING
+
+    def judge_for_guest(self, channel_type: ChannelType) -> Trust | Held | Refusal:
+        """For what an admitted author passes on from a guest."""
+        if self.mode is not RespondTo.ANYONE or channel_type is ChannelType.DM:
+            return Refusal.FOR_GUEST
+        return Held.CHANNEL_UNKNOWN if channel_type is ChannelType.UNKNOWN else Trust.GUEST

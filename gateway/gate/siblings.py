@@ -118,9 +118,11 @@ class SiblingLookups:
 
     async def look_up(self, group: Sequence[Pubkey]) -> None:
         events = await self._source.fetch(group, timeout=LOOKUP_SECONDS)
-        verdicts = {author: self._judge(author, events or ()) for author in group}
+        verdicts = {
+            author: self.cache.remember(author, self._judge(author, events or ()), now=self._clock())
+            for author in group
+        }
         for author, verdict in verdicts.items():
-            self.cache.remember(author, verdict, now=self._clock())
             if verdict is not Verdict.INDETERMINATE:
                 self._wanted.pop(author, None)
             elif author in self._wanted:

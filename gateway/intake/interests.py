@@ -26,7 +26,7 @@ _ANY_KIND = frozenset(
 
 def gate_policy(live: LiveSettings, channel: ChannelId) -> Policy:
     own = live.for_channel(channel)
-    audience = Audience(own.respond_to, own.owner, own.respond_to_allowlist, own.allowlist_dms)
+    audience = Audience(own.respond_to, own.owner, own.respond_to_allowlist, own.allowlist_dms, own.denylist)
     return Policy(audience, own.rules, own.session_policy is SessionPolicy.THREAD)
 
 

@@ -51,6 +51,13 @@ class PostAdded(Change):
     pass
 
 
+@dataclass
+class LookupWanted(Change):
+    """A waiting message cannot run until its author has been looked up."""
+
+    author: Pubkey
+
+
 class LimitsChanged(Change):
     """A pause, a usage limit or a wait has begun, moved or ended."""
 

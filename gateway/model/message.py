@@ -9,6 +9,7 @@ from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.markers import is_from_workflow
 from gateway.nostr.threads import Thread, under
 
 
@@ -29,6 +30,8 @@ class Entry:
     edit: Event | None = None
     speaks_for: Pubkey | None = None
     """A workflow's owner, who is judged in place of the relay that signed."""
+    sibling_of: Pubkey | None = None
+    """The owner whose agent the author has been proven to be."""
 
     @property
     def author(self) -> Pubkey:
@@ -36,7 +39,7 @@ class Entry:
 
     @property
     def is_admitted_person(self) -> bool:
-        return self.trust not in (None, Trust.WORKFLOW) and not self.from_agent
+        return self.trust is not None and not (self.from_agent or _is_workflow(self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,12 @@ class Message:
     worker_exits: int = 0
     rerun: Rerun | None = None
     due_at: float = 0.0
+    speaks_for: Pubkey | None = None
+    sibling_of: Pubkey | None = None
+
+    @property
+    def author(self) -> Pubkey:
+        return self.speaks_for or self.event.pubkey
 
     @property
     def text(self) -> str:
@@ -65,7 +74,14 @@ class Message:
 
     @property
     def from_person(self) -> bool:
-        return not self.from_agent and self.trust is not Trust.WORKFLOW
+        return not (self.from_agent or _is_workflow(self))
+
+
+def _is_workflow(message: Entry | Message) -> bool:
+    """A guest's workflow has only a guest's trust."""
+    return message.trust is Trust.WORKFLOW or (
+        message.trust is Trust.GUEST and is_from_workflow(message.event)
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,10 @@ class Held(Reason):
 class Refusal(Reason):
     NOT_SIBLING = "not_sibling", "The author is neither the owner nor one of the owner's agents.", _ALLOW
     NOT_ALLOWED = "not_allowed", "The agent does not answer this author here.", _ALLOW
+    DENIED = "denied", "The author is on the deny list.", "To admit this author, see BUZZ_GATEWAY_DENYLIST."
+    FOR_GUEST = (
+        "for_guest", "Another agent wrote it for a guest, and this agent admits no guests here.",
+        "Only BUZZ_ACP_RESPOND_TO=anyone admits guests, and never in a DM.")
     NO_RULE = "no_rule", "It matches no subscription rule.", "`buzz-gateway check` shows the rules."
     NOT_A_REQUEST = "not_a_request", "It asks nothing of the agent, as with a gateway's own notice."
     NOT_THE_AUTHOR = "not_the_author", "It edits or deletes a message that its sender may not change."
@@ -112,6 +116,9 @@ class Dead(Reason):
         "timeout", "Its turn ran longer than a turn may.",
         f"Raise BUZZ_ACP_MAX_TURN_DURATION if the work needs it, then {_REPLAY}",
         f"⚠️ I was stopped at my time limit for one turn, {{turn_cap}}. {_KEPT}")
+    NOT_ADMITTED = (
+        "not_admitted", "Its author was no longer admitted when its turn came.",
+        f"If the author should be answered, admit them again, then {_REPLAY}")
     UNDELIVERABLE = (
         "undeliverable", "The agent answered, but the relay refused the reply.",
         f"See that the agent may post in the channel. To resend the reply, {_REPLAY}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.model.message import Destination
+from gateway.model.states import Trust
 
 WORKER = 0
 """In place of a session's number: the worker as a whole."""
@@ -25,13 +26,17 @@ class Sent:
 class Scope:
     destination: Destination | None
     """Where the turn's answer goes. With None there is no default channel."""
-    trusted: bool
-    """Whether every message of the turn came from the owner or a sibling. It can turn false at any time."""
+    trust: Trust
+    """The least of the turn's messages. It can fall at any time."""
     turn: str | None
     workspace: Path | None = None
     """The folder that the turn works in. None stands for the agent's own."""
     sent: list[Sent] = field(default_factory=list)
     """What stands in chat: an edit changes an entry's text, and a deletion or refusal removes it."""
+
+    @property
+    def trusted(self) -> bool:
+        return self.trust.is_full
 
 
 def least_of(turns: Sequence[Scope]) -> Scope:
@@ -39,6 +44,7 @@ def least_of(turns: Sequence[Scope]) -> Scope:
 
     Among equals it is the newest: a late turn runs ahead of a prompt that is waiting for it.
     """
+    trust = Trust.least(turn.trust for turn in turns)
     if len({turn.destination and turn.destination.channel for turn in turns}) > 1:
-        return Scope(None, all(turn.trusted for turn in turns), None)
-    return min(reversed(turns), key=lambda turn: turn.trusted)
+        return Scope(None, trust, None)
+    return next(turn for turn in reversed(turns) if turn.trust is trust)

@@ -7,12 +7,18 @@ from gateway.nostr.ids import Pubkey, is_hex_id
 NOTICE_TAG = ("buzz:gateway", "notice")
 # Followed by the ids of the messages that the post answers.
 ANSWERS_TAG = ("buzz:gateway", "answers")
+# Followed by the trust of the turn that wrote the post, if that was less than full.
+FOR_TAG = ("buzz:gateway", "for")
 # Unique to each post. Equal text and tags in one second would be one event, and the second answer would vanish.
 POST_TAG = "buzz:post"
 
 
 def answered_by(event: Event) -> list[str]:
     return [event_id for tag in event.tags if tuple(tag[:2]) == ANSWERS_TAG for event_id in tag[2:]]
+
+
+def written_for(event: Event) -> list[str]:
+    return ["".join(tag[2:3]) for tag in event.tags if tuple(tag[:2]) == FOR_TAG]
 
 
 def is_notice(event: Event) -> bool:

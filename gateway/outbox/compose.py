@@ -4,8 +4,10 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 
+from gateway.model.handover import signer_for
 from gateway.model.message import Destination, Message, Post, Purpose
 from gateway.model.screen import SCREEN
+from gateway.model.states import Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
@@ -61,7 +63,8 @@ def people_who_asked(batch: Sequence[Message]) -> list[Pubkey]:
 
 def notice_to(identity: Identity, batch: Sequence[Message], text: str) -> Post:
     """What the gateway says for itself. It tags no agent, and no gateway starts a turn for it."""
-    return compose(identity, Purpose.NOTICE, text, Destination.of(batch), tagging=people_who_asked(batch))
+    signer = signer_for(identity, Trust.least(message.trust for message in batch))
+    return compose(signer, Purpose.NOTICE, text, Destination.of(batch), tagging=people_who_asked(batch))
 
 
 def signed_again(identity: Identity, event: Event, thread: Thread | None, *, at: float) -> Event:

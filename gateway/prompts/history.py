@@ -118,7 +118,7 @@ class Above:
     channel: Channel
     batch: Sequence[Message]
     limit: int
-    is_admitted: Callable[[Event, Channel], bool]
+    is_admitted: Callable[[Event, Channel, Event | None], bool]
     has_timeline: bool
     """Whether the relay can leave out replies, as Buzz can."""
 
@@ -137,9 +137,11 @@ class Above:
         page = {event.id: event for event in fetched if self._belongs(event)}
         found: list[Earlier] = []
         for event in sorted(page.values(), key=lambda event: -event.created_at):
-            if len(found) < self.limit and is_authentic(event) and self.is_admitted(event, self.channel):
+            if len(found) < self.limit and is_authentic(event):
                 earlier = _with_edit(event, fetched)
-                if not earlier.version.has_tag("p", self.me):
+                if self.is_admitted(event, self.channel, earlier.edit) and not earlier.version.has_tag(
+                    "p", self.me
+                ):
                     found.insert(0, earlier)
         return History([each for each in found if each.version.id not in seen], len(found))
 
@@ -157,7 +159,7 @@ def search_for(
     channel: Channel,
     batch: Sequence[Message],
     limit: int,
-    is_admitted: Callable[[Event, Channel], bool],
+    is_admitted: Callable[[Event, Channel, Event | None], bool],
 ) -> Search | Above | None:
     """None where no history is shown, as for a new post in a forum."""
     me, thread = relay.identity.pubkey, thread_of(batch[-1].event)

@@ -18,10 +18,9 @@ from gateway.model.message import Message
 from gateway.model.seen import Draft, Seen
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey
-from gateway.nostr.markers import is_from_workflow
 from gateway.prompts import escape, render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
-from gateway.prompts.history import Above, History, Search, search_for
+from gateway.prompts.history import Above, Earlier, History, Search, search_for
 from gateway.relay import documents
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
@@ -44,7 +43,7 @@ class Prompter:
         settings: LiveSettings,
         relay: Relay,
         community: Community,
-        passes_gate: Callable[[Event, Channel], bool],
+        passes_gate: Callable[[Event, Channel, Event | None], bool],
     ) -> None:
         self._settings = settings
         self._relay = relay
@@ -75,7 +74,7 @@ class Prompter:
         if search and history and history.messages:
             in_thread = isinstance(search, Search) and search.root is not None
             texts.append(
-                renderer.history(history, lambda event: self._standing(event, channel), in_thread=in_thread)
+                renderer.history(history, lambda each: self._standing(each, channel), in_thread=in_thread)
             )
             shown += tuple(earlier.version.id for earlier in history.messages)
         blocks = _text_blocks([*texts, *renderer.turn(batch)]) + attachments.blocks
@@ -181,12 +180,12 @@ class Prompter:
         )
         return history
 
-    def _standing(self, event: Event, channel: Channel) -> str:
+    def _standing(self, earlier: Earlier, channel: Channel) -> str:
+        event = earlier.event
+        if not self._passes_gate(event, channel, earlier.edit):
+            return "untrusted"
         if event.pubkey == self._relay.identity.pubkey:
             return "you"
-        # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
-        if is_from_workflow(event) or not self._passes_gate(event, channel):
-            return "untrusted"
         return "owner" if event.pubkey == self._settings.now.owner else "allowed"
 
     def _name_of(self, pubkey: Pubkey) -> str | None:

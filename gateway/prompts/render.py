@@ -15,7 +15,7 @@ from gateway.nostr.keys import npub
 from gateway.nostr.threads import thread_of
 from gateway.prompts import escape
 from gateway.prompts.escape import Section, section
-from gateway.prompts.history import MESSAGE_CHARACTERS, History
+from gateway.prompts.history import MESSAGE_CHARACTERS, Earlier, History
 
 BATCH_CHARACTERS = 300_000
 """Shared by a batch's messages. Escaped and in UTF-8, it leaves most of an ACP line to attachments."""
@@ -89,10 +89,10 @@ class Renderer:
             lines.append(f"Earlier messages could not be fetched. Try {tool} if you need them.")
         return section(Section.CONTEXT, "\n".join(lines))
 
-    def history(self, history: History, standing: Callable[[Event], str], *, in_thread: bool) -> str:
+    def history(self, history: History, standing: Callable[[Earlier], str], *, in_thread: bool) -> str:
         lines = [
             # The standing comes before the name, which its bearer chooses.
-            f"[{number}] [{standing(earlier.event)}] {self._person(earlier.event.pubkey)} "
+            f"[{number}] [{standing(earlier)}] {self._person(earlier.event.pubkey)} "
             f"({timestamp(earlier.event.created_at)}{', edited' if earlier.edit else ''}): "
             + escape.quote(earlier.version.content, MESSAGE_CHARACTERS)
             + "".join(f"\nAttachment: {line}" for line in self.attachments.get(earlier.event.id, ()))

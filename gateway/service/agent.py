@@ -17,6 +17,7 @@ from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
+from gateway.gate.recheck import Recheck
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.answered import finish_answered
 from gateway.intake.holding import Holding
@@ -29,6 +30,7 @@ from gateway.intake.recorder import Recorder
 from gateway.model.changes import (
     Buried,
     FaultsChanged,
+    LookupWanted,
     LoopCounted,
     QuestionsChanged,
     Refused,
@@ -150,7 +152,7 @@ class Runner:
             live, cap, Launcher(live, service.data_dir, self._open_tools), activity, metrics
         )
         self.limits = limits = Limits(live, identity)
-        self._planner = planner = Planner(live, limits, identity, community)
+        self._planner = planner = Planner(live, limits, identity, community, Recheck(gate, lookups))
         questions = Questions(store, identity, pool, metrics, clock, live)
         new_run = partial(
             Run,
@@ -201,6 +203,7 @@ class Runner:
         self._inbox_log = InboxLog(metrics)
         store.listen(Refused, self._inbox_log.refused)
         store.listen(Buried, self._inbox_log.buried)
+        store.listen(LookupWanted, lambda wanted: lookups.want(wanted.author))
         store.listen(LoopCounted, loops.update)
         store.listen(QuestionsChanged, lambda _: self._feed.refresh())
         store.listen(Stopped, lambda _: self.stopping.set())

@@ -132,6 +132,7 @@ def _row(tx: Tx, entry: Entry, story: str) -> dict[str, Any]:
         "state_at": tx.now,
         "reason": entry.reason,
         "trust": entry.trust,
+        "sibling_of": entry.sibling_of,
         "from_agent": entry.from_agent,
         "prompt_tag": entry.prompt_tag,
         "aged_from": tx.now,

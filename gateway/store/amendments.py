@@ -8,6 +8,7 @@ from gateway.model.reasons import Cancelled
 from gateway.model.states import State
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.store import conversations
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx
 from gateway.store.transitions import move, step
@@ -46,7 +47,16 @@ def apply_edit(tx: Tx, event_id: str, edit: Event) -> None:
 
 def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
     """A dead letter goes too: a replay must not run what its author took back."""
-    return _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
+    seqs = _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
+    forget_sessions_that_saw(tx, seqs)
+    return seqs
+
+
+def forget_sessions_that_saw(tx: Tx, seqs: Collection[int]) -> None:
+    """A session would go on acting on a message that an earlier attempt gave it, with a later turn's rights."""
+    query = select(inbox.c.conversation).where(inbox.c.seq.in_(seqs), inbox.c.turn.is_not(None))
+    for conversation in set(tx.execute(query).scalars()):
+        conversations.forget_session(tx, conversation)
 
 
 def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[int]:

@@ -133,6 +133,10 @@ def postpone_guest(tx: Tx, author: Pubkey, *, until: float) -> None:
     tx.execute(update(inbox).where(*_queued, *theirs).values(state_at=until, aged_from=aged_from))
 
 
+def postpone(tx: Tx, seq: int, *, until: float) -> None:
+    tx.execute(update(inbox).where(inbox.c.seq == seq).values(state_at=until))
+
+
 def expire(tx: Tx, max_age: float) -> list[list[Message]]:
     """Bury what has waited too long. Returns some of each conversation's messages; call until it returns none."""
     old = (

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, null, select, update
 
 from gateway.model.message import Message, Purpose
 from gateway.model.reasons import Cancelled, Dead, Done
@@ -83,7 +83,9 @@ def page(
 
 
 def messages(connection: Connection, letter: DeadLetter) -> list[Message]:
-    query = select(*MESSAGE_COLUMNS).where(inbox.c.letter == letter.id)
+    # A store of the first format has no such column, and a letter is shown without it.
+    columns = [null() if each is inbox.c.sibling_of else each for each in MESSAGE_COLUMNS]
+    query = select(*columns).where(inbox.c.letter == letter.id)
     return [to_message(row) for row in connection.execute(query.order_by(inbox.c.created_at, inbox.c.seq))]
 
 

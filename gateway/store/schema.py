@@ -148,6 +148,8 @@ inbox = Table(
     Column("letter", Text),
     # A line for each step: the time, the step's name and a detail, separated by tabs.
     _needed("story", Text),
+    # The owner whose agent the author was proven to be. It says nothing once the agent has another owner.
+    Column("sibling_of", Text),
     _one_of("state", State, "inbox_state"),
     CheckConstraint("(state = 'dead') = (letter IS NOT NULL)", name="inbox_letter"),
     CheckConstraint(

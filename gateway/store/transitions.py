@@ -22,16 +22,17 @@ MESSAGE_COLUMNS = tuple(
     inbox.c[name]
     for name in (
         *("seq", "event", "channel", "conversation", "place", "trust", "from_agent", "prompt_tag"),
-        *("edit", "attempts", "worker_exits", "rerun", "state_at"),
+        *("edit", "attempts", "worker_exits", "rerun", "state_at", "author", "sibling_of"),
     )
 )
 
 
 def to_message(row: Sequence[Any]) -> Message:
-    seq, event, channel, conversation, place, trust, from_agent, tag, edit, attempts, exits, rerun, due = row
+    seq, data, channel, conversation, place, trust, from_agent, tag, edit, attempts, exits, rerun, *rest = row
+    event, (due, author, sibling_of) = decode_event(data), rest
     return Message(
         seq,
-        decode_event(event),
+        event,
         ChannelId(channel),
         conversation,
         place,
@@ -43,6 +44,8 @@ def to_message(row: Sequence[Any]) -> Message:
         exits,
         Rerun(rerun) if rerun else None,
         due,
+        None if author == event.pubkey else author,
+        sibling_of,
     )
 
 

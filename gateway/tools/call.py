@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel
+from gateway.model.handover import signer_for
 from gateway.model.scope import Scope
 from gateway.model.text import one_line
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
+from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, is_hex_id
 from gateway.nostr.nip19 import decode_event_id
 from gateway.outbox.sender import Sender
@@ -19,7 +21,7 @@ from gateway.store.database import AgentStore
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
 
-PassesGate = Callable[[Event, Channel], bool]
+PassesGate = Callable[[Event, Channel, Event | None], bool]
 
 NO_TURN = "No turn is running for this connection. The chat tools work only while you are answering."
 LIMITED = "This turn includes a message from someone other than your owner or their agents"
@@ -46,6 +48,10 @@ class Call:
         if not self.is_current():
             raise ToolError(NO_TURN)
         return self.scope.trusted
+
+    @property
+    def signer(self) -> Identity:
+        return signer_for(self.relay.identity, self.scope.trust)
 
     @property
     def channels(self) -> dict[ChannelId, Channel]:

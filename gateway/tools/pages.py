@@ -8,7 +8,6 @@ from gateway.model.text import timestamp
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter, encode_json
 from gateway.nostr.ids import ChannelId, EventId
-from gateway.nostr.markers import is_from_workflow
 from gateway.nostr.threads import thread_of
 from gateway.relay.errors import RelayError
 from gateway.tools.call import Call
@@ -65,7 +64,7 @@ async def newest_edits(call: Call, events: Sequence[Event], *, strong: bool = Fa
     return edits
 
 
-def authorship(call: Call, event: Event) -> Json:
+def authorship(call: Call, event: Event, edit: Event | None = None) -> Json:
     channel = call.community.channel(event.channel or ChannelId(""))
     fields: Json = {
         "author": call.community.profiles.get(event.pubkey).name,
@@ -74,8 +73,7 @@ def authorship(call: Call, event: Event) -> Json:
     }
     if event.pubkey == call.relay.identity.pubkey:
         fields["yours"] = True
-    elif is_from_workflow(event) or not call.passes_gate(event, channel):
-        # The gate admits a workflow's message as its owner's, but anyone may have supplied the text.
+    if not call.passes_gate(event, channel, edit):
         fields["untrusted"] = True
     return fields
 
@@ -114,7 +112,7 @@ def _next_offset(end: int, total: int) -> Json:
 def _message(call: Call, event: Event, edit: Event | None, text_bytes: int) -> Json:
     text = (edit or event).content
     shown = _clip(text, text_bytes)
-    fields = {"id": event.id, "channel": event.channel, **authorship(call, event), "text": shown}
+    fields = {"id": event.id, "channel": event.channel, **authorship(call, event, edit), "text": shown}
     if thread := thread_of(event):
         fields |= {"thread": thread.root, "reply_to": thread.parent}
     if edit:

@@ -55,9 +55,7 @@ async def send_text(
     else:
         call.channel(to.channel)
     tagging = list(dm.roles) if dm else []
-    post = compose(
-        call.relay.identity, Purpose.TOOL, text, to, tagging=tagging, names=names, attachments=attachments
-    )
+    post = compose(call.signer, Purpose.TOOL, text, to, tagging=tagging, names=names, attachments=attachments)
     call.scope.sent.append(Sent(post.id, text, to))
     state, ids, error = await call.sender.send(post, call.scope.turn, timeout=DELIVERY_SECONDS)
     if state is Delivery.REFUSED:

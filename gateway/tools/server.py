@@ -17,6 +17,7 @@ from gateway import __version__
 from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
 from gateway.config.live import LiveSettings
 from gateway.model.scope import WORKER, Scope, least_of
+from gateway.model.states import Trust
 from gateway.outbox.sender import Sender
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
@@ -192,7 +193,7 @@ async def advertised(open_server: Callable[..., Awaitable[ToolServer]]) -> None:
     server = advertisement = None
     try:
         server = await open_server(for_worker=False)
-        server.scopes[Scope(None, trusted=True, turn=None)] = WORKER
+        server.scopes[Scope(None, Trust.OWNER, turn=None)] = WORKER
         _withdraw_abandoned()
         advertisement = advertise(server.environment[VARIABLE])
         log.info("tools_advertised", path=str(advertisement))

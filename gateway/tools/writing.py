@@ -166,6 +166,6 @@ def _about(
     at: float | None = None,
     more_tags: Sequence[Tag] = (),
 ) -> Event:
-    identity = call.relay.identity
+    identity = call.signer
     tags = [["h", call.channel(channel.id).id], ["e", target.id], *more_tags, *identity.attestation]
     return identity.sign(kind, text, tags, at=at)

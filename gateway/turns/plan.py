@@ -9,19 +9,21 @@ from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings, Dedup, Handling
 from gateway.gate.commands import slash_command
 from gateway.gate.loops import counts_as_loop
+from gateway.gate.recheck import Recheck
+from gateway.model.changes import LookupWanted
 from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.plan import SavedSession, TurnPlan
-from gateway.model.reasons import Refusal
+from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import Pubkey
 from gateway.outbox import marks, notices
 from gateway.outbox.compose import notice_to
 from gateway.relay.community import Community
-from gateway.store import backlog, channels, conversations, outbox, turns
+from gateway.store import amendments, backlog, channels, conversations, outbox, turns
 from gateway.store.transaction import Tx
-from gateway.store.transitions import move
+from gateway.store.transitions import bury, move
 from gateway.turns.limits import Clearance, Limits, next_day
 from gateway.workers.launching import may_resume, setup_digest
 
@@ -29,6 +31,8 @@ HEARTBEAT = "heartbeat"
 """The conversation in which heartbeats run."""
 # How long a conversation waits for the worker that holds its session, before it moves to a free one.
 PATIENCE_SECONDS = 10
+# How soon a message is judged again, while its verdict waits for the relay.
+_RECHECK_SECONDS = 0.5
 
 _INTERRUPTERS = {Handling.INTERRUPT: frozenset(Trust), Handling.OWNER_INTERRUPT: frozenset([Trust.OWNER])}
 
@@ -104,6 +108,7 @@ class Planner:
         limits: Limits,
         identity: Identity,
         community: Community,
+        recheck: Recheck,
     ) -> None:
         self.chosen_model: str | None = None
         """From the owner's live view. It outranks the setting until that changes, or the agent restarts."""
@@ -111,6 +116,7 @@ class Planner:
         self._limits = limits
         self._identity = identity
         self._community = community
+        self._recheck = recheck
 
     def claim(
         self,
@@ -128,7 +134,11 @@ class Planner:
         while batch := backlog.next_batch(
             tx, busy=[*running, *held], pinned=pinned, patience=PATIENCE_SECONDS
         ):
-            if not (self._stops_loop(tx, batch) or self._holds_guests(tx, batch)):
+            if not (
+                self._changes_verdicts(tx, batch)
+                or self._stops_loop(tx, batch)
+                or self._holds_guests(tx, batch)
+            ):
                 break
         if not (batch or or_heartbeat):
             return Claim(next_due=backlog.next_due(tx))
@@ -142,7 +152,9 @@ class Planner:
         """The waiting messages that may join a running turn."""
         if plan.slash_command or not self.may_take_more(tx):
             return []
-        while (more := backlog.more_for(tx, plan.batch)) and self._holds_guests(tx, more):
+        while (more := backlog.more_for(tx, plan.batch)) and (
+            self._changes_verdicts(tx, more) or self._holds_guests(tx, more)
+        ):
             pass
         more = self._before_command(more)
         backlog.start(tx, more, plan.id, how=how)
@@ -173,6 +185,33 @@ class Planner:
         """An agent takes a slash command as one only when it is the whole prompt."""
         names = self._community.own_names
         return list(itertools.takewhile(lambda message: not slash_command(message, names), messages))
+
+    def _changes_verdicts(self, tx: Tx, batch: list[Message]) -> bool:
+        """A stored verdict is only evidence. If any has changed, the batch must be chosen anew."""
+        channel, has_changed = self._community.channel(batch[0].channel), False
+        for message in batch:
+            verdict = self._recheck.verdict(message, channel, now=tx.now)
+            if verdict is message.trust:
+                continue
+            has_changed, seqs = True, [message.seq]
+            if isinstance(verdict, Trust):
+                now_is = {"trust": verdict, "state_at": message.due_at}
+                move(
+                    tx,
+                    seqs,
+                    sources=[State.QUEUED],
+                    to=State.QUEUED,
+                    detail=f"judged again: {verdict}",
+                    **now_is,
+                )
+            elif isinstance(verdict, Held):
+                backlog.postpone(tx, message.seq, until=tx.now + _RECHECK_SECONDS)
+                if verdict is Held.AUTHOR_UNPROVEN:
+                    tx.announce(LookupWanted(message.author))
+            else:
+                bury(tx, seqs, source=State.QUEUED, reason=Dead.NOT_ADMITTED, error=verdict.meaning)
+                amendments.forget_sessions_that_saw(tx, seqs)
+        return has_changed
 
     def _stops_loop(self, tx: Tx, batch: list[Message]) -> bool:
         channel, limit = batch[0].channel, self._settings.now.loop_limit

@@ -11,6 +11,7 @@ from gateway.config.live import LiveSettings
 from gateway.model.changes import QuestionsChanged
 from gateway.model.channel import Channel
 from gateway.model.clock import Clock
+from gateway.model.handover import signer_for
 from gateway.model.message import Destination, Entry, Post, Purpose
 from gateway.model.plan import TurnPlan
 from gateway.model.question import Decision, PostedQuestion, Question, QuestionKind
@@ -87,7 +88,7 @@ class Questions:
         # In a forum the app can neither react to a comment nor reply to one, so a code names the request.
         code = secrets.token_hex(3) if is_approval and to.kind in kinds.FORUM else None
         text = notices.question(question, self._settings.now.approval_timeout, code)
-        post = compose(self._identity, Purpose.NOTICE, text, to, tagging=people)
+        post = compose(signer_for(self._identity, plan.trust), Purpose.NOTICE, text, to, tagging=people)
         awaited = self._awaited[post.id] = _Awaited(question, post, to, code)
         end = _End.WITHDRAWN
         try:
@@ -100,7 +101,7 @@ class Questions:
             else:
                 self._metrics.questions.inc({_End.APPROVED: "answered", _End.DENIED: "skipped"}.get(end, end))
             log.info("approval_closed" if is_approval else "question_closed", turn=plan.id, result=end)
-            await self._store.run(self._close, awaited, plan.id, end)
+            await self._store.run(self._close, awaited, plan, end)
         return awaited.decision or Decision(False)
 
     async def approve(self, request_id: str, *, allow: bool, by: Pubkey) -> bool:
@@ -186,7 +187,7 @@ class Questions:
     def _on_changed(self, changed: QuestionsChanged) -> None:
         self._elicitations = [each for each in changed.posted if each.kind is QuestionKind.ELICITATION]
 
-    def _close(self, tx: Tx, awaited: _Awaited, turn: str, end: _End) -> None:
+    def _close(self, tx: Tx, awaited: _Awaited, plan: TurnPlan, end: _End) -> None:
         post, to = awaited.post, awaited.to
         if end is _End.LEFT:
             questions.leave(tx, post.id, until=tx.now + LEFT_SECONDS)
@@ -200,7 +201,9 @@ class Questions:
         }.get(end)
         if notice:
             below = Destination(to.channel, to.kind, under(post.parts[0]), (to.thread,) if to.thread else ())
-            outbox.add(tx, compose(self._identity, Purpose.NOTICE, notice, below), turn)
+            outbox.add(
+                tx, compose(signer_for(self._identity, plan.trust), Purpose.NOTICE, notice, below), plan.id
+            )
 
 
 def _open(tx: Tx, awaited: _Awaited, turn: str) -> None:

@@ -13,6 +13,7 @@ from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
+from gateway.model.handover import signer_for
 from gateway.model.message import Destination, Entry, Message, Purpose
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
@@ -76,7 +77,7 @@ class Run:
         self._relay = relay
         self._community = community
         self._clock = clock
-        self._scope = Scope(plan.place, plan.trust.is_full, plan.id, plan.workspace)
+        self._scope = Scope(plan.place, plan.trust, plan.id, plan.workspace)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
         self._live: LiveSession | None = None
         self._prompt: Prompt | LateTurn | None = None
@@ -255,7 +256,12 @@ class Run:
         while seconds:
             await self._clock.sleep(seconds - waited)
             to = Destination.of(self.plan.batch)
-            post = compose(self._relay.identity, Purpose.NOTICE, notices.progress(seconds), to)
+            post = compose(
+                signer_for(self._relay.identity, self.plan.trust),
+                Purpose.NOTICE,
+                notices.progress(seconds),
+                to,
+            )
             await self._store.run(outbox.add, post, self.plan.id)
             seconds, waited = seconds * _PROGRESS_FACTOR, seconds
 
@@ -290,7 +296,7 @@ class Run:
 
     def _set_batch(self, batch: list[Message]) -> None:
         self.plan = plan = self.plan.with_batch(batch)
-        self._scope.destination, self._scope.trusted = plan.place, plan.trust.is_full
+        self._scope.destination, self._scope.trust = plan.place, plan.trust
         self._info.destination, self._info.event_ids = plan.place, list(plan.event_ids)
         if self._live:
             self._live.trust = Trust.least([self._live.trust, plan.trust])

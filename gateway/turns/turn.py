@@ -5,6 +5,7 @@ import random
 import structlog
 
 from gateway.model.clock import Clock
+from gateway.model.handover import signer_for
 from gateway.model.outcome import Failure
 from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.states import TurnOutcome
@@ -26,7 +27,7 @@ async def take_turn(
         report = await run.on(slot)
         plan = run.plan  # Steering may have given it a longer batch.
         fate = decide_fate(plan, report, now=clock.now(), chance=random.random())
-        outcome = await store.run(settle, plan, report, fate, identity)
+        outcome = await store.run(settle, plan, report, fate, signer_for(identity, plan.trust))
         run.is_settled.set()
         _observe(plan, report, outcome, metrics, seconds=clock.now() - plan.started_at)
 

@@ -129,6 +129,7 @@ TABLE = [
     ("BUZZ_GATEWAY_SHARE_KEY", "share_key", False, "true", True),
     ("BUZZ_GATEWAY_MCP_CONFIG", "mcp_servers", (), "mcp",
      ({"name": "a", "command": "b", "args": [], "env": []},)),
+    ("BUZZ_GATEWAY_DENYLIST", "denylist", set(), npub(SIBLING.pubkey), {SIBLING.pubkey}),
     ("BUZZ_GATEWAY_APPROVERS", "approvers", set(), npub(SIBLING.pubkey), {SIBLING.pubkey}),
     ("BUZZ_GATEWAY_APPROVAL_TIMEOUT", "approval_timeout", 600, "1.5", 1.5),
     ("BUZZ_GATEWAY_MAX_ATTACHMENT_BYTES", "max_attachment_bytes", 20 * 2**20, "9", 9),

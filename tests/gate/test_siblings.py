@@ -158,7 +158,7 @@ async def test_an_attested_profile_is_admitted_and_remembered(rig):
     rig.relay.inject(profile(SIBLING, owner=OWNER))
     assert rig.hear(SIBLING) is State.HELD
     assert len(await rig.step()) == 1
-    assert await rig.step(10**7, hearing=[SIBLING]) == []
+    assert await rig.step(86_000, hearing=[SIBLING]) == []
     assert rig.hear(SIBLING) is State.QUEUED
 
 

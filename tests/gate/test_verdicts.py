@@ -1,7 +1,5 @@
 """The verdict cache against a plain model of its rules."""
 
-import math
-
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -26,7 +24,7 @@ class CacheMachine(RuleBasedStateMachine):
             self.lookups_fail(author, times)
         self.time_passes(seconds)
 
-    @rule(seconds=st.sampled_from([1, 5, 10, 60, 3599, 3600]))
+    @rule(seconds=st.sampled_from([1, 5, 10, 60, 3599, 3600, 86400]))
     def time_passes(self, seconds):
         self.now += seconds
 
@@ -37,8 +35,11 @@ class CacheMachine(RuleBasedStateMachine):
         gone = self.model.keys() - set(self.cache)
         assert len(gone) == bool(may_go)
         assert gone <= may_go
-        failures = self.model.get(author, (None, 0, 0))[2] + 1 if verdict is Verdict.INDETERMINATE else 0
-        lasts = {Verdict.SIBLING: math.inf, Verdict.NOT_SIBLING: 3600}.get(verdict) or WAITS[:failures][-1]
+        earlier, _, failures = self.model.get(author, (None, 0, 0))
+        failures = failures + 1 if verdict is Verdict.INDETERMINATE else 0
+        lasts = {Verdict.SIBLING: 86400, Verdict.NOT_SIBLING: 3600}.get(verdict) or WAITS[:failures][-1]
+        if failures and earlier is Verdict.SIBLING:
+            verdict, lasts, failures = earlier, 60, 0
         for each in (*gone, author):
             self.model.pop(each, None)
         self.model[author] = (verdict, self.now + lasts, failures)
@@ -75,3 +76,12 @@ class CacheMachine(RuleBasedStateMachine):
 
 TestCache = CacheMachine.TestCase
 TestCache.settings = settings(max_examples=40, stateful_step_count=20)
+
+
+def test_a_failed_lookup_leaves_a_lapsed_sibling_standing_for_a_while():
+    cache, day = VerdictCache(), 86400
+    cache.remember("author", Verdict.SIBLING, now=0)
+    assert [cache.is_sibling("author", now=now) for now in (day - 1, day)] == [True, None]
+
+    assert cache.remember("author", Verdict.INDETERMINATE, now=day) is Verdict.SIBLING
+    assert [cache.is_sibling("author", now=day + later) for later in (59, 60)] == [True, None]

@@ -8,7 +8,7 @@ from gateway.nostr.keys import Keys
 from gateway.prompts.prompter import Prompter
 from gateway.store.engine import open_engine
 from tests.prompts.rig import Rig
-from tests.support.agent import running_agent
+from tests.support.agent import passes, running_agent
 from tests.support.person import Person
 
 
@@ -38,7 +38,7 @@ async def start(tmp_path, empty_store):
                 LiveSettings(agent.settings),
                 agent.relay,
                 agent.community,
-                lambda event, channel: event.pubkey == owner.pubkey,
+                passes(me.pubkey, owner.pubkey),
             )
             return Rig(agent, prompter, channel, owner, stranger, me)
 

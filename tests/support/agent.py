@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from gateway.config.load import Sources, load
 from gateway.config.settings import AgentSettings
+from gateway.gate.gate import Gate, Policy
+from gateway.gate.modes import Audience, RespondTo
+from gateway.gate.rules import Rules
 from gateway.model.clock import Clock
 from gateway.nostr.identity import Identity
 from gateway.relay.address import RelayAddress
@@ -70,3 +73,9 @@ async def running_agent(relay_url, tmp_path, **env):
         community.channels.update(await discover(relay, {}, settings.channels or ()))
         store, metrics = AgentStore(database, lease, Clock()), AgentMetrics(Metrics(), settings.name)
         yield Agent(settings, relay, store, community, metrics)
+
+
+def passes(me, owner):
+    """`Gate.passes` of an agent that answers only its owner."""
+    policy = Policy(Audience(RespondTo.OWNER_ONLY, owner), Rules())
+    return Gate(me, lambda _: policy, lambda *_: False).passes

@@ -9,12 +9,13 @@ from gateway.acp.jsonrpc import Peer
 from gateway.config.live import LiveSettings
 from gateway.model.message import Destination
 from gateway.model.scope import Scope
+from gateway.model.states import Trust
 from gateway.nostr.keys import Keys
 from gateway.outbox.sender import Sender
 from gateway.relay.directory import discover
 from gateway.tools.helper.connection import VARIABLE, Connection
 from gateway.tools.server import ToolServer
-from tests.support.agent import running_agent
+from tests.support.agent import passes, running_agent
 from tests.support.person import Person
 
 
@@ -42,8 +43,8 @@ class Chat:
         self.keys = Keys.generate()
         self.owner, self.stranger = Person(Keys.generate(), url), Person(Keys.generate(), url)
 
-    def passes_gate(self, event, channel):
-        return event.pubkey == self.owner.pubkey
+    def passes_gate(self, event, channel, edit):
+        return passes(self.keys.pubkey, self.owner.pubkey)(event, channel, edit)
 
     async def channel(self, name, **options):
         channel = await self.owner.create_channel(name, **options)
@@ -114,7 +115,7 @@ async def running_chat(url, tmp_path, **env):
             agent.relay, agent.store, agent.metrics, follows_threads=lambda _: agent.settings.follow_threads
         )
         await chat.open_server(agent.settings)
-        chat.scope = Scope(Destination.under(chat.home, [chat.question]), True, "turn")
+        chat.scope = Scope(Destination.under(chat.home, [chat.question]), Trust.OWNER, "turn")
         chat.server.scopes = {chat.scope: 1}
         publishing = asyncio.create_task(chat.sender.run())
         try:

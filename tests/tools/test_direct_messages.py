@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.model.states import Trust
 from gateway.nostr import kinds
 from gateway.nostr.keys import npub
 
@@ -47,7 +48,8 @@ async def test_a_bad_call_opens_nothing(faulty_chat, relay, to, text, words):
 
 async def test_only_a_turn_that_stays_fully_trusted_may_send_one(faulty_chat, relay):
     def lose_trust(event):
-        chat.scope.trusted &= event.kind != kinds.OPEN_DM
+        if event.kind == kinds.OPEN_DM:
+            chat.scope.trust = Trust.LISTED
 
     chat = faulty_chat
     relay.faults.refuse_events("never", lose_trust)

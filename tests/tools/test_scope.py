@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from gateway.model.scope import Scope
+from gateway.model.states import Trust
 from gateway.tools.catalog import TOOLS
 from tests.tools.chat import texts
 
@@ -48,7 +49,7 @@ async def test_an_untrusted_turn_reaches_only_its_own_channel(chat):
     own = [await chat.send("secret", channel=channel) for channel in (chat.other, dm)]
     mention = await chat.owner.say(chat.other, "secret", to=chat.keys)
 
-    chat.scope.trusted = False
+    chat.scope.trust = Trust.LISTED
 
     await assert_out_of_reach(chat, "plans", own[0])
     await assert_out_of_reach(chat, dm, own[1])
@@ -78,7 +79,7 @@ async def test_a_relay_that_sends_more_than_was_asked_widens_nothing(faulty_chat
     tags = [["h", chat.other], ["e", chat.question.id], ["p", chat.keys.pubkey]]
     extra = [chat.owner.sign(kind, "secret", tags) for kind in (9, 40003, 40100)]
     relay.faults.on_query(body=msgspec.to_builtins([own, *extra, chat.question]))
-    chat.scope.trusted = False
+    chat.scope.trust = Trust.LISTED
 
     await assert_out_of_reach(chat, chat.other, own)
     for tool in ("read_channel", "read_thread", "list_mentions", "read_canvas"):
@@ -103,9 +104,9 @@ async def test_a_call_that_waits_for_the_relay_loses_its_rights_with_the_turn(fa
     await held.reached(5)
 
     if change == "trust is lost":
-        chat.scope.trusted = False
+        chat.scope.trust = Trust.LISTED
     else:
-        chat.server.scopes = {Scope(chat.scope.destination, True, "next"): 1}
+        chat.server.scopes = {Scope(chat.scope.destination, Trust.OWNER, "next"): 1}
     held.release()
 
     assert "secret" not in str(await calls)

@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from gateway.config.live import LiveSettings
 from gateway.model.changes import ChangedElsewhere
-from gateway.model.channel import Channel
+from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Entry, Message
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind
 from gateway.model.plan import TurnReport
@@ -23,6 +23,7 @@ from gateway.telemetry.metrics import AgentMetrics, Metrics
 from gateway.turns.limits import Clearance, Limits, attend_waiting
 from gateway.turns.plan import Planner, make_plan
 from gateway.turns.scheduler import Scheduler
+from gateway.turns.settle import recover
 from gateway.turns.turn import take_turn
 from gateway.workers.capacity import WorkerCap
 from gateway.workers.pool import Pool
@@ -64,15 +65,18 @@ class PlayedRun:
 
 
 class Rig:
-    def __init__(self, settings, store, clock):
+    def __init__(self, settings, store, clock, recheck_for):
         self.settings, self.store, self.clock, self.runs = settings, store, clock, []
         identity, metrics = Identity(settings.keys, None), AgentMetrics(Metrics(), settings.name)
         self.live = live = LiveSettings(settings)
         pool = Pool(live, WorkerCap(100), None, None, metrics)
         self.limits = Limits(live, identity)
+        self.identity, self.metrics = identity, metrics
+        self.community = SimpleNamespace(channel=lambda key: Channel(key, ChannelType.STREAM), own_names=[])
+        self.planner = Planner(live, self.limits, identity, self.community, recheck_for(live))
         self.scheduler = Scheduler(
             store,
-            Planner(live, self.limits, identity, SimpleNamespace(channel=Channel, own_names=[])),
+            self.planner,
             pool,
             clock,
             new_run=partial(PlayedRun, self.runs),
@@ -149,15 +153,22 @@ class Rig:
         return [json.loads(event)["content"] for (event,) in rows]
 
 
+def stored_verdicts_stand(_live):
+    return SimpleNamespace(verdict=lambda message, *_, **__: message.trust)
+
+
 @contextlib.asynccontextmanager
-async def running_rig(folder, **env):
-    (folder / SQLITE_FILE).write_bytes(empty_store())
+async def running_rig(folder, recheck_for=stored_verdicts_stand, **env):
+    """A second rig on the same folder is a restart after a crash."""
+    if not (folder / SQLITE_FILE).exists():
+        (folder / SQLITE_FILE).write_bytes(empty_store())
     settings, clock = agent_settings(**{"BUZZ_ACP_LAZY_POOL": True, **env}), FakeClock()
     database = Database(open_engine(folder, None))
     number = await database.run(roster.register, settings.keys.pubkey, settings.name, started_at=clock.now())
     lease = await database.run(leases.acquire, database.replica, number, by_force=True)
-    rig = Rig(settings, AgentStore(database, lease, clock), clock)
+    rig = Rig(settings, AgentStore(database, lease, clock), clock, recheck_for)
     try:
+        await rig.store.run(recover, rig.identity, retry_limit=settings.retry_limit)
         async with asyncio.TaskGroup() as group:
             parts = (rig.scheduler.run(), attend_waiting(rig.limits, rig.store, clock))
             tasks = [group.create_task(part) for part in parts]

@@ -20,6 +20,11 @@ def _save_session(connection: Connection) -> Insert:
 
 _this_session = (sessions.c.agent == AGENT, sessions.c.conversation == bindparam("name"))
 _SAVE_SESSION = Prepared(_save_session)
+_UPDATE_SESSION = Prepared(
+    update(sessions)
+    .where(*_this_session)
+    .values({**{name: bindparam(f"new_{name}") for name in SavedSession._fields}, "used_at": NOW})
+)
 _SAVED_SESSION = Prepared(select(*(sessions.c[name] for name in SavedSession._fields)).where(*_this_session))
 
 
@@ -29,6 +34,11 @@ def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
 
 def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
     _SAVE_SESSION.run(tx, conversation=conversation, **session._asdict())
+
+
+def update_session(tx: Tx, key: str, session: SavedSession) -> None:
+    """Unlike `save_session`, this brings back none that was forgotten while its turn ran."""
+    _UPDATE_SESSION.run(tx, name=key, **{f"new_{name}": value for name, value in session._asdict().items()})
 
 
 def save_session_cost(tx: Tx, conversation: str, session: SavedSession) -> None:

@@ -128,7 +128,8 @@ def _keep_session(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate) -> Non
     elif isinstance(fate, FallBack) and plan.session is None:
         return  # A failed try of one program must not cost the conversation its session with another.
     elif report.session:
-        conversations.save_session(tx, plan.conversation, report.session)
+        save = conversations.update_session if plan.session else conversations.save_session
+        save(tx, plan.conversation, report.session)
     elif report.is_session_spent:
         conversations.forget_session(tx, plan.conversation)
 

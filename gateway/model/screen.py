@@ -90,7 +90,7 @@ class Screen:
         return earliest
 
     def finds_secret_in(self, file: bytes) -> bool:
-        """It reads UTF-8, UTF-16, UTF-32 and base64. It takes about a second for 10 MB, so call it in a thread."""
+        """It reads UTF-8, UTF-16, UTF-32 and base64. It takes seconds for 10 MB, so call it in a thread."""
         for data in _readings(file):
             text, lowered = data.decode("latin-1"), data.lower().decode("latin-1")
             if any(self._known_in(text)) or any(shape.search(lowered) for shape in _WHOLE_KEYS):

@@ -239,7 +239,7 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_ACP_NO_PRESENCE", boolean, "false", "Do not show the agent as online."),
         Setting("BUZZ_ACP_NO_TYPING", boolean, "false", "Do not show the agent as typing."),
         Setting("BUZZ_GATEWAY_PROGRESS_AFTER", _duration, "300",
-                "Seconds before the first note that a turn is still working. 0 is never."),
+                "Seconds before a long turn or wait gets a progress card. 0 is never."),
         Setting("BUZZ_ACP_RELAY_OBSERVER", boolean, "false", "Send the owner an encrypted live view."),
         Setting("BUZZ_ACP_TURN_LIVENESS_SECS", seconds(least=5, most=_DAY, clamp=True), "10",
                 "Seconds between the live view's signs of life, from 5 to 86400. 0 is never."),

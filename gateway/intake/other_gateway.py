@@ -9,7 +9,7 @@ import structlog
 from gateway.model.text import moment
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, is_authentic
-from gateway.nostr.markers import POST_TAG, answered_by
+from gateway.nostr.markers import POST_TAG, answered_by, is_notice
 from gateway.store import outbox
 from gateway.store.database import AgentStore
 from gateway.telemetry.metrics import AgentMetrics
@@ -42,7 +42,8 @@ class OtherGateway:
     def note(self, event: Event) -> None:
         """Takes what arrives live under the agent's key. A worker that has the key posts without these tags."""
         is_a_gateways = event.kind in kinds.CHAT and (event.value(POST_TAG) or answered_by(event))
-        if is_a_gateways and not self._posts.full():
+        # Notices are left out, since a progress card does not pass through the outbox.
+        if is_a_gateways and not is_notice(event) and not self._posts.full():
             self._posts.put_nowait(event)
 
     async def run(self) -> None:

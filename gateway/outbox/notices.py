@@ -25,7 +25,7 @@ def auth(login_hint: str) -> str:
 
 
 def model(name: str | None) -> str:
-    return Dead.MODEL.notice.format(model=f"the model {_quoted(name)}" if name else "my default model")
+    return Dead.MODEL.notice.format(model=f"the model {inline_code(name)}" if name else "my default model")
 
 
 def timeout(seconds: float) -> str:
@@ -40,25 +40,21 @@ def loop(limit: int) -> str:
     return Refusal.LOOP_LIMIT.notice.format(limit=limit)
 
 
-def progress(seconds: float) -> str:
-    return f"⏳ Still working on this, {duration(seconds)} so far."
-
-
 def rest_attached(characters: int, link: str) -> str:
     return f"📎 This answer is too long for chat. Its other {characters:,} characters are in {link}"
 
 
 def not_attached(name: str, why: str) -> str:
-    return f"⚠️ I could not attach {_quoted(name)}: {why}."
+    return f"⚠️ I could not attach {inline_code(name)}: {why}."
 
 
 def missing_model(wanted: str, used: str | None) -> str:
-    instead = _quoted(used) if used and used != wanted else "its default model"
-    return f"⚠️ My agent does not offer the model {_quoted(wanted)}, so I am answering with {instead}."
+    instead = inline_code(used) if used and used != wanted else "its default model"
+    return f"⚠️ My agent does not offer the model {inline_code(wanted)}, so I am answering with {instead}."
 
 
 def fallback(name: str, model: str | None) -> str:
-    using = f"{_quoted(name)} ({_quoted(model)})" if model else _quoted(name)
+    using = f"{inline_code(name)} ({inline_code(model)})" if model else inline_code(name)
     return f"🔀 My usual model is not available, so I am answering with the fallback {using} until it is."
 
 
@@ -102,8 +98,9 @@ def _elicitation(asked: Question, seconds: float) -> str:
     return "❓ " + "\n\n".join(filter(None, paragraphs))
 
 
-def _quoted(name: str) -> str:
-    return f"`{one_line(name, 100).replace('`', '')}`"
+def inline_code(text: str, limit: int = 100) -> str:
+    """One line of text that may be hostile. As code, it cannot be a link, an image or a mention."""
+    return f"`{one_line(text, limit).replace('`', '')}`"
 
 
 def code_block(text: str, limit: int = 4000) -> str:

@@ -49,6 +49,8 @@ class Relay:
         self.has_read_only_guests = False
         """Whether the relay is known to refuse a guest's posts. Buzz 0.2 accepts them."""
         self.is_buzz = kind != "plain"
+        self.clients_show_edits = False
+        """A plain relay stores edits like any event, but its clients are not expected to apply them."""
         self._detect_kind = kind == "auto"
         self._has_info = False
         self._requires_federation = self._offers_federation = False
@@ -61,6 +63,10 @@ class Relay:
     @property
     def is_connected(self) -> bool:
         return self._connection is not None
+
+    @property
+    def has_edits(self) -> bool:
+        return self.is_buzz or self.clients_show_edits
 
     def now(self) -> float:
         """The relay's time, which a wrong or jumping local clock does not affect. Date events by it."""

@@ -41,6 +41,7 @@ from gateway.model.clock import Clock
 from gateway.model.text import moment
 from gateway.nostr.identity import Identity
 from gateway.outbox.activity import Activity
+from gateway.outbox.cards import Cards
 from gateway.outbox.sender import Sender
 from gateway.prompts.prompter import Prompter
 from gateway.relay.address import RelayAddress
@@ -145,6 +146,7 @@ class Runner:
             relay, store, metrics, follows_threads=lambda channel: live.for_channel(channel).follow_threads
         )
         self._activity = activity = Activity(settings, relay, store, community)
+        self._cards = Cards(live, relay, store, metrics, clock)
         self._open_tools = partial(ToolServer.open, live, relay, community, store, self._sender, gate.passes)
 
         # Turns.
@@ -161,6 +163,7 @@ class Runner:
             prompter=Prompter(live, relay, community, gate.passes),
             questions=questions,
             activity=activity,
+            cards=self._cards,
             relay=relay,
             community=community,
             clock=clock,
@@ -286,7 +289,13 @@ class Runner:
                 self.scheduler.run(),
                 attend_waiting(self.limits, self.store, self._clock),
             ),
-            *(self._late.run(), self._other_gateway.run(), self._watch_faults(), self._restart_when_idle()),
+            *(
+                self._late.run(),
+                self._cards.run(),
+                self._other_gateway.run(),
+                self._watch_faults(),
+                self._restart_when_idle(),
+            ),
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
         parts.append(follow_requests(self.store, self.limits, self.scheduler))
@@ -330,6 +339,7 @@ class Runner:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self._sender.flush()
+        await self._cards.leave()
         await self._activity.go_offline()
 
     async def _watch_faults(self) -> None:

@@ -308,6 +308,16 @@ pull_requests = Table(
     _needed("read_until", Double),
 )
 
+# Progress cards that have yet to get their last edit.
+cards = Table(
+    "cards",
+    metadata,
+    _key("agent", Integer),
+    _key("message", Text),
+    _needed("channel", Text),
+    _needed("card", Text),
+)
+
 reactions = Table(
     "reactions",
     metadata,

@@ -13,8 +13,7 @@ from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
-from gateway.model.handover import signer_for
-from gateway.model.message import Destination, Entry, Message, Purpose
+from gateway.model.message import Entry, Message
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
 from gateway.model.question import Decision, Question
@@ -22,15 +21,15 @@ from gateway.model.reasons import Rerun
 from gateway.model.scope import Scope
 from gateway.model.states import Trust
 from gateway.nostr.event import Tag
-from gateway.outbox import notices
 from gateway.outbox.activity import Activity
 from gateway.outbox.attaching import attach
-from gateway.outbox.compose import compose, people_who_asked
+from gateway.outbox.cards import Cards
+from gateway.outbox.progress import Progress
 from gateway.outbox.turn_info import TurnInfo
 from gateway.prompts.prompter import Prompter
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
-from gateway.store import conversations, outbox
+from gateway.store import conversations
 from gateway.store.database import AgentStore
 from gateway.turns import repeats
 from gateway.turns.plan import Planner
@@ -40,8 +39,6 @@ from gateway.workers.slot import LiveSession, Slot
 
 log = structlog.get_logger()
 
-# "Still working" is said at one, three, nine… times the setting.
-_PROGRESS_FACTOR = 3
 _OF_THE_SESSION = (FailureKind.CONTEXT, FailureKind.SESSION_LOST)
 
 
@@ -62,6 +59,7 @@ class Run:
         prompter: Prompter,
         questions: Questions,
         activity: Activity,
+        cards: Cards,
         relay: Relay,
         community: Community,
         clock: Clock,
@@ -74,11 +72,14 @@ class Run:
         self._prompter = prompter
         self._questions = questions
         self._activity = activity
+        self._cards = cards
         self._relay = relay
         self._community = community
         self._clock = clock
         self._scope = Scope(plan.place, plan.trust, plan.id, plan.workspace)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
+        self._progress = Progress(plan, clock)
+        self._at_end = contextlib.ExitStack()
         self._live: LiveSession | None = None
         self._prompt: Prompt | LateTurn | None = None
         self._results: list[TurnResult] = []
@@ -108,6 +109,7 @@ class Run:
     async def on(self, slot: Slot) -> TurnReport:
         self._info.worker, result = slot.index, None
         self._activity.turn_started(self._info)
+        self._at_end.enter_context(self._cards.showing(self._progress))
         try:
             outcome = await (self._read_late(slot, *self._late) if self._late else self._attempt(slot))
             if isinstance(outcome, Failure) and outcome.kind in _OF_THE_SESSION and not self._late:
@@ -118,6 +120,7 @@ class Run:
             tool_calls = sum(each.tool_calls for each in self._results)
             result = TurnResult(outcome, usage, tool_calls, any(each.reached_model for each in self._results))
         finally:
+            self._at_end.close()
             if slot.tools:
                 slot.tools.scopes.pop(self._scope, None)
             session, harness = (
@@ -183,6 +186,7 @@ class Run:
         self._live, live.trust = live, Trust.least([live.trust, self.plan.trust])
         if slot.tools:
             slot.tools.scopes[self._scope] = live.number
+        self._at_end.callback(live.session.listen(self._progress.read))
         self._activity.session_ready(self._info, live.session, is_new=is_new)
 
     async def _instruct(self, live: LiveSession, blocks: list[Json]) -> Outcome:
@@ -206,9 +210,7 @@ class Run:
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_up(live, prompt), name="follow-ups")
-            progress = group.create_task(self._note_progress(), name="progress notes")
             outcome = await self._outcome_of(prompt)
-            progress.cancel()
             # Steering is woken, not cancelled: it has to put back what it took and did not deliver.
             self._arrived.set()
         if isinstance(outcome, Completed):
@@ -236,7 +238,8 @@ class Run:
     async def _ask(self, question: Question) -> Decision:
         # An opening message is the operator's, and nobody in the chat knows what its questions are about.
         is_for_chat = self._asked_at or self._late
-        return await self._questions.ask(question, self.plan) if is_for_chat else Decision(False)
+        with self._progress.asking():
+            return await self._questions.ask(question, self.plan) if is_for_chat else Decision(False)
 
     @contextlib.asynccontextmanager
     async def _interruptible(self) -> AsyncIterator[None]:
@@ -250,20 +253,6 @@ class Run:
                     self._preparing = None
         if self._stopped_for:
             raise _Interrupted
-
-    async def _note_progress(self) -> None:
-        seconds, waited = self.plan.progress_after if people_who_asked(self.plan.batch) else 0, 0.0
-        while seconds:
-            await self._clock.sleep(seconds - waited)
-            to = Destination.of(self.plan.batch)
-            post = compose(
-                signer_for(self._relay.identity, self.plan.trust),
-                Purpose.NOTICE,
-                notices.progress(seconds),
-                to,
-            )
-            await self._store.run(outbox.add, post, self.plan.id)
-            seconds, waited = seconds * _PROGRESS_FACTOR, seconds
 
     async def _follow_up(self, live: LiveSession, prompt: Prompt) -> None:
         while await pause(self._arrived, None) and self._prompt is prompt:
@@ -295,7 +284,7 @@ class Run:
         return more
 
     def _set_batch(self, batch: list[Message]) -> None:
-        self.plan = plan = self.plan.with_batch(batch)
+        self.plan = self._progress.plan = plan = self.plan.with_batch(batch)
         self._scope.destination, self._scope.trust = plan.place, plan.trust
         self._info.destination, self._info.event_ids = plan.place, list(plan.event_ids)
         if self._live:

@@ -4,7 +4,6 @@ import pytest
 
 from gateway.acp.prompt import Prompt
 from gateway.model.changes import Queued
-from gateway.outbox import notices
 from tests.support.people import AGENT, OWNER, STRANGER
 from tests.support.turns import Hold, busy, named
 from tests.support.waiting import until
@@ -212,13 +211,14 @@ async def test_drop_refuses_what_meets_a_turn_and_does_not_retry(chat, tmp_path)
     assert (await gateway.reaches(first, "dead"))["attempts"] == 1
 
 
-async def test_a_long_turn_says_so_ever_more_rarely_and_wakes_nobody(chat, tmp_path):
+async def test_a_long_turn_gets_a_card_that_wakes_nobody_and_shrinks_at_the_end(chat, relay, tmp_path):
     hold, gateway = Hold(tmp_path), await chat.start(BUZZ_GATEWAY_PROGRESS_AFTER=0.1)
     question = await busy(chat, gateway, f"{hold}")
-    await chat.notice(question, count=2)
+    card = await chat.notice(question)
     hold.release()
     await chat.answer(question)
 
-    first, second, *_ = chat.notices(author=AGENT)
-    assert (first.content, second.content) == (notices.progress(0.1), notices.progress(0.3))
-    assert first.values("p") == []
+    await relay.wait_for(
+        lambda event: event.has_tag("e", card.id) and event.content.startswith("✅ Finished")
+    )
+    assert (chat.notices(author=AGENT), card.values("p")) == ([card], [])

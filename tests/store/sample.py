@@ -19,6 +19,7 @@ from gateway.model.reasons import Refusal
 from gateway.model.states import Cause, State, Trust, TurnOutcome
 from gateway.store import (
     amendments,
+    cards,
     channels,
     checkouts,
     conversations,
@@ -55,6 +56,7 @@ def populate(engine):
     store.add(held(), entry(author="stranger", state=State.REFUSED, reason=Refusal.NOT_SIBLING))
 
     store(channels.save, [Channel(CHANNEL, ChannelType.STREAM, "general\0")], {CHANNEL: START})
+    store(cards.save, cards.StoredCard(hex_of("running"), CHANNEL, hex_of("card")))
     store(outbox.first_time, "mark")
     store(conversations.save_session, "main", conversations.SavedSession("session", "setup", 3))
     store(conversations.follow_thread, "root")

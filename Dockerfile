@@ -15,7 +15,7 @@ FROM ${BASE}
 # Debian withdraws a version when it ships a fix, so a pin would only break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates git tini \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git tini \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 gateway \
     && useradd --no-log-init --uid 10001 --gid gateway --home-dir /data/home --shell /bin/bash gateway \

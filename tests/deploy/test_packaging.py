@@ -62,9 +62,16 @@ def test_the_default_pod_has_a_volume_to_itself_and_no_privilege():
     assert pod["securityContext"]["runAsNonRoot"] is True
     assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
     assert pod["terminationGracePeriodSeconds"] > LONGEST_STOP
-    assert "BUZZ_GATEWAY_WORKER_USER" not in env
+    assert {"BUZZ_GATEWAY_WORKER_USER", "BUZZ_GATEWAY_SANDBOX"}.isdisjoint(env)
     assert env["BUZZ_GATEWAY_DAILY_TOKENS"] == "5000000"
     assert objects["PrometheusRule"] == yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())
+
+
+@needs_helm
+def test_the_sandbox_changes_nothing_in_the_pod_but_its_variable():
+    pod, container, _ = pod_of(render("sandbox=true"))
+    container["env"].remove({"name": "BUZZ_GATEWAY_SANDBOX", "value": "on"})
+    assert pod == pod_of(render())[0]
 
 
 @needs_helm

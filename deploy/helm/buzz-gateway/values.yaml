@@ -28,6 +28,9 @@ env: {}
 # Seconds that a stop waits for running turns.
 stopGrace: 20
 
+# Run workers in the sandbox, with no key inside. It uses Landlock, so the pod needs no privilege for it.
+sandbox: false
+
 # Run workers as another user. The container starts as root with SETUID, SETGID and KILL, and drops to its own
 # user at once. That meets the `baseline` Pod Security level; otherwise the pod meets `restricted`.
 workerUser: false

@@ -7,6 +7,7 @@
   "BUZZ_GATEWAY_AGENTS_DIR" "/etc/buzz-gateway/agents"
   "BUZZ_GATEWAY_STOP_GRACE" (toString .Values.stopGrace)
   "BUZZ_GATEWAY_DATABASE_URL_FILE" (ternary "/etc/buzz-gateway/database/url" "" (not (empty .Values.databaseSecret)))
+  "BUZZ_GATEWAY_SANDBOX" (ternary "on" "" .Values.sandbox)
   "BUZZ_GATEWAY_WORKER_USER" (ternary "worker" "" .Values.workerUser) }}
 {{- /* Some volumes come writable by everyone, so the store has a folder of its own. */}}
 {{- $_ := set $env "BUZZ_GATEWAY_DATA_DIR" "/data/store" }}

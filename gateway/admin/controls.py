@@ -87,7 +87,7 @@ def _cancel(tx: Tx, *, only: str | None) -> dict[str, Any]:
         requests.add(tx, turn)
     cancelled = amendments.cancel_everywhere(tx, turn=only, is_idle=not running)
     for conversation in set(cancelled):
-        conversations.forget_session(tx, conversation)
+        conversations.forget_sessions(tx, conversation)
     return {"turns": running, "messages": len(cancelled)}
 
 

@@ -106,12 +106,12 @@ class Commands:
         cancelled = amendments.cancel_work(tx, entry.conversation, sent_by=entry.event.created_at)
         if not (cancelled or conversations.has_background(tx, entry.conversation)):
             return "There is nothing to cancel in this conversation."
-        conversations.forget_session(tx, entry.conversation)
+        conversations.forget_sessions(tx, entry.conversation)
         return "🛑 Cancelled."
 
     def rotate(self, tx: Tx, entry: Entry) -> str:
         self.cancel(tx, entry)
-        conversations.forget_session(tx, entry.conversation)
+        conversations.forget_sessions(tx, entry.conversation)
         return "🔄 My next turn here starts a fresh session."
 
     def shut_down(self, tx: Tx, entry: Entry) -> str:

@@ -78,7 +78,7 @@ class QuestionsChanged(Change):
 
 @dataclass
 class SessionForgotten(Change):
-    conversation: str
+    key: str
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gateway.model.channel import Channel
 from gateway.model.message import Destination, Message
 from gateway.model.outcome import Outcome, Usage
-from gateway.model.program import Program
+from gateway.model.program import LaunchKind, Program
 from gateway.model.reasons import Rerun
 from gateway.model.scope import Sent
 from gateway.model.states import Cause, Trust
@@ -41,6 +41,7 @@ class TurnPlan:
     cause: Cause
     started_at: float
     conversation: str
+    session_key: str
     batch: tuple[Message, ...]
     follows: tuple[Message, ...] = ()
     """For a late turn, which has no batch: the batch of the turn that started the work."""
@@ -52,6 +53,7 @@ class TurnPlan:
     trust: Trust
 
     program: Program
+    launch: LaunchKind
     login: str
     is_probe: bool
     """Whether this is the one turn that finds out if the login's usage limit has lifted."""

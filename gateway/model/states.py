@@ -34,6 +34,15 @@ class Trust(StrEnum):
     def is_full(self) -> bool:
         return self in (Trust.OWNER, Trust.SIBLING)
 
+    @property
+    def is_outsider(self) -> bool:
+        """Whether the text can be anybody's. Such a turn runs on a guests' worker."""
+        return self in (Trust.WORKFLOW, Trust.GUEST)
+
+    def session_key(self, conversation: str) -> str:
+        """Which of the conversation's sessions serves this trust. The owner, siblings and listed keys share one."""
+        return f"{conversation} {self}" if self.is_outsider else conversation
+
     @classmethod
     def least(cls, trusts: Iterable["Trust"]) -> "Trust":
         return max(trusts, key=list(cls).index, default=cls.OWNER)

@@ -4,7 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import structlog
@@ -13,11 +15,12 @@ from cachetools import TTLCache
 from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json
 from gateway.config.live import LiveSettings
+from gateway.config.settings import AgentSettings
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.message import Message
 from gateway.model.seen import Draft, Seen
 from gateway.nostr.event import Event
-from gateway.nostr.ids import EventId, Pubkey
+from gateway.nostr.ids import ChannelId, EventId, Pubkey
 from gateway.prompts import escape, render, standing
 from gateway.prompts.attachments import Attachments, attachment_tags, fetch_attachments
 from gateway.prompts.history import Above, Earlier, History, Search, search_for
@@ -52,21 +55,27 @@ class Prompter:
         self._hurry_until = -math.inf
         self._recent: TTLCache[tuple[str, str], str] = TTLCache(256, _RECENT_SECONDS)
 
-    async def instructions(self, channel: Channel | None) -> str:
+    async def instructions(self, channel: Channel | None, workspace: Path | None = None) -> str:
         """The standing context of a new session, which may be empty. A heartbeat's session has no channel."""
-        configured = standing.configured(self._settings.for_channel(channel.id if channel else None))
+        configured = standing.configured(self._in_force(channel.id if channel else None, workspace))
         fetched = await asyncio.gather(*self._documents(channel)) if channel else []
         return "\n\n".join(filter(None, [*configured, *fetched]))
 
     async def turn(
-        self, batch: Sequence[Message], seen: Seen, info: WorkerInfo, *, instructions: str | None
+        self,
+        batch: Sequence[Message],
+        seen: Seen,
+        info: WorkerInfo,
+        *,
+        instructions: str | None,
+        workspace: Path | None = None,
     ) -> Draft:
         """`instructions` are for a session that has no system prompt and has not had them yet."""
         channel = self._community.channel(batch[0].channel)
         search = search_for(
             self._relay, channel, batch, self._settings.now.context_message_limit, self._passes_gate
         )
-        history, attachments = await self._fetch(batch, search, seen, info)
+        history, attachments = await self._fetch(batch, search, seen, info, workspace)
 
         renderer = render.Renderer(channel, self._name_of, attachments.lines)
         texts = [instructions, renderer.context(batch[-1].event, history_failed=history is None)]
@@ -80,11 +89,13 @@ class Prompter:
         blocks = _text_blocks([*texts, *renderer.turn(batch)]) + attachments.blocks
         return Draft(blocks, _ids(batch), shown)
 
-    async def steer(self, messages: Sequence[Message], info: WorkerInfo) -> Draft:
+    async def steer(
+        self, messages: Sequence[Message], info: WorkerInfo, workspace: Path | None = None
+    ) -> Draft:
         """For a turn that is running. It waits for attachments only."""
         attachments = await fetch_attachments(
             self._relay,
-            self._settings.for_channel(messages[0].channel),
+            self._in_force(messages[0].channel, workspace),
             messages,
             info,
             patience=FETCH_SECONDS,
@@ -106,6 +117,15 @@ class Prompter:
         """Empty if none is set."""
         text = self._settings.now.initial_message
         return _text_blocks([instructions, text]) if text else []
+
+    def _in_force(self, channel: ChannelId | None, workspace: Path | None) -> AgentSettings:
+        """A turn may work in another folder than its channel's, as a sandboxed guest's does."""
+        settings = self._settings.for_channel(channel)
+        return (
+            replace(settings, workspace=workspace)
+            if workspace and workspace != settings.workspace
+            else settings
+        )
 
     def _documents(self, channel: Channel) -> Iterable[Awaitable[str]]:
         relay, settings = self._relay, self._settings.now
@@ -136,7 +156,12 @@ class Prompter:
         return text
 
     async def _fetch(
-        self, batch: Sequence[Message], search: Search | Above | None, seen: Seen, info: WorkerInfo
+        self,
+        batch: Sequence[Message],
+        search: Search | Above | None,
+        seen: Seen,
+        info: WorkerInfo,
+        workspace: Path | None,
     ) -> tuple[History | None, Attachments]:
         strangers = self._community.profiles.unasked(message.event.pubkey for message in batch)
         if not (strangers or search or any(map(attachment_tags, batch))):
@@ -152,7 +177,7 @@ class Prompter:
             self._history(search, seen, seconds), self._community.profiles.load(strangers, timeout=seconds)
         )
         earlier = history.messages if history else ()
-        settings = self._settings.for_channel(batch[0].channel)
+        settings = self._in_force(batch[0].channel, workspace)
         attachments = await fetch_attachments(
             self._relay, settings, batch, info, patience=FETCH_SECONDS, history=earlier
         )

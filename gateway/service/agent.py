@@ -150,9 +150,8 @@ class Runner:
         self._open_tools = partial(ToolServer.open, live, relay, community, store, self._sender, gate.passes)
 
         # Turns.
-        self.pool = pool = Pool(
-            live, cap, Launcher(live, service.data_dir, self._open_tools), activity, metrics
-        )
+        launcher = Launcher(live, self._open_tools, metrics)
+        self.pool = pool = Pool(live, cap, launcher, activity, metrics, max_workers=service.max_workers)
         self.limits = limits = Limits(live, identity)
         self._planner = planner = Planner(live, limits, identity, community, Recheck(gate, lookups))
         questions = Questions(store, identity, pool, metrics, clock, live)

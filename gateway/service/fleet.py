@@ -26,6 +26,7 @@ from gateway.store import leases, probe, retention, roster
 from gateway.store.database import Database
 from gateway.store.errors import StoreError
 from gateway.telemetry.metrics import Metrics
+from gateway.workers.homes import workspaces_of
 
 log = structlog.get_logger()
 
@@ -140,7 +141,8 @@ class Fleet:
         while True:
             await retention.prune_all(self.database, keep, configured=list(self._wanted), now=time.time())
             for settings in list(self._wanted.values()):
-                await asyncio.to_thread(files.sweep, settings.workspace, now=time.time())
+                for workspace in workspaces_of(settings):
+                    await asyncio.to_thread(files.sweep, workspace, now=time.time())
             await asyncio.sleep(max(min(_PRUNE_SECONDS, keep.finished, keep.dead), 1))
 
     def _active(self) -> list[Member]:

@@ -12,7 +12,6 @@ import structlog
 
 from gateway import __version__
 from gateway.config.load import Configuration, load
-from gateway.config.report import ConfigError
 from gateway.config.sources import Sources
 from gateway.model.clock import Clock
 from gateway.relay.bridge import open_http_session
@@ -39,8 +38,6 @@ def run(sources: Sources) -> None:
     """Returns after a deliberate stop. Raises ConfigError, StoreError or ListenError if it cannot start."""
     hide_memory()
     configuration = vetted(load(sources))
-    if any(agent.sandbox for agent in configuration.agents):
-        raise ConfigError(["BUZZ_GATEWAY_SANDBOX: this build cannot run its workers in the sandbox."])
     _tune_collector()
     configure_logs(configuration.service.log_level, configuration.service.log_format)
     asyncio.run(_serve(sources, configuration))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, or_, select, update
 
 from gateway.model.reasons import Cancelled
-from gateway.model.states import State
+from gateway.model.states import State, Trust
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.store import conversations
@@ -54,9 +54,11 @@ def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
 
 def forget_sessions_that_saw(tx: Tx, seqs: Collection[int]) -> None:
     """A session would go on acting on a message that an earlier attempt gave it, with a later turn's rights."""
-    query = select(inbox.c.conversation).where(inbox.c.seq.in_(seqs), inbox.c.turn.is_not(None))
-    for conversation in set(tx.execute(query).scalars()):
-        conversations.forget_session(tx, conversation)
+    query = select(inbox.c.conversation, inbox.c.trust).where(
+        inbox.c.seq.in_(seqs), inbox.c.turn.is_not(None)
+    )
+    for key in {Trust(trust).session_key(conversation) for conversation, trust in tx.execute(query)}:
+        conversations.forget_session(tx, key)
 
 
 def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[int]:

@@ -4,12 +4,24 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Executable, Row, bindparam, case, func, literal_column, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Executable,
+    FromClause,
+    Row,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    update,
+)
 
 from gateway.model.changes import LimitsChanged
 from gateway.model.message import Message
 from gateway.model.reasons import Dead
-from gateway.model.states import State
+from gateway.model.states import State, Trust
 from gateway.nostr.ids import Pubkey
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, inbox, is_in
@@ -29,17 +41,36 @@ _longest_waiting = (
     .order_by(inbox.c.state_at, inbox.c.seq)
     .limit(1)
 )
+
+
+def _is_outsider(rows: FromClause) -> ColumnElement[bool]:
+    return rows.c.trust.in_([literal_column(f"'{trust}'") for trust in Trust if trust.is_outsider])
+
+
+def _party(rows: FromClause) -> ColumnElement[str]:
+    """Only messages of one party share a turn. The team is one party, and each guest or workflow another."""
+    return case((_is_outsider(rows), rows.c.trust + rows.c.author), else_="")
+
+
+_first = inbox.alias("first")
+_party_of_first = select(_party(_first)).where(_first.c.seq == bindparam("first")).scalar_subquery()
+# As `Trust.session_key` writes it.
+_session_key = case(
+    (_is_outsider(inbox), inbox.c.conversation + " " + inbox.c.trust), else_=inbox.c.conversation
+)
 _LONGEST_WAITING = Prepared(
     _longest_waiting.where(
         inbox.c.conversation.not_in(bindparam("busy", expanding=True)),
+        _session_key.not_in(bindparam("busy", expanding=True)),
         or_(
-            inbox.c.conversation.not_in(bindparam("pinned", expanding=True)),
+            _session_key.not_in(bindparam("pinned", expanding=True)),
             inbox.c.state_at <= bindparam("unpin"),
         ),
     )
 )
 _IN_PLACE = Prepared(
     select(*MESSAGE_COLUMNS)
+    .where(_party(inbox) == _party_of_first)
     .where(*_queued, inbox.c.conversation == bindparam("conversation"), inbox.c.place == bindparam("place"))
     # The sum keeps SQLite on the index of places, not the index of due times.
     .where(inbox.c.state_at + 0 <= NOW, inbox.c.worker_exits < SUSPECT_EXITS)
@@ -59,7 +90,7 @@ def next_batch(
 ) -> list[Message]:
     """The batch of the conversation that has waited longest, not yet started.
 
-    `busy` conversations are passed over, and `pinned` ones until they have waited `patience` seconds.
+    `busy` conversations and sessions are passed over, and `pinned` sessions until they have waited `patience` seconds.
     """
     head = _LONGEST_WAITING.run(tx, busy=list(busy), pinned=list(pinned), unpin=tx.now - patience)
     if not head:
@@ -67,18 +98,18 @@ def next_batch(
     [(seq, conversation, place, worker_exits)] = head
     if worker_exits >= SUSPECT_EXITS:
         return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq == seq))
-    return _fitting(tx, [], conversation, place)
+    return _fitting(tx, [], conversation, place, seq)
 
 
 def more_for(tx: Tx, batch: Sequence[Message]) -> list[Message]:
     """Waiting messages that are answered in the same place as a running batch, and fit into it."""
     if batch[0].worker_exits >= SUSPECT_EXITS:
         return []
-    return _fitting(tx, batch, batch[0].conversation, batch[0].place)
+    return _fitting(tx, batch, batch[0].conversation, batch[0].place, batch[0].seq)
 
 
-def _fitting(tx: Tx, batch: Sequence[Message], conversation: str, place: str) -> list[Message]:
-    waiting = _IN_PLACE.run(tx, conversation=conversation, place=place)
+def _fitting(tx: Tx, batch: Sequence[Message], conversation: str, place: str, first: int) -> list[Message]:
+    waiting = _IN_PLACE.run(tx, conversation=conversation, place=place, first=first)
     size = sum(len(message.text.encode()) for message in batch)
     taken: list[Message] = []
     for message in map(to_message, waiting[: MAX_BATCH - len(batch)]):

@@ -1,4 +1,7 @@
-"""What outlives a turn: sessions to resume, their background work, and threads to follow."""
+"""What outlives a turn: sessions to resume, their background work, and threads to follow.
+
+A session's `key` comes from `Trust.session_key`, and is kept in the column `conversation`.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -7,6 +10,7 @@ from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, up
 
 from gateway.model.changes import SessionForgotten
 from gateway.model.plan import Owed, SavedSession
+from gateway.model.states import Trust
 from gateway.store.prepared import Prepared
 from gateway.store.schema import background, sessions, threads
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
@@ -28,12 +32,12 @@ _UPDATE_SESSION = Prepared(
 _SAVED_SESSION = Prepared(select(*(sessions.c[name] for name in SavedSession._fields)).where(*_this_session))
 
 
-def saved_session(tx: Tx, conversation: str) -> SavedSession | None:
-    return next((SavedSession(*row) for row in _SAVED_SESSION.run(tx, name=conversation)), None)
+def saved_session(tx: Tx, key: str) -> SavedSession | None:
+    return next((SavedSession(*row) for row in _SAVED_SESSION.run(tx, name=key)), None)
 
 
-def save_session(tx: Tx, conversation: str, session: SavedSession) -> None:
-    _SAVE_SESSION.run(tx, conversation=conversation, **session._asdict())
+def save_session(tx: Tx, key: str, session: SavedSession) -> None:
+    _SAVE_SESSION.run(tx, conversation=key, **session._asdict())
 
 
 def update_session(tx: Tx, key: str, session: SavedSession) -> None:
@@ -41,15 +45,20 @@ def update_session(tx: Tx, key: str, session: SavedSession) -> None:
     _UPDATE_SESSION.run(tx, name=key, **{f"new_{name}": value for name, value in session._asdict().items()})
 
 
-def save_session_cost(tx: Tx, conversation: str, session: SavedSession) -> None:
+def save_session_cost(tx: Tx, key: str, session: SavedSession) -> None:
     """Unlike `save_session`, this brings back no session that has been forgotten or replaced."""
     is_same = sessions.c.session_id == session.session_id
-    tx.execute(update(sessions).where(*_this_session, is_same).values(usd=session.usd), name=conversation)
+    tx.execute(update(sessions).where(*_this_session, is_same).values(usd=session.usd), name=key)
 
 
-def forget_session(tx: Tx, conversation: str) -> None:
-    tx.execute(delete(sessions).where(*_this_session), name=conversation)
-    tx.announce(SessionForgotten(conversation))
+def forget_session(tx: Tx, key: str) -> None:
+    tx.execute(delete(sessions).where(*_this_session), name=key)
+    tx.announce(SessionForgotten(key))
+
+
+def forget_sessions(tx: Tx, conversation: str) -> None:
+    for key in _keys_of(conversation):
+        forget_session(tx, key)
 
 
 def follow_thread(tx: Tx, root: str) -> None:
@@ -64,24 +73,24 @@ def followed_since(tx: Tx, roots: Collection[str]) -> dict[str, int]:
     return {row.root: row.since for row in tx.execute(query)}
 
 
-def save_background(tx: Tx, conversation: str, owed: Sequence[Owed]) -> None:
-    tx.execute(
-        delete(background).where(background.c.agent == AGENT, background.c.conversation == conversation)
-    )
+def save_background(tx: Tx, key: str, owed: Sequence[Owed]) -> None:
+    tx.execute(delete(background).where(background.c.agent == AGENT, background.c.conversation == key))
     if owed:
-        row = {"agent": tx.agent, "conversation": conversation, "owed": msgspec.to_builtins(owed)}
+        row = {"agent": tx.agent, "conversation": key, "owed": msgspec.to_builtins(owed)}
         tx.connection.execute(insert(background).values(row))
 
 
-def take_background(tx: Tx, conversation: str | None = None) -> list[Owed]:
-    """Remove and return the work of one conversation, or of all."""
+def take_background(tx: Tx, key: str | None = None) -> list[Owed]:
+    """Remove and return the work of one session, or of all."""
     statement = delete(background).where(background.c.agent == AGENT).returning(background.c.owed)
-    rows = tx.execute(
-        statement if conversation is None else statement.where(background.c.conversation == conversation)
-    )
+    rows = tx.execute(statement if key is None else statement.where(background.c.conversation == key))
     return [owed for row in rows.scalars() for owed in msgspec.convert(row, list[Owed])]
 
 
 def has_background(tx: Tx, conversation: str) -> bool:
-    its_row = (background.c.agent == AGENT, background.c.conversation == conversation)
+    its_row = (background.c.agent == AGENT, background.c.conversation.in_(_keys_of(conversation)))
     return tx.execute(select(background.c.agent).where(*its_row)).first() is not None
+
+
+def _keys_of(conversation: str) -> list[str]:
+    return sorted({trust.session_key(conversation) for trust in Trust})

@@ -111,6 +111,7 @@ class AgentMetrics:
         self.missed = counter("missed_events", "Events that a live subscription failed to push.")
         self.worker_starts = counter("worker_starts", "Attempts to start a worker.")
         self.worker_failures = counter("worker_failures", "Workers that failed to start or ended unasked.")
+        self.egress_refusals = counter("egress_refusals", "Connections refused to a sandboxed worker.")
         self.tokens = counter("tokens", "Tokens used, as the agent reports them.")
         self.cost = counter("cost_usd", "US dollars spent, as the agent reports them.")
         self.approvals = counter(

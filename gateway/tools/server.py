@@ -28,7 +28,7 @@ from gateway.tools.folder import SocketFolder, is_abandoned
 from gateway.tools.helper.advertisements import advertise, read_advertisements
 from gateway.tools.helper.connection import VARIABLE, unix_connection
 from gateway.tools.helper.errors import HelperError
-from gateway.tools.helper.peer import peer_uid
+from gateway.tools.helper.peer import peer_pid, peer_uid
 from gateway.tools.workspace import Workspace
 
 log = structlog.get_logger()
@@ -57,7 +57,21 @@ class ToolServer:
         self._user = user
         self._connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._folder = SocketFolder(None if user == os.geteuid() else user)
-        self.environment = {VARIABLE: unix_connection(self._folder.socket_path, os.geteuid())}
+        self._keeper: int | None = None
+        self.shown_uid = os.geteuid()
+        """The gateway's, as the worker sees it."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {VARIABLE: unix_connection(self._folder.socket_path, self.shown_uid)}
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.socket_path.parent
+
+    def belong_to(self, keeper: int) -> None:
+        """From now on, a process that descends from another worker's keeper is refused."""
+        self._keeper = keeper
 
     @classmethod
     async def open(
@@ -104,7 +118,7 @@ class ToolServer:
 
     def mcp_server(self, session: int = WORKER) -> Json:
         """The entry for `mcpServers` in ACP's `session/new`."""
-        env = [{"name": VARIABLE, "value": unix_connection(self._socket_of(session), os.geteuid())}]
+        env = [{"name": VARIABLE, "value": unix_connection(self._socket_of(session), self.shown_uid)}]
         return {"name": "buzz", "command": str(helper_directory() / _HELPER), "args": ["--mcp"], "env": env}
 
     async def close(self) -> None:
@@ -146,7 +160,9 @@ class ToolServer:
 
     def _is_our_user(self, writer: asyncio.StreamWriter) -> bool:
         try:
-            return peer_uid(writer.get_extra_info("socket"), deadline=0) == self._user
+            connected = writer.get_extra_info("socket")
+            is_anothers = self._keeper and _keeper_above(peer_pid(connected)) not in (None, self._keeper)
+            return peer_uid(connected, deadline=0) == self._user and not is_anothers
         except OSError:
             return False
 
@@ -212,6 +228,17 @@ def _withdraw_abandoned() -> None:
     for connection, path in read_advertisements():
         if is_abandoned(Path(os.fsdecode(connection.socket_path))):
             Path(path).unlink(missing_ok=True)
+
+
+def _keeper_above(pid: int) -> int | None:
+    """A keeper is a child of the gateway that leads a session, and it adopts whatever its worker detaches."""
+    with contextlib.suppress(OSError):
+        while pid > 1:
+            _, parent, _, session = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
+            if int(parent) == os.getpid():
+                return pid if int(session) == pid else None
+            pid = int(parent)
+    return None
 
 
 def _store_files(database: Database) -> list[Path]:

@@ -84,7 +84,7 @@ class LateTurns:
                 live.let_go()
 
     def _watch(self, slot: Slot, live: LiveSession) -> None:
-        if live.conversation != HEARTBEAT and not self._is_stopping:
+        if live.key != HEARTBEAT and not self._is_stopping:
             live.session.on_late = partial(self._start, slot, live)
             live.session.listen(partial(self._on_event, live))
             live.on_close = partial(self._on_close, live)
@@ -133,7 +133,7 @@ class LateTurns:
         if live.on_close:
             reports = [(_REPORTING, late.origin) for each, late in self._running.values() if each is live]
             owed = _owed([*_work_of(live), *reports])
-            self._write(partial(conversations.save_background, conversation=live.conversation, owed=owed))
+            self._write(partial(conversations.save_background, key=live.key, owed=owed))
         self._pool.look_again()
 
     def _on_close(self, live: LiveSession) -> None:
@@ -146,8 +146,8 @@ class LateTurns:
         owed = _owed(work)
 
         def tell(tx: Tx) -> None:
-            conversations.save_background(tx, live.conversation, owed)
-            tell_of_lost_work(tx, self._identity, why, live.conversation)
+            conversations.save_background(tx, live.key, owed)
+            tell_of_lost_work(tx, self._identity, why, live.key)
 
         self._write(tell)
 

@@ -14,6 +14,7 @@ from gateway.model.changes import LookupWanted
 from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.plan import SavedSession, TurnPlan
+from gateway.model.program import LaunchKind
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
@@ -25,6 +26,7 @@ from gateway.store import amendments, backlog, channels, conversations, outbox, 
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
 from gateway.turns.limits import Clearance, Limits, next_day
+from gateway.workers.homes import workspace_for
 from gateway.workers.launching import may_resume, setup_digest
 
 HEARTBEAT = "heartbeat"
@@ -52,6 +54,12 @@ def make_plan(
     """With no batch it is a heartbeat. `model` outranks that of the first program, but not a fallback's."""
     settings = settings.for_channel(channel.id if channel else None)
     program = clearance.program if clearance.is_fallback else settings.programs[0]
+    trust = Trust.least(message.trust for message in batch)
+    launch = LaunchKind(
+        fallback=program.name if clearance.is_fallback else None,
+        is_guest=trust.is_outsider,
+        channel_file=settings.channel_file.name if settings.sandbox and settings.channel_file else None,
+    )
     setup = setup_digest(settings, program)
     if clearance.is_fallback:
         model, setup = None, f"{setup} {clearance.login}"
@@ -61,11 +69,13 @@ def make_plan(
         cause=Cause.MESSAGE if batch else Cause.HEARTBEAT,
         started_at=now,
         conversation=batch[0].conversation if batch else HEARTBEAT,
+        session_key=trust.session_key(batch[0].conversation) if batch else HEARTBEAT,
         batch=tuple(batch),
         slash_command=command,
         channel=channel,
-        trust=Trust.least(message.trust for message in batch),
+        trust=trust,
         program=program,
+        launch=launch,
         login=clearance.login,
         is_probe=clearance.is_probe,
         is_fallback=clearance.is_fallback,
@@ -74,7 +84,7 @@ def make_plan(
         model=model or program.model,
         effort=program.effort,
         permission_mode=settings.permission_mode,
-        workspace=settings.workspace,
+        workspace=workspace_for(settings, is_guest=launch.is_guest),
         mcp_command=settings.mcp_command,
         mcp_servers=settings.mcp_servers,
         setup=setup,
@@ -128,7 +138,7 @@ class Planner:
         has_worker: bool,
         or_heartbeat: bool,
     ) -> Claim:
-        """`running` and `held` conversations are passed over, and `pinned` ones for a while."""
+        """`running` conversations and `held` sessions are passed over, and `pinned` sessions for a while."""
         if (clearance := self._limits.clearance(tx, running=len(running))) is None:
             return Claim()
         while batch := backlog.next_batch(
@@ -171,7 +181,9 @@ class Planner:
             turn_id=new_turn_id(),
             now=tx.now,
             channel=self._community.channel(batch[0].channel) if batch else None,
-            session=conversations.saved_session(tx, batch[0].conversation if batch else HEARTBEAT),
+            session=conversations.saved_session(
+                tx, batch[0].trust.session_key(batch[0].conversation) if batch else HEARTBEAT
+            ),
             model=self.chosen_model,
             own_names=self._community.own_names,
         )
@@ -195,6 +207,10 @@ class Planner:
                 continue
             has_changed, seqs = True, [message.seq]
             if isinstance(verdict, Trust):
+                if verdict.session_key(message.conversation) != message.trust.session_key(
+                    message.conversation
+                ):
+                    amendments.forget_sessions_that_saw(tx, seqs)
                 now_is = {"trust": verdict, "state_at": message.due_at}
                 move(
                     tx,

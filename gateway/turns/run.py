@@ -102,7 +102,7 @@ class Run:
     def arrived(self, entry: Entry) -> None:
         """A message has been queued in this turn's conversation."""
         # A message in another thread needs its own answer, so it waits for the next turn.
-        if entry.place == self.plan.batch[0].place:
+        if entry.place == self.plan.batch[0].place and _may_share_a_turn(entry, self.plan.batch[0]):
             self._is_superseded |= entry.trust in self.plan.interrupted_by
             self._arrived.set()
 
@@ -165,7 +165,7 @@ class Run:
 
     async def _start_afresh(self, failure: Failure) -> None:
         log.info("session_replaced", turn=self.plan.id, reason=failure.kind)
-        await self._store.run(conversations.forget_session, self.plan.conversation)
+        await self._store.run(conversations.forget_session, self.plan.session_key)
         self.plan = replace(self.plan, session=None)
         if self._asked_at:
             self._set_batch([replace(each, rerun=each.rerun or Rerun.FAILURE) for each in self.plan.batch])
@@ -175,8 +175,10 @@ class Run:
         plan, is_new = self.plan, False
         if (live := await slot.session_for(plan)) is None:
             async with self._interruptible():
-                await slot.start(plan.program)
-                live = await slot.open_session(plan, await self._prompter.instructions(plan.channel))
+                await slot.start(plan.program, plan.launch)
+                live = await slot.open_session(
+                    plan, await self._prompter.instructions(plan.channel, plan.workspace)
+                )
             is_new = not live.session.resumed
         live.late_turns = 0
         self._enter(slot, live, is_new=is_new)
@@ -202,7 +204,11 @@ class Run:
             await self._take_more("joined")
         async with self._interruptible():
             draft = await self._prompter.turn(
-                self.plan.batch, live.seen, live.worker, instructions=live.pending_instructions
+                self.plan.batch,
+                live.seen,
+                live.worker,
+                instructions=live.pending_instructions,
+                workspace=self.plan.workspace,
             )
         prompt = self._send(live, draft.blocks)
         self._asked_at = self._clock.now()
@@ -267,7 +273,7 @@ class Run:
         before = list(self.plan.batch)
         if not (more := await self._take_more("steered into")):
             return
-        draft = await self._prompter.steer(more, live.worker)
+        draft = await self._prompter.steer(more, live.worker, self.plan.workspace)
         offered_at = self._clock.now()
         if await prompt.steer(draft.blocks):
             self._asked_at = offered_at
@@ -337,3 +343,10 @@ class Run:
         usd = result.usage.cumulative_cost_usd if result.usage else None
         usd = saved.usd if usd is None and saved else usd
         return SavedSession(session.id, plan.setup, turns, usd, live.trust)
+
+
+def _may_share_a_turn(entry: Entry, first: Message) -> bool:
+    """A guest or a workflow neither joins nor interrupts another's turn, and nobody joins theirs."""
+    if first.trust.is_outsider or (entry.trust and entry.trust.is_outsider):
+        return (entry.trust, entry.event.pubkey) == (first.trust, first.event.pubkey)
+    return True

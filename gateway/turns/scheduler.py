@@ -46,7 +46,7 @@ class Scheduler:
         self._wake = pool.on_free = store.signal(Queued, LimitsChanged)
         store.listen(Queued, self._on_queued)
         store.listen(Withdrawn, self._on_withdrawn)
-        store.listen(SessionForgotten, lambda forgotten: pool.retire(forgotten.conversation))
+        store.listen(SessionForgotten, lambda forgotten: pool.retire(forgotten.key))
 
     @property
     def is_idle(self) -> bool:
@@ -165,5 +165,5 @@ class Scheduler:
 
 
 def _cancel_turn(tx: Tx, conversation: str) -> None:
-    conversations.forget_session(tx, conversation)
+    conversations.forget_sessions(tx, conversation)
     amendments.cancel_work(tx, conversation, sent_by=2**40)

@@ -46,7 +46,7 @@ def settle(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
     if len(backlog.still_running(tx, _seqs(plan.batch))) < len(plan.batch):
         # The answer may rest on the message that was taken back, and so may the session.
         requeue(tx, plan.batch, Rerun.WITHDRAWAL)
-        conversations.forget_session(tx, plan.conversation)
+        conversations.forget_session(tx, plan.session_key)
         outcome = TurnOutcome.CANCELLED
     else:
         outcome = _apply(tx, plan, report, fate, identity)
@@ -124,14 +124,14 @@ def _about_the_model(tx: Tx, plan: TurnPlan, report: TurnReport) -> str | None:
 def _keep_session(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate) -> None:
     if plan.cause is Cause.LATE:
         if report.session and report.session.usd is not None:
-            conversations.save_session_cost(tx, plan.conversation, report.session)
+            conversations.save_session_cost(tx, plan.session_key, report.session)
     elif isinstance(fate, FallBack) and plan.session is None:
         return  # A failed try of one program must not cost the conversation its session with another.
     elif report.session:
         save = conversations.update_session if plan.session else conversations.save_session
-        save(tx, plan.conversation, report.session)
+        save(tx, plan.session_key, report.session)
     elif report.is_session_spent:
-        conversations.forget_session(tx, plan.conversation)
+        conversations.forget_session(tx, plan.session_key)
 
 
 def _adopt_stand_in(tx: Tx, fate: Finish, batch: Sequence[Message]) -> Finish:
@@ -255,8 +255,8 @@ def recover(tx: Tx, identity: Identity, *, retry_limit: int) -> None:
     tell_of_lost_work(tx, identity, "the gateway stopped")
 
 
-def tell_of_lost_work(tx: Tx, identity: Identity, why: str, conversation: str | None = None) -> None:
-    for owed in conversations.take_background(tx, conversation):
+def tell_of_lost_work(tx: Tx, identity: Identity, why: str, key: str | None = None) -> None:
+    for owed in conversations.take_background(tx, key):
         text = notices.background_lost(owed.titles, why)
         outbox.add(tx, compose(identity, Purpose.NOTICE, text, owed.place, tagging=owed.people))
 

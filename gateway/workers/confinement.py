@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import site
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -38,22 +39,46 @@ class Confinement:
     def workspace(self) -> Path:
         return workspace_for(self.settings, is_guest=self.is_guest)
 
+    @property
+    def traits(self) -> Hashable:
+        """All but the program that decides where a worker lives. When it changes, the worker is replaced."""
+        settings = self.settings
+        place = (settings.worker_user, self.workspace, self.is_guest)
+        if not settings.sandbox:
+            return place
+        file = settings.channel_file and settings.channel_file.name
+        paths = (self.read, self.write, settings.sandbox_read, settings.sandbox_write)
+        # These decide which installations it sees.
+        servers = tuple((each.get("command"), *each.get("args", ())) for each in settings.mcp_servers)
+        hidden = (settings.layout, settings.secret_files)
+        return (place, file, paths, hidden, servers, settings.mcp_command, settings.egress, self._may_nest)
+
+    @property
+    def _may_nest(self) -> bool:
+        """Whether the agent's own sandbox is what enforces its permission mode."""
+        has_own = profile_started_by(self.program.command, self.program.args).unconfined_modes
+        return bool(has_own) and self.settings.permission_mode != "bypassPermissions"
+
+    def gateways_uid(self) -> int:
+        """As a worker sees it: in bubblewrap, every user but its own has one number. Blocks. Raises OSError."""
+        settings = self.settings
+        if settings.sandbox and settings.worker_user and isinstance(grants.tier_for(settings), Bubblewrap):
+            return int(Path("/proc/sys/kernel/overflowuid").read_text())
+        return os.geteuid()
+
     def prepare(self, sockets: Sequence[Path] = ()) -> "Prepared":
         """Makes the folders. `sockets` are folders of the worker's sockets. Blocks. Raises OSError."""
         settings, program = self.settings, self.program
         home = home_for(settings, program, is_guest=self.is_guest)
         own = [self.workspace, *([home.path] if home else [])]
-        prepare_user(settings, settings.layout.data_dir)
+        prepare_user(settings)
         for folder in own:
             make_folder(settings, folder)
         if not (settings.sandbox and home):
             return Prepared(home)
         tier, home = grants.tier_for(settings), grants.without_spare_files(home, program)
-        nests = profile_started_by(program.command, program.args).unconfined_modes
-        if isinstance(tier, Bubblewrap) and nests and settings.permission_mode != "bypassPermissions":
-            tier = replace(
-                tier, bars_namespaces=False
-            )  # The agent's own sandbox is what enforces such a mode.
+        if isinstance(tier, Bubblewrap) and self._may_nest:
+            tier = replace(tier, bars_namespaces=False)
         own += self.write
         installed = grants.installed_paths(settings, [program], [*own, *settings.sandbox_write])
         read, write = [*installed, *home.settings.values(), *self.read], [*own, *home.logins.values()]

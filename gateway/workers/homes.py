@@ -45,6 +45,11 @@ def workspace_for(settings: AgentSettings, *, is_guest: bool) -> Path:
     return _folder(settings, is_guest) / "workspace" if is_guest and settings.sandbox else settings.workspace
 
 
+def workspaces_of(agent: AgentSettings) -> set[Path]:
+    in_force = (agent, *agent.of_channel_files)
+    return {workspace_for(each, is_guest=is_guest) for each in in_force for is_guest in (False, True)}
+
+
 def home_for(settings: AgentSettings, program: Program, *, is_guest: bool) -> Home | None:
     """None if its workers keep the usual home."""
     files = profile_started_by(program.command, program.args).home

@@ -91,7 +91,7 @@ def vetted(configuration: Configuration, *, offline: bool = False) -> Configurat
     for agent in configuration.agents:
         try:
             if not offline:
-                prepare_user(agent, service.data_dir, secrets)
+                prepare_user(agent, secrets)
             usable.append(vet(agent, configuration.agents) if agent.sandbox else agent)
         except OSError as error:
             problems[agent.name] = str(error)
@@ -113,10 +113,11 @@ def make_folder(settings: AgentSettings, folder: Path) -> None:
     )
 
 
-def prepare_user(settings: AgentSettings, data_dir: Path, other_secrets: Iterable[Path] = ()) -> None:
+def prepare_user(settings: AgentSettings, other_secrets: Iterable[Path] = ()) -> None:
     """Does nothing without a worker user. Blocks. Raises IsolationError."""
     if settings.worker_user is None:
         return
+    data_dir = settings.layout.data_dir
     secrets = {*settings.secret_files, *other_secrets, *filter(None, [settings.channels_dir])}
     try:
         user = _look_up(settings.worker_user)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -16,6 +17,7 @@ from gateway.config.live import LiveSettings
 from gateway.model.backoff import pause
 from gateway.model.outcome import WorkerError
 from gateway.model.plan import TurnPlan
+from gateway.model.program import MAIN
 from gateway.telemetry.metrics import AgentMetrics
 from gateway.workers.capacity import WorkerCap
 from gateway.workers.launching import Launcher
@@ -38,6 +40,8 @@ class Pool:
         launcher: Launcher,
         watcher: Watcher,
         metrics: AgentMetrics,
+        *,
+        max_workers: int,
     ) -> None:
         self.on_free = asyncio.Event()
         """Set when a slot or a permit may have come free."""
@@ -48,6 +52,7 @@ class Pool:
         """These two are of the session that was last opened, for `status`."""
         self._settings = settings
         self._cap = cap
+        self._max_workers = max_workers
         self._watcher = watcher
         self._changed = asyncio.Event()
         self._claiming = False
@@ -72,15 +77,34 @@ class Pool:
         return min(self._settings.now.agents, self._settings.now.max_sessions)
 
     @property
+    def _max_processes(self) -> int:
+        """Each kind of launch has workers of its own, so there can be more of them than of running turns."""
+        return max(self._size, min(self._max_workers, self._settings.now.max_sessions))
+
+    @property
     def _in_service(self) -> list[Slot]:
-        """The slots that take any conversation. The others only finish what they were doing before a reload."""
+        """The slots that take new turns: up to the pool's size for each kind. An empty one counts as the main kind."""
         current = [slot for slot in self.slots if not (slot.has_work and self._is_outdated(slot))]
-        if len(current) > self._size:
-            current.sort(key=lambda slot: (not slot.is_running or self._is_outdated(slot), slot.is_free))
-        return current[: self._size]
+        chosen, of_kind, size = list[Slot](), Counter[object](), self._size
+        if len(current) > size:
+            current.sort(
+                key=lambda slot: (
+                    _is_empty(slot),
+                    not (slot.is_running or slot.serving),
+                    self._is_outdated(slot),
+                )
+            )
+        for slot in current:
+            kind = MAIN if _is_empty(slot) else slot.kind
+            of_kind[kind] += 1
+            if of_kind[kind] <= size:
+                chosen.append(slot)
+        return chosen[: self._max_processes]
 
     def _is_outdated(self, slot: Slot) -> bool:
-        return slot.is_running and bool(slot.launch) and not any(map(slot.runs, self._settings.now.programs))
+        if not (slot.is_running and slot.launch):
+            return False
+        return not any(slot.runs(program, slot.kind) for program in self._settings.now.programs)
 
     @property
     def has_free_slot(self) -> bool:
@@ -118,7 +142,7 @@ class Pool:
 
     @property
     def pinned(self) -> list[str]:
-        """Conversations whose session is on a worker that is doing something else."""
+        """The keys of the sessions that are on a worker which is doing something else."""
         return [
             name
             for slot in self.slots
@@ -129,7 +153,7 @@ class Pool:
 
     @property
     def held(self) -> list[str]:
-        """Conversations that must wait: for a late turn, or for the worker that runs their background work."""
+        """The keys of the sessions that must wait: for a late turn, or for the worker with their background work."""
         return [
             name
             for slot in self.slots
@@ -160,20 +184,48 @@ class Pool:
             self._changed.set()
 
     def assign(self, plan: TurnPlan) -> None:
-        """Call while `reserving`. It prefers the slot that holds the plan's session, then one with its program."""
-        in_service = self._in_service
+        """Call while `reserving`. It prefers the slot that holds the plan's session, then one with its launch.
+
+        An idle worker of another kind gives way only if there is no room for one more process.
+        """
+        in_service, key = self._in_service, plan.session_key
+
+        def fits(slot: Slot) -> bool:
+            return slot.runs(plan.program, plan.launch) or slot.has_work_of(key)
+
+        def is_of_use(slot: Slot) -> bool:
+            return slot.has_work or (slot.is_running and slot.kind != plan.launch and bool(slot.launch))
+
         slot = min(
             (slot for slot in self.slots if slot.serving is None and slot.has_permit),
             key=lambda slot: (
-                not (slot in in_service or slot.has_work_of(plan.conversation)),
+                not (slot in in_service or slot.has_work_of(key)),
                 not slot.is_free,
-                plan.conversation not in slot.sessions,
-                not slot.runs(plan.program),
+                not fits(slot),
+                key not in slot.sessions,
                 slot.has_work,
+                not fits(slot) and is_of_use(slot),
                 slot.session_count,
             ),
         )
-        slot.serving = plan.conversation
+        if not fits(slot):
+            slot = (is_of_use(slot) and self._one_more()) or slot
+            slot.kind = plan.launch
+        slot.serving = key
+
+    def _one_more(self) -> Slot | None:
+        """An empty slot with a permit, if the limits leave room for another process."""
+        if sum(slot.has_permit for slot in self.slots) >= self._max_processes or not self._cap.take(self):
+            return None
+        slot = next((slot for slot in self.slots if _is_empty(slot) and not slot.has_permit), None)
+        slot = slot or self._add_slot()
+        slot.has_permit = True
+        return slot
+
+    def _add_slot(self) -> Slot:
+        first_delay = min(self._settings.now.retry_delay / 5, 1)
+        self.slots.append(self._new_slot(len(self.slots), first_delay=first_delay))
+        return self.slots[-1]
 
     @contextlib.asynccontextmanager
     async def worker_for(self, plan: TurnPlan) -> AsyncIterator[Slot]:
@@ -181,10 +233,10 @@ class Pool:
         if plan.worker is not None:
             yield self.slots[plan.worker]
             return
-        slot = next(slot for slot in self.slots if slot.serving == plan.conversation)
+        slot = next(slot for slot in self.slots if slot.serving == plan.session_key)
         async with slot.lock:
             yield slot
-            if live := slot.sessions.get(plan.conversation):
+            if live := slot.sessions.get(plan.session_key):
                 live.used_at = time.monotonic()
             await self.session_limit.after_turn(slot)
             if self._cap.should_give_way(self, idle=False) and not slot.has_work:
@@ -192,8 +244,8 @@ class Pool:
             slot.serving, slot.idle_since = None, time.monotonic()
         self._slot_came_free()
 
-    def opening(self, slot: Slot, conversation: str) -> AbstractAsyncContextManager[None]:
-        return self.session_limit.opening(slot, conversation)
+    def opening(self, slot: Slot, key: str) -> AbstractAsyncContextManager[None]:
+        return self.session_limit.opening(slot, key)
 
     def opened(self, slot: Slot, live: LiveSession) -> None:
         self.note_session(live.session)
@@ -219,9 +271,9 @@ class Pool:
         else:
             self._cap.stop_waiting(self)
 
-    def retire(self, conversation: str) -> None:
+    def retire(self, key: str) -> None:
         for slot in self.slots:
-            if live := slot.sessions.get(conversation):
+            if live := slot.sessions.get(key):
                 live.retired = True
                 self._changed.set()
 
@@ -249,6 +301,7 @@ class Pool:
 
     def _next_upkeep(self, slot: Slot, *, is_spare: bool) -> tuple[float, Upkeep | None]:
         settings = self._settings.now
+        is_spare |= slot.is_running and slot.kind != MAIN and not slot.session_count
         if not slot.has_work and (is_spare or self._is_outdated(slot)):
             return (0, partial(self._vacate, slot)) if slot.worker or slot.has_permit else (math.inf, None)
         if not slot.is_running:
@@ -283,9 +336,10 @@ class Pool:
             self._slot_came_free()
 
     def _slot_came_free(self) -> None:
-        for _ in range(self._size - len(self._in_service)):
-            first_delay = min(self._settings.now.retry_delay / 5, 1)
-            self.slots.append(self._new_slot(len(self.slots), first_delay=first_delay))
+        in_service = self._in_service
+        main = sum(_is_empty(slot) or slot.kind == MAIN for slot in in_service)
+        for _ in range(min(self._size - main, self._max_processes - len(in_service))):
+            self._add_slot()
         self._changed.set()
         self.session_limit.look_again()
         self.on_free.set()
@@ -296,7 +350,7 @@ class Pool:
             slot.start_at = time.monotonic()
             return
         with contextlib.suppress(WorkerError):
-            await slot.start(self._settings.now.programs[0])
+            await slot.start(self._settings.now.programs[0], MAIN)
 
     async def _give_way(self, slot: Slot) -> None:
         # Another idle worker may have given way since this one was chosen.
@@ -318,3 +372,7 @@ class Pool:
         if slot.has_permit:
             slot.has_permit = False
             self._cap.release(self)
+
+
+def _is_empty(slot: Slot) -> bool:
+    return slot.is_free and not slot.is_running

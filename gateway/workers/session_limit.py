@@ -24,9 +24,9 @@ class SessionLimit:
         return self._opening + sum(slot.session_count for slot in self._slots)
 
     @contextlib.asynccontextmanager
-    async def opening(self, slot: Slot, conversation: str) -> AsyncIterator[None]:
-        """Close the conversation's old session, and others to stay within the cap, and count the new one."""
-        while not await self._enter(slot, conversation):
+    async def opening(self, slot: Slot, key: str) -> AsyncIterator[None]:
+        """Close the old session of this key, and others to stay within the cap, and count the new one."""
+        while not await self._enter(slot, key):
             self._waiting += 1
             try:
                 await self._changed.wait()
@@ -46,10 +46,10 @@ class SessionLimit:
     def look_again(self) -> None:
         self._changed.set()
 
-    async def _enter(self, slot: Slot, conversation: str) -> bool:
+    async def _enter(self, slot: Slot, key: str) -> bool:
         async with self._making_room:
             for each in self._slots:
-                await each.close_session(conversation, is_bystander=each is not slot)
+                await each.close_session(key, is_bystander=each is not slot)
             while self.count >= self._limit():
                 if not await self._evict(slot):
                     self._changed.clear()

@@ -19,12 +19,12 @@ from gateway.acp.worker import Worker
 from gateway.model.backoff import doubling
 from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
 from gateway.model.plan import TurnPlan
-from gateway.model.program import Program
+from gateway.model.program import MAIN, LaunchKind, Program
 from gateway.model.scope import WORKER
 from gateway.model.seen import Seen
 from gateway.model.states import Trust
 from gateway.telemetry.metrics import AgentMetrics
-from gateway.workers.launching import Launcher, Tools
+from gateway.workers.launching import Launcher, Started, Tools
 
 log = structlog.get_logger()
 
@@ -46,7 +46,7 @@ class Watcher(Protocol):
 class Owner(Protocol):
     """What a slot needs of its pool."""
 
-    def opening(self, slot: "Slot", conversation: str) -> AbstractAsyncContextManager[None]: ...
+    def opening(self, slot: "Slot", key: str) -> AbstractAsyncContextManager[None]: ...
 
     def opened(self, slot: "Slot", live: "LiveSession") -> None: ...
 
@@ -57,7 +57,7 @@ class Owner(Protocol):
 
 @dataclass(slots=True)
 class LiveSession:
-    conversation: str
+    key: str
     session: Session
     worker: WorkerInfo
     instructions: str
@@ -125,13 +125,13 @@ class Slot:
         self.index = index
         self.lock = asyncio.Lock()
         self.serving: str | None = None
-        """The conversation whose turn has been given this slot."""
+        """The key of the session whose turn has been given this slot."""
         self.has_permit = False
         """Whether it counts against the process's cap on workers."""
+        self.kind = MAIN
+        """Of its worker, or of the one that it is about to start."""
         self.launch: Hashable | None = None
         """What its worker was started with. None if that worker must serve no further turn."""
-        self.worker: Worker | None = None
-        self.tools: Tools | None = None
         self.sessions: dict[str, LiveSession] = {}
         self.idle_since = time.monotonic()
         self.start_at = 0.0
@@ -142,12 +142,21 @@ class Slot:
         self._metrics = metrics
         self._first_delay = first_delay
         self._on_exit = on_exit
+        self._started: Started | None = None
         self._watch: asyncio.Task[Failure] | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._unlisted: set[Session] = set()
         """Sessions that are being closed, or that the agent cannot close."""
         self._started_at = 0.0
         self._failures = 0
+
+    @property
+    def worker(self) -> Worker | None:
+        return self._started.worker if self._started else None
+
+    @property
+    def tools(self) -> Tools | None:
+        return self._started.tools if self._started else None
 
     @property
     def is_free(self) -> bool:
@@ -169,22 +178,22 @@ class Slot:
     def session_count(self) -> int:
         return len(self.sessions) + len(self._unlisted)
 
-    def has_work_of(self, conversation: str) -> bool:
-        return conversation in self.sessions and self.sessions[conversation].has_work
+    def has_work_of(self, key: str) -> bool:
+        return key in self.sessions and self.sessions[key].has_work
 
-    def runs(self, program: Program) -> bool:
+    def runs(self, program: Program, kind: LaunchKind) -> bool:
         """Whether its worker was started as one for this program would be now."""
-        return self.is_running and self.launch == self._launcher.launch_of(program)
+        return self.is_running and self.launch == self._launcher.launch_of(program, kind)
 
     async def session_for(self, plan: TurnPlan) -> LiveSession | None:
         """The plan's saved session, if it is live here."""
-        live = self.sessions.get(plan.conversation)
+        live = self.sessions.get(plan.session_key)
         if not (live and plan.session and live.session.id == plan.session.session_id):
             return None
         if live.retired or not live.session.usable or live.options != _options_of(plan):
             return None
         # A worker that was started under earlier settings is not replaced under its own background work.
-        if not (self.runs(plan.program) or (self.launch and live.has_work)):
+        if not (self.runs(plan.program, plan.launch) or (self.launch and live.has_work)):
             return None
         if live.asked != (plan.model, plan.effort):
             try:
@@ -197,8 +206,9 @@ class Slot:
 
     async def open_session(self, plan: TurnPlan, instructions: str) -> LiveSession:
         """Resume the plan's saved session, or else open a new one. Raises WorkerError."""
-        async with self._pool.opening(self, plan.conversation):
-            worker, tools = await self.start(plan.program)  # Making room may have ended the worker.
+        async with self._pool.opening(self, plan.session_key):
+            started = await self.start(plan.program, plan.launch)  # Making room may have ended the worker.
+            worker, tools = started.worker, started.tools
             await self._launcher.prepare_workspace(plan)
             taken = {live.number for live in self.sessions.values()}
             number = next(each for each in itertools.count(WORKER + 1) if each not in taken)
@@ -207,14 +217,14 @@ class Slot:
                 await tools.listen(connection)
             except OSError as error:
                 raise WorkerError(Failure(FailureKind.ERROR, f"Cannot prepare a session: {error}")) from None
-            spec = self._launcher.session_spec(plan, tools.mcp_server(connection), instructions)
+            spec = self._launcher.session_spec(plan, started, connection, instructions)
             session = await worker.open_session(spec, plan.session.session_id if plan.session else None)
             # 0.1.0 did not record who had spoken in a session.
             trust = (
                 Trust(plan.session.trust or Trust.LISTED) if plan.session and session.resumed else plan.trust
             )
             live = LiveSession(
-                plan.conversation,
+                plan.session_key,
                 session,
                 worker.info,
                 instructions,
@@ -225,34 +235,35 @@ class Slot:
                 trust,
                 plan.max_duration,
             )
-            self.sessions[plan.conversation] = live
+            self.sessions[plan.session_key] = live
         self._pool.opened(self, live)
         return live
 
-    async def start(self, program: Program) -> tuple[Worker, Tools]:
+    async def start(self, program: Program, kind: LaunchKind) -> Started:
         """The worker that runs this program, or a new one once the backoff allows. Raises WorkerError."""
-        if self.worker and self.tools and self.runs(program):
-            return self.worker, self.tools
+        if self._started and self.runs(program, kind):
+            return self._started
+        self.kind = kind
         await self.stop()
         await asyncio.sleep(self.start_at - time.monotonic())
         self._metrics.worker_starts.inc()
         self._watcher.lifecycle("waking")
-        self._started_at, launch = time.monotonic(), self._launcher.launch_of(program)
+        self._started_at, launch = time.monotonic(), self._launcher.launch_of(program, kind)
         try:
-            worker, tools = await self._launcher.start(program, self._watcher.tap(self.index))
+            started = await self._launcher.start(program, kind, self._watcher.tap(self.index))
         except WorkerError as error:
             self.start_failure = error.failure
             self._note_failure("worker_start_failed", error.failure)
             self._watcher.lifecycle("failed", error.failure.detail)
             raise
-        self.worker, self.tools, self.start_failure, self.idle_since = worker, tools, None, time.monotonic()
-        self.launch = launch
+        self._started, self.start_failure, self.idle_since = started, None, time.monotonic()
+        self.launch, worker = launch, started.worker
         self._watch = asyncio.create_task(worker.exited(), name="worker watch")
         self._watch.add_done_callback(lambda _: self._on_exit())
         log.info("worker_started", worker=self.index, program=worker.info.name, version=worker.info.version)
         self._watcher.worker_started(self.index, worker.info)
         self._watcher.lifecycle("ready")
-        return worker, tools
+        return started
 
     async def stop(self) -> None:
         """Its sessions end with it. Those that the store remembers can be resumed."""
@@ -264,18 +275,17 @@ class Slot:
                 self._note_failure("worker_exited", failure)
         if self._closing:
             await asyncio.wait(self._closing)
-        self.worker = self._watch = None
+        started, self._started, self._watch = self._started, None, None
         for live in self.sessions.values():
             live.let_go()
         self.sessions.clear()
         self._unlisted.clear()
-        if tools := self.tools:
-            self.tools = None
-            await tools.close()
+        if started:
+            await started.services.aclose()
 
-    async def close_session(self, conversation: str, *, is_bystander: bool = False) -> None:
+    async def close_session(self, key: str, *, is_bystander: bool = False) -> None:
         """A bystander is running another conversation's turn. A close that it puts off counts as done."""
-        if live := self.sessions.pop(conversation, None):
+        if live := self.sessions.pop(key, None):
             live.let_go()
             self._unlisted.add(live.session)
             self._closing.add(closing := asyncio.create_task(self._close(live.session), name="session close"))

@@ -49,18 +49,20 @@ async def test_an_agent_cannot_change_what_the_gateway_has_said(chat):
     assert answer.content.count("you cannot change it") == 2
 
 
-async def test_a_guest_who_is_steered_in_lowers_the_rights_of_that_turn_only(chat, tmp_path):
+async def test_a_listed_key_that_is_steered_in_lowers_the_rights_of_that_turn_only(chat, tmp_path):
     private = chat.relay.create_channel(owner=OWNER, bots=[AGENT], name="plans", private=True)
     chat.say("the secret plan", channel=private, to=None)
-    gateway = await chat.start(BUZZ_ACP_RESPOND_TO="anyone", SCRIPTED_STEERING=1)
+    gateway = await chat.start(
+        BUZZ_ACP_RESPOND_TO="allowlist", BUZZ_ACP_RESPOND_TO_ALLOWLIST=STRANGER.pubkey, SCRIPTED_STEERING=1
+    )
     hold, read = Hold(tmp_path), tool("read_channel", channel=private)
     await busy(chat, gateway, f"{hold}")
 
-    guests = chat.say(read, STRANGER)
+    listed = chat.say(read, STRANGER)
     await until(lambda: gateway.received("_session/steering"))
     hold.release()
 
-    assert "the secret plan" not in (await chat.answer(guests)).content
+    assert "the secret plan" not in (await chat.answer(listed)).content
     assert "the secret plan" in (await chat.answer(chat.say(read))).content
 
 

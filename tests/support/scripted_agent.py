@@ -26,6 +26,7 @@ with no event block is read whole.
     [[dump]] or [[dump FILE]]  write {"pid", "uid", "cwd", "argv", "env", "received"} as JSON to FILE, or to
                                dump-PID.json in the working directory, and answer with its path
     [[spawn]]                  leave a detached grandchild behind, and answer "spawned PID"
+    [[sh COMMAND]]             run a shell command in the session's folder, and answer with its output
 
     SCRIPTED_LOG=FILE          append {"pid", "time", "message"} for every message received, one a line
     SCRIPTED_STEERING=1        offer `_session/steering`; with `goose`, goose's transport instead
@@ -49,7 +50,7 @@ import threading
 import time
 
 DIRECTIVE = re.compile(
-    r"\[\[(say|only|empty|long|stop|wait|hang|deaf|crash|error|ask|choose|background|tool|usage|dump|spawn)\b"
+    r"\[\[(say|only|empty|long|stop|wait|hang|deaf|crash|error|ask|choose|background|tool|usage|dump|spawn|sh)\b"
     r" ?(.*?)\]\](?!\])",
     re.S,
 )
@@ -123,6 +124,7 @@ def provider_error(words):
 class Session:
     def __init__(self, session_id, params):
         self.id = session_id
+        self.cwd = params.get("cwd")
         self.servers = [server for server in params.get("mcpServers", []) if "command" in server]
         self.chosen = {category: values[0] for category, values in CHOICES.items()}
         self.cost = 0.0
@@ -339,6 +341,12 @@ class Turn:
         process = {"pid": os.getpid(), "uid": os.getuid(), "cwd": str(Path.cwd()), "argv": sys.argv}
         file.write_text(json.dumps(process | {"env": dict(os.environ), "received": received}))
         self.said.append(str(file))
+
+    def do_sh(self, command):
+        from subprocess import PIPE, STDOUT, run
+
+        done = run(command, shell=True, cwd=self.session.cwd, input="", stdout=PIPE, stderr=STDOUT, text=True)
+        self.said.append(done.stdout.strip() or f"status {done.returncode}")
 
     def do_spawn(self, _):
         from subprocess import check_output

@@ -69,7 +69,7 @@ class Rig:
         self.settings, self.store, self.clock, self.runs = settings, store, clock, []
         identity, metrics = Identity(settings.keys, None), AgentMetrics(Metrics(), settings.name)
         self.live = live = LiveSettings(settings)
-        pool = Pool(live, WorkerCap(100), None, None, metrics)
+        pool = Pool(live, WorkerCap(100), None, None, metrics, max_workers=100)
         self.limits = Limits(live, identity)
         self.identity, self.metrics = identity, metrics
         self.community = SimpleNamespace(channel=lambda key: Channel(key, ChannelType.STREAM), own_names=[])

@@ -11,7 +11,7 @@ from dotenv.parser import parse_stream
 from gateway.config import parsers
 from gateway.config.catalogue import BY_VARIABLE, SETTINGS
 from gateway.config.envfile import format_env_file, format_exports, write_private_file
-from gateway.config.load import load_alone
+from gateway.config.load import Configuration, load_alone
 from gateway.config.report import ConfigError, Report
 from gateway.config.settings import AgentSettings
 from gateway.config.sources import Layer, Sources, Values, read_layers
@@ -19,6 +19,7 @@ from gateway.config.textfile import read_text
 from gateway.nostr.attestation import attest, tag_owner
 from gateway.nostr.event import encode_json
 from gateway.nostr.keys import Keys, npub
+from gateway.workers.sandbox.vetting import describe, vet
 
 ASSISTANT = "buzz-gateway-assistant"
 # The relay's records are made from these, so the file must have them even if only this shell did.
@@ -72,7 +73,17 @@ def plan_agent_file(path: Path, name: str, owner: Keys | None, sources: Sources)
     identity = _identity(path, keys, owner, own, given)
     changes = _defaults(path, name, own, given) | _chosen(sources, given)
     configuration = load_alone(replace(sources, flags=changes | identity))
-    warnings = (*configuration.warnings, *_overridden(changes | identity, given, path))
+    cautions: list[str] = []
+    # A file from `keygen`, which holds nothing but the key, is as good as new.
+    if own.variables().keys() <= {"BUZZ_PRIVATE_KEY"}:
+        changes |= _safe_defaults(path, configuration, given, cautions)
+        configuration = load_alone(replace(sources, flags=changes | identity))
+    if configuration.service.agents_dir is None and _lies_in_workspace(path, configuration.agents[0]):
+        cautions.append(
+            f"{path} holds the key and lies in the workspace, where workers can read it. "
+            "Move it, or set BUZZ_GATEWAY_WORKSPACE to another folder."
+        )
+    warnings = (*configuration.warnings, *cautions, *_overridden(changes | identity, given, path))
 
     if own["private_key"]:
         del identity["BUZZ_PRIVATE_KEY"]
@@ -155,6 +166,35 @@ def _defaults(path: Path, name: str, own: Values, given: Values) -> dict[str, st
     if not given.is_set("agent_command") and not given.is_set("private_key"):
         defaults["BUZZ_ACP_AGENT_COMMAND"] = ASSISTANT
     return defaults
+
+
+def _safe_defaults(
+    path: Path, configuration: Configuration, given: Values, cautions: list[str]
+) -> dict[str, str]:
+    """For a new file: a workspace that does not hold it, and the sandbox where that works."""
+    service, (agent,), defaults = configuration.service, configuration.agents, {}
+    if service.agents_dir or not given.is_set("workspace"):
+        # This is also what an agent in a folder of agents gets by itself.
+        own = service.data_dir / "workspaces" / path.stem
+        agent = replace(agent, workspace=given["workspace"] / path.stem if given["workspace"] else own)
+        if not service.agents_dir:
+            # With a ~, the file can move to another host or user.
+            home = os.path.expanduser("~")  # noqa: PTH111 (it never raises)
+            written = Path("~", own.relative_to(home)) if own.is_relative_to(home) else own
+            defaults["BUZZ_GATEWAY_WORKSPACE"] = str(written)
+    if given.is_set("sandbox") or agent.share_key or agent.launch_prefix:
+        return defaults
+    agent = replace(agent, sandbox=True, secret_files=(*agent.secret_files, path.absolute()))
+    try:
+        cautions += describe(vet(agent, [agent])).warnings
+    except OSError as error:
+        cautions.append(f"the sandbox is left off. {error}")
+        return defaults
+    return defaults | {"BUZZ_GATEWAY_SANDBOX": "on"}
+
+
+def _lies_in_workspace(path: Path, agent: AgentSettings) -> bool:
+    return path.resolve().is_relative_to(agent.workspace.resolve())
 
 
 def _overridden(variables: dict[str, str], given: Values, path: Path) -> list[str]:

@@ -18,6 +18,11 @@ def peer_uid(connected: socket.socket, deadline: float) -> int:
     return _tcp_peer_uid(connected, deadline)
 
 
+def peer_pid(connected: socket.socket) -> int:
+    """Of a unix socket. It is 0 for a process outside this one's namespace."""
+    return int.from_bytes(connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
+
+
 def _tcp_peer_uid(connected: socket.socket, deadline: float) -> int:
     pause = 0.001
     while True:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
 from gateway.admin.errors import BadRequest
-from gateway.model.reasons import Rerun, Wait, explain
+from gateway.model.reasons import Origin, Rerun, Wait, explain
 from gateway.model.states import State
 from gateway.model.text import moment
 from gateway.store import history, overview, turns
@@ -98,7 +98,13 @@ def _prompted(connection: Connection, post: Record) -> list[Record]:
 
 
 def _explain(message: Record) -> tuple[str, str | None]:
-    return explain(message.state, message.reason, message.letter)
+    meaning, advice = explain(message.state, message.reason, message.letter)
+    steps = {step.name for step in history.steps(message.story)}
+    if origin := next((each for each in Origin if each in steps), None):
+        # An origin's advice is about admitting the message.
+        is_kept_out = message.state in (State.HELD, State.REFUSED)
+        return f"{origin.meaning} {meaning}", (is_kept_out and origin.advice) or advice
+    return meaning, advice
 
 
 def _message_account(connection: Connection, message: Record) -> Account:

@@ -143,7 +143,7 @@ class Commands:
         waiting = self._limits.waiting(tx)
         state = "Running" if waiting is None else f"Waiting ({waiting.reason.replace('_', ' ')})"
         if waiting and waiting.until:
-            state += f" until {moment(waiting.until)}"
+            state += f" until {moment(waiting.until, settings.timezone)}"
 
         def of(limit: float | None, form: str = "{:,}") -> str:
             return f" of {form.format(limit)}" if limit else ""

@@ -6,6 +6,9 @@ from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import tzlocal
 
 from gateway.config import mcpfile, parsers
 from gateway.config.catalogue import SETTINGS
@@ -66,6 +69,7 @@ def _resolve(
     # A field with a setting's name takes that setting's value, unless it is worked out below.
     settings = {field.name: values[field.name] for field in fields(AgentSettings) if field.name in SETTINGS}
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
+    settings["timezone"] = values["timezone"] or _system_zone(values)
     settings |= resolve_network(values) | resolve_sandbox(values, service)
     settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
@@ -192,6 +196,16 @@ def _turns(values: Values) -> dict[str, Any]:
     return {"idle_timeout": idle, "multiple_event_handling": handling}
 
 
+def _system_zone(values: Values) -> ZoneInfo:
+    try:
+        return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
+    except (ZoneInfoNotFoundError, ValueError):
+        values.warn(
+            "timezone", "the system's zone cannot be read, so UTC is used. Set this to a zone's name."
+        )
+        return ZoneInfo("UTC")
+
+
 def _prompts(values: Values) -> dict[str, Any]:
     omitted, base = values["no_base_prompt"], values["base_prompt_file"]
     if omitted and base is not None:
@@ -216,6 +230,12 @@ def _pool(values: Values, *, in_fleet: bool) -> dict[str, Any]:
         sleep = FLEET_POOL_SLEEP if in_fleet else 0.0
     if sleep and not lazy:
         values.warn("idle_pool_sleep", "it has no effect without BUZZ_ACP_LAZY_POOL.")
+    if lazy and 0 < sleep <= values["heartbeat_interval"]:
+        values.warn(
+            "heartbeat_interval",
+            f"idle workers sleep after {sleep:g} s, and a heartbeat wakes none, so an idle agent skips every one. "
+            "Ask the agent in chat for a schedule, which does wake it, or set BUZZ_ACP_IDLE_POOL_SLEEP=0.",
+        )
     sessions = values["max_sessions"]
     if not values.is_set("max_sessions"):
         sessions = max(sessions, values["agents"] or 1)

@@ -14,6 +14,8 @@ from gateway.config.report import quoted, suggestion
 from gateway.config.textfile import read_text
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from gateway.nostr.ids import Pubkey
     from gateway.nostr.keys import Keys
 
@@ -214,6 +216,12 @@ def listen_address(text: str) -> tuple[str, int] | None:
         raise ValueError(f"{quoted(text)} is neither HOST:PORT, such as 127.0.0.1:9464, nor off.")
     host = "127.0.0.1" if match[1] is None else match[1].strip("[]") or "0.0.0.0"
     return host, int(match[2])
+
+
+def time_zone(text: str) -> ZoneInfo:
+    from gateway.model.timing import zone_named
+
+    return zone_named(text)
 
 
 def agent_name(text: str) -> str:

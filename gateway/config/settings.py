@@ -15,6 +15,7 @@ from gateway.model.program import Program
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from zoneinfo import ZoneInfo
 
     from gateway.gate.modes import RespondTo
     from gateway.gate.rules import Rules
@@ -199,6 +200,7 @@ class AgentSettings(WorkerSettings):
     presence: bool
     typing: bool
     progress_after: float
+    timezone: ZoneInfo
     relay_observer: bool
     turn_liveness_secs: float
     start_nonce: str | None

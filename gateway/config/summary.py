@@ -6,6 +6,7 @@ import shutil
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from gateway.acp.agents import profile_started_by
 from gateway.config.catalogue import SETTINGS
@@ -172,6 +173,8 @@ def _as_json(value: object, secrets: re.Pattern[str]) -> Any:
     match value:
         case str() | Path():
             return secrets.sub(MASK, str(value))
+        case ZoneInfo():
+            return value.key
         case Rules():
             return _as_json(value.rules, secrets)
         case Expression():

@@ -11,12 +11,12 @@ from gateway.gate.rules import Rules
 from gateway.model.channel import Channel
 from gateway.model.handover import trust_limit
 from gateway.model.message import Entry
-from gateway.model.reasons import Held, Refusal
+from gateway.model.reasons import Held, Origin, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.nostr.markers import POST_TAG, is_from_workflow, is_notice, workflow_owner
+from gateway.nostr.markers import POST_TAG, is_from_workflow, is_notice, is_unowned_workflow, workflow_owner
 from gateway.nostr.threads import thread_of
 
 
@@ -130,6 +130,8 @@ class Gate:
         verdict = self.verdict(author, event, evidence, channel, sibling)
         if not isinstance(verdict, Trust):
             entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
+            if event.pubkey == self.relay_key() and is_unowned_workflow(event):
+                entry.origin = Origin.UNOWNED_WORKFLOW, "the relay did not name its owner"
             return entry
         entry.trust = Trust.least([verdict, Trust.WORKFLOW]) if entry.speaks_for else verdict
         entry.sibling_of = owner if sibling else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gateway.model.reasons import Rerun
+from gateway.model.reasons import Origin, Rerun
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -32,6 +32,8 @@ class Entry:
     """A workflow's owner, who is judged in place of the relay that signed."""
     sibling_of: Pubkey | None = None
     """The owner whose agent the author has been proven to be."""
+    origin: tuple[Origin, str] | None = None
+    """For `why`, with a detail."""
 
     @property
     def author(self) -> Pubkey:

@@ -155,6 +155,15 @@ class Wait(Reason):
     BUDGET = (
         "budget", "waiting because its daily budget is spent", None,
         "⏳ I have used my daily budget. Your message is kept, and waits until {until}.")
+
+
+class Origin(Reason):
+    """Where a message came from, if its author does not tell that. It is a step of the message's story."""
+
+    UNOWNED_WORKFLOW = (
+        "unowned_workflow", "It is a workflow's message, from a relay too old to name the workflow's owner.",
+        "Upgrade the relay. Or add the author, which is the relay's key, to BUZZ_ACP_RESPOND_TO_ALLOWLIST in "
+        "allowlist mode: that admits everybody's workflows.")
 # fmt: on
 
 

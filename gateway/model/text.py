@@ -3,6 +3,7 @@
 import re
 import time
 import unicodedata
+from datetime import UTC, datetime, tzinfo
 
 from gateway.model.screen import SCREEN
 
@@ -41,9 +42,9 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def moment(at: float, *, seconds: bool = False) -> str:
+def moment(at: float, zone: tzinfo = UTC, *, seconds: bool = False) -> str:
     """A time for people to read."""
-    return time.strftime(f"%Y-%m-%d %H:%M{':%S' * seconds} UTC", time.gmtime(min(at, 2**37)))
+    return datetime.fromtimestamp(min(at, 2**37) // 1, zone).strftime(f"%Y-%m-%d %H:%M{':%S' * seconds} %Z")
 
 
 def timestamp(at: float) -> str:

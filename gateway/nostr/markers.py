@@ -30,6 +30,11 @@ def is_from_workflow(event: Event) -> bool:
     return event.has_tag("buzz:workflow", "true")
 
 
+def is_unowned_workflow(event: Event) -> bool:
+    """Older relays name the owner only as the first `p`, which cannot be told from a mention."""
+    return is_from_workflow(event) and not event.values("buzz:workflow-owner")
+
+
 def workflow_owner(event: Event, *, relay_key: Pubkey | None, agent: Pubkey) -> Pubkey | None:
     """Whose workflow had the relay send this, if its own template mentions the agent.
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import tzinfo
 
 from gateway.model.question import Question, QuestionKind
 from gateway.model.reasons import Dead, Refusal
@@ -32,8 +33,9 @@ def timeout(seconds: float) -> str:
     return Dead.TIMEOUT.notice.format(turn_cap=duration(seconds))
 
 
-def budget_share(until: float) -> str:
-    return f"⏳ You have used your share of my daily budget. Your message is kept, and waits until {moment(until)}."
+def budget_share(until: float, zone: tzinfo) -> str:
+    when = moment(until, zone)
+    return f"⏳ You have used your share of my daily budget. Your message is kept, and waits until {when}."
 
 
 def loop(limit: int) -> str:

@@ -138,7 +138,7 @@ class Limits:
         """Tell the channels of a wait, or else bury what has waited too long. Also returns when to call again."""
         limited_until = self._choose(tx)[1]
         if waiting := self._update(tx, limited_until):
-            text = waiting.reason.notice.format(until=moment(waiting.until or 0))
+            text = waiting.reason.notice.format(until=moment(waiting.until or 0, self._settings.now.timezone))
             for message in backlog.newest_in_each_channel(tx):
                 if marks.is_first_of_wait(tx, waiting.reason, message.channel):
                     outbox.add(tx, notice_to(self._identity, [message], text))

@@ -249,7 +249,12 @@ class Planner:
             backlog.postpone_guest(tx, guest, until=until)
             if marks.is_first_over_share(tx, guest, until=until):
                 theirs = [message for message in batch if message.event.pubkey == guest]
-                outbox.add(tx, notice_to(self._identity, theirs, notices.budget_share(until)))
+                outbox.add(
+                    tx,
+                    notice_to(
+                        self._identity, theirs, notices.budget_share(until, self._settings.now.timezone)
+                    ),
+                )
         return bool(spent)
 
 

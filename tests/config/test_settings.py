@@ -170,6 +170,7 @@ def test_the_table_leaves_no_setting_out():
     tested_apart |= {"BUZZ_GATEWAY_AGENTS_DIR", "BUZZ_GATEWAY_WORKSPACE", "BUZZ_GATEWAY_PASS_ENV"}
     tested_apart |= {"BUZZ_GATEWAY_FALLBACKS", "BUZZ_GATEWAY_CHANNELS_DIR", "BUZZ_GATEWAY_CA_FILE"}
     tested_apart |= {setting.variable for setting in SECTIONS["Sandbox"]}
+    tested_apart.add("BUZZ_GATEWAY_TIMEZONE")
 
     assert {row[0] for row in TABLE} | tested_apart == set(BY_VARIABLE)
 
@@ -379,6 +380,32 @@ def test_service_and_worker_settings_need_no_key_and_ignore_the_agents_mistakes(
 
     assert load_service(given).data_dir == Path("/state/buzz-gateway")
     assert (load_worker(given).agent_command, load_worker(given).workspace) == ("a", Path.cwd())
+
+
+@pytest.mark.parametrize(
+    ("lazy", "sleep", "interval", "is_skipped"),
+    [
+        ("1", "300", "3600", True),
+        ("1", "300", "60", False),
+        ("1", "0", "3600", False),
+        ("0", "300", "3600", False),
+    ],
+)
+def test_a_heartbeat_that_a_sleeping_pool_would_skip_is_warned_of(lazy, sleep, interval, is_skipped):
+    found = configuration(
+        BUZZ_ACP_LAZY_POOL=lazy, BUZZ_ACP_IDLE_POOL_SLEEP=sleep, BUZZ_ACP_HEARTBEAT_INTERVAL=interval
+    )
+
+    assert any("HEARTBEAT_INTERVAL" in each and "schedule" in each for each in found.warnings) is is_skipped
+
+
+@pytest.mark.parametrize(("system", "used"), [("Asia/Tokyo", "Asia/Tokyo"), (None, "UTC"), ("Mars", "UTC")])
+def test_the_time_zone_is_the_systems_unless_it_is_set(monkeypatch, system, used):
+    monkeypatch.setattr("tzlocal.get_localzone_name", lambda: system)
+
+    assert agent().timezone.key == used
+    assert agent(BUZZ_GATEWAY_TIMEZONE="europe/berlin").timezone.key == "Europe/Berlin"
+    assert "'Berlin' is not a time zone" in problems(BUZZ_GATEWAY_TIMEZONE="Berlin")[0]
 
 
 def test_the_reference_page_is_fresh():

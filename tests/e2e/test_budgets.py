@@ -22,7 +22,7 @@ def far_from_midnight():
 
 @pytest.mark.parametrize(("budget", "limit"), [("TURNS", 2), ("TOKENS", 150), ("USD", 0.5)])
 async def test_at_the_limit_work_waits_with_one_notice(chat, budget, limit):
-    gateway = await chat.start(**{f"BUZZ_GATEWAY_DAILY_{budget}": limit})
+    gateway = await chat.start(BUZZ_GATEWAY_TIMEZONE="UTC", **{f"BUZZ_GATEWAY_DAILY_{budget}": limit})
     for _ in range(2):
         await chat.answer(chat.say("[[usage 100 0.25]]"))
 

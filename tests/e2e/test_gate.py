@@ -153,6 +153,19 @@ async def test_the_owners_workflow_is_answered_but_is_never_a_command(chat):
     assert (await gateway.reaches(workflow(chat, STRANGER), "refused"))["author"] == STRANGER.pubkey
 
 
+async def test_why_explains_a_workflow_message_from_a_relay_that_names_no_owner(chat):
+    gateway, tags = await chat.start(), [["p", OWNER.pubkey], ["buzz:workflow", "true"]]
+    old, forged = (chat.say(author=signer, tags=tags) for signer in (chat.relay.keys, STRANGER))
+    for event in (old, forged):
+        await gateway.reaches(event, "held")
+
+    account = await gateway.json("why", old.id)
+
+    assert "too old to name the workflow's owner" in account["explanation"]
+    assert account["next"].startswith("Upgrade the relay.")
+    assert "workflow" not in str(await gateway.json("why", forged.id))
+
+
 async def test_by_default_only_a_mention_starts_a_turn(chat):
     gateway = await chat.start()
     unaddressed = [chat.say(to=None), chat.say(to=SIBLING), chat.say(author=AGENT)]

@@ -62,3 +62,13 @@ def test_agents_share_a_login_only_with_the_same_credentials():
         return login_of(agent_settings(ANTHROPIC_API_KEY=key, **env).programs[0], None)
 
     assert login("a") == login("a", BUZZ_ACP_MODEL="large") != login("b")
+
+
+async def test_a_notice_tells_the_time_in_the_agents_zone_and_the_budget_ends_in_utc(tmp_path):
+    async with running_rig(tmp_path, BUZZ_GATEWAY_DAILY_TURNS=1, BUZZ_GATEWAY_TIMEZONE="asia/tokyo") as rig:
+        await rig.ask()
+        await rig.end()
+        await rig.ask()
+        await rig.advance(1)
+
+        assert "waits until 2027-01-16 09:00 JST" in (await rig.posts("notice"))[0]

@@ -50,7 +50,7 @@ def summary(letter: DeadLetter) -> dict[str, Any]:
 def details(connection: Connection, letter: DeadLetter) -> dict[str, Any]:
     meaning, advice = explain(State.DEAD, letter.reason, letter.id)
     messages = [
-        {"id": each.event.id, "author": each.event.pubkey, "at": each.event.created_at, "text": each.text}
+        {"id": each.event.id, "author": each.asker, "at": each.event.created_at, "text": each.text}
         for each in dead_letters.messages(connection, letter)
     ]
     return summary(letter) | {"explanation": meaning, "next": advice, "messages": messages}

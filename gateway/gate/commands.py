@@ -41,7 +41,7 @@ def parse_command(text: str, names: Iterable[str]) -> Command | None:
 
 def slash_command(message: Message, names: Iterable[str]) -> str | None:
     """The only chat text that may begin a prompt, where agents take it as a command."""
-    if message.trust is not Trust.OWNER or "/" not in message.text:
+    if message.trust is not Trust.OWNER or message.is_unpublished or "/" not in message.text:
         return None
     text = after_mentions(message.text, names)
     return text.rstrip() if _is_slash_command(text) else None

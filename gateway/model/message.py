@@ -10,7 +10,12 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.markers import is_from_workflow
-from gateway.nostr.threads import Thread, under
+from gateway.nostr.threads import Thread, thread_of, under
+
+UNPUBLISHED = "unpublished:"
+"""What the prompt tag of a message starts with if the gateway made it, and the relay has never seen it."""
+ON_BEHALF_TAG = "buzz:on-behalf"
+"""Marks such an event. Anybody can write this tag, so it decides only where the answer goes."""
 
 
 @dataclass(slots=True)
@@ -29,7 +34,7 @@ class Entry:
     prompt_tag: str = ""
     edit: Event | None = None
     speaks_for: Pubkey | None = None
-    """A workflow's owner, who is judged in place of the relay that signed."""
+    """Who is judged in place of the signer: a workflow's owner, or whom an unpublished message is from."""
     sibling_of: Pubkey | None = None
     """The owner whose agent the author has been proven to be."""
     origin: tuple[Origin, str] | None = None
@@ -75,6 +80,15 @@ class Message:
         return (self.edit or self.event).content
 
     @property
+    def is_unpublished(self) -> bool:
+        """Such a message gets no reaction and a turn of its own."""
+        return self.prompt_tag.startswith(UNPUBLISHED)
+
+    @property
+    def asker(self) -> Pubkey:
+        return self.author if self.is_unpublished else self.event.pubkey
+
+    @property
     def from_person(self) -> bool:
         return not (self.from_agent or _is_workflow(self))
 
@@ -98,6 +112,10 @@ class Destination:
         """Under the newest of these events, or failing that one of the others."""
         newest_first = sorted(events, key=lambda event: event.created_at)[::-1]
         kind = kinds.FORUM_COMMENT if newest_first[0].kind in kinds.FORUM else kinds.MESSAGE
+        if newest_first[0].value(ON_BEHALF_TAG):
+            # The relay takes no reply to an event that it lacks, so the answer goes where the event would be.
+            thread = thread_of(newest_first[0])
+            return cls(channel, kinds.FORUM_POST if kind != kinds.MESSAGE and not thread else kind, thread)
         first, *others = map(under, newest_first)
         return cls(channel, kind, first, tuple(others))
 

@@ -103,7 +103,7 @@ class TurnPlan:
 
     @property
     def askers(self) -> list[Pubkey]:
-        return [message.event.pubkey for message in self.messages]
+        return [message.asker for message in self.messages]
 
     def late(self, turn_id: str, *, now: float, trust: Trust, worker: int) -> "TurnPlan":
         """The plan of a late turn that follows this one."""

@@ -58,7 +58,7 @@ def compose(
 
 
 def people_who_asked(batch: Sequence[Message]) -> list[Pubkey]:
-    return [message.event.pubkey for message in batch if message.from_person]
+    return [message.asker for message in batch if message.from_person]
 
 
 def notice_to(identity: Identity, batch: Sequence[Message], text: str) -> Post:

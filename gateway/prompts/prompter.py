@@ -163,7 +163,7 @@ class Prompter:
         info: WorkerInfo,
         workspace: Path | None,
     ) -> tuple[History | None, Attachments]:
-        strangers = self._community.profiles.unasked(message.event.pubkey for message in batch)
+        strangers = self._community.profiles.unasked(message.asker for message in batch)
         if not (strangers or search or any(map(attachment_tags, batch))):
             return History(), Attachments()
         if strangers:

@@ -122,7 +122,7 @@ class Renderer:
             f"Event ID: {event.id}",
             self._channel_line(),
             f"Kind: {event.kind}",
-            f"From: {self._sender(event.pubkey)}",
+            f"From: {self._sender(message.asker)}",
             f"Author: {_AUTHORS[message.trust]}{' (an agent)' if is_other_agent else ''}",
             f"Time: {timestamp(event.created_at)}",
         ]

@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 from gateway.model.changes import LimitsChanged
-from gateway.model.message import Message
+from gateway.model.message import UNPUBLISHED, Message
 from gateway.model.reasons import Dead
 from gateway.model.states import State, Trust
 from gateway.nostr.ids import Pubkey
@@ -33,10 +33,11 @@ MAX_BATCH_BYTES = 2**20
 # A message that was in this many worker exits may be their cause, so it runs alone.
 SUSPECT_EXITS = 2
 
+IS_PUBLISHED = func.substr(inbox.c.prompt_tag, 1, len(UNPUBLISHED)) != UNPUBLISHED
 _queued = (inbox.c.agent == AGENT, is_in(State.QUEUED))
 _due = (*_queued, inbox.c.state_at <= NOW)
 _longest_waiting = (
-    select(inbox.c.seq, inbox.c.conversation, inbox.c.place, inbox.c.worker_exits)
+    select(inbox.c.seq, inbox.c.conversation, inbox.c.place, inbox.c.worker_exits, inbox.c.prompt_tag)
     .where(*_due)
     .order_by(inbox.c.state_at, inbox.c.seq)
     .limit(1)
@@ -74,6 +75,7 @@ _IN_PLACE = Prepared(
     .where(*_queued, inbox.c.conversation == bindparam("conversation"), inbox.c.place == bindparam("place"))
     # The sum keeps SQLite on the index of places, not the index of due times.
     .where(inbox.c.state_at + 0 <= NOW, inbox.c.worker_exits < SUSPECT_EXITS)
+    .where(IS_PUBLISHED)
     .order_by(inbox.c.created_at, inbox.c.seq)
     .limit(MAX_BATCH)
 )
@@ -95,15 +97,15 @@ def next_batch(
     head = _LONGEST_WAITING.run(tx, busy=list(busy), pinned=list(pinned), unpin=tx.now - patience)
     if not head:
         return []
-    [(seq, conversation, place, worker_exits)] = head
-    if worker_exits >= SUSPECT_EXITS:
+    [(seq, conversation, place, worker_exits, prompt_tag)] = head
+    if worker_exits >= SUSPECT_EXITS or prompt_tag.startswith(UNPUBLISHED):
         return _messages(tx, select(*MESSAGE_COLUMNS).where(inbox.c.seq == seq))
     return _fitting(tx, [], conversation, place, seq)
 
 
 def more_for(tx: Tx, batch: Sequence[Message]) -> list[Message]:
     """Waiting messages that are answered in the same place as a running batch, and fit into it."""
-    if batch[0].worker_exits >= SUSPECT_EXITS:
+    if batch[0].worker_exits >= SUSPECT_EXITS or batch[0].is_unpublished:
         return []
     return _fitting(tx, batch, batch[0].conversation, batch[0].place, batch[0].seq)
 

@@ -6,6 +6,7 @@ from sqlalchemy import and_, delete, insert, select
 
 from gateway.model.states import State
 from gateway.nostr.ids import ChannelId, EventId
+from gateway.store.backlog import IS_PUBLISHED
 from gateway.store.schema import inbox, is_in, reactions
 from gateway.store.transaction import AGENT, Tx
 
@@ -24,7 +25,7 @@ _RECORDED = (
 )
 _NEWEST = {
     state: select(inbox.c.event_id, inbox.c.channel)
-    .where(inbox.c.agent == AGENT, is_in(state))
+    .where(inbox.c.agent == AGENT, is_in(state), IS_PUBLISHED)
     .order_by(inbox.c.state_at.desc(), inbox.c.seq.desc())
     .limit(NEWEST)
     for state in _EMOJI

@@ -10,6 +10,9 @@ from tests.support.gateway import Gateways
 from tests.support.relay import RelayDouble
 from tests.support.sandbox import sandbox, tier  # noqa: F401 (they are fixtures)
 
+# Read at once, since the fixture that runs commands clears the environment.
+_REAL_RELAY = os.environ.get("BUZZ_TEST_RELAY_URL")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -29,7 +32,7 @@ async def relay():
 @pytest.fixture
 def any_relay_url(request):
     """The double, or the real relay at BUZZ_TEST_RELAY_URL. Use fresh keys and channels with it."""
-    return os.environ.get("BUZZ_TEST_RELAY_URL") or request.getfixturevalue("relay").url
+    return _REAL_RELAY or request.getfixturevalue("relay").url
 
 
 @pytest.fixture

@@ -59,10 +59,16 @@ def is_for_others(command: Event, me: Pubkey, names: Iterable[str]) -> bool:
     A tag alone does not say who is meant: the app also tags the author of a reply's parent, and everyone in a DM.
     """
     others = set(command.values("p")) - {me, command.pubkey}
-    if not others or not re.search(_ANY_MENTION, command.content):
-        return False
+    return bool(others) and names_anybody(command.content) and not names_agent(command.content, me, names)
+
+
+def names_anybody(text: str) -> bool:
+    return re.search(rf"(?<!\w)(?:{_ANY_MENTION})", text) is not None
+
+
+def names_agent(text: str, me: Pubkey, names: Iterable[str]) -> bool:
     own = "|".join([npub(me), *(f"@{re.escape(name)}" for name in names)])
-    return not re.search(rf"(?:{own})(?![\w.-])", command.content, re.IGNORECASE)
+    return re.search(rf"(?<!\w)(?:{own})(?![\w-]|\.\w)", text, re.IGNORECASE) is not None
 
 
 def after_mentions(text: str, names: Iterable[str]) -> str:

@@ -1,11 +1,12 @@
 """Judging one authentic event: the rules first, then its author. No I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
+from gateway.gate.commands import names_agent, names_anybody
 from gateway.gate.modes import Audience
 from gateway.gate.rules import Rules
 from gateway.model.channel import Channel
@@ -34,6 +35,7 @@ class Gate:
     policy: Callable[[ChannelId], Policy]
     is_sibling: Callable[[Pubkey, Event], bool | None]
     relay_key: Callable[[], Pubkey | None] = lambda: None
+    own_names: Callable[[], Sequence[str]] = tuple
 
     def judge(
         self, event: Event, channel: Channel, *, in_followed_thread: bool = False, edit: Event | None = None
@@ -42,7 +44,7 @@ class Gate:
 
         `edit` is the author's edit that added the mention to this event.
         """
-        is_tagged = event.has_tag("p", self.me)
+        is_tagged = self.is_mentioned(event, channel)
         if not kinds.can_start_turn(event.kind) or is_notice(event):
             return self.entry(event, channel, State.REFUSED, Refusal.NOT_A_REQUEST) if is_tagged else None
 
@@ -59,15 +61,23 @@ class Gate:
 
         entry = self._judge_author(event, channel, edit or event)
         entry.prompt_tag, entry.edit = tag, edit
-        if event.kind == kinds.EDIT and entry.state is State.QUEUED:
+        if entry.state is not State.REFUSED and channel.is_read_only(self.me):
+            entry.state, entry.reason = State.REFUSED, Refusal.READ_ONLY
+        elif event.kind == kinds.EDIT and entry.state is State.QUEUED:
             entry.state, entry.reason = State.HELD, Held.EDIT_TARGET
         return entry
 
+    def is_mentioned(self, event: Event, channel: Channel) -> bool:
+        # The app tags everybody on each message of a DM, so in a group only the text says who is meant.
+        if channel.is_group_dm:
+            return names_agent(event.content, self.me, self.own_names())
+        return event.has_tag("p", self.me)
+
     def is_addressed(self, event: Event, channel: Channel, in_followed_thread: bool = False) -> bool:
-        if event.has_tag("p", self.me) or (in_followed_thread and self._may_follow(event, channel)):
+        if self.is_mentioned(event, channel) or (in_followed_thread and self._may_follow(event, channel)):
             return True
-        # A DM needs no mention. Another gateway's answer is left out, or two agents would reply for ever.
-        return channel.is_dm and not (event.value(POST_TAG) and thread_of(event))
+        # A DM of two needs no mention. Another gateway's answer is left out, or two agents would reply for ever.
+        return channel.is_dm and not channel.is_group_dm and not (event.value(POST_TAG) and thread_of(event))
 
     def passes(self, event: Event, channel: Channel, edit: Event | None = None) -> bool:
         """Whether the text is this agent's, or that of an author who would be admitted on what is already known.
@@ -104,6 +114,13 @@ class Gate:
         is_speech = event.kind in kinds.CHAT and not is_notice(event)
         return is_speech and self._judge_author(event, channel, event).is_admitted_person
 
+    def is_agent(self, author: Pubkey, evidence: Event, channel: Channel) -> bool:
+        """Being taken for an agent gives an author no rights, so the marks are not verified."""
+        if author == self.policy(channel.id).audience.owner:
+            return False
+        is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
+        return is_marked or bool(self.is_sibling(author, evidence))
+
     def entry(self, event: Event, channel: Channel, state: State, reason: str | None = None) -> Entry:
         thread = thread_of(event)
         root = thread.root if thread else event.id
@@ -115,8 +132,9 @@ class Gate:
         )
 
     def _may_follow(self, event: Event, channel: Channel) -> bool:
-        is_for_another_agent = any(channel.is_bot(Pubkey(key)) for key in event.values("p"))
-        return not is_for_another_agent and self.is_admitted_person(event, channel)
+        others = set(event.values("p")) - {event.pubkey}
+        is_for_others = names_anybody(event.content) if channel.is_group_dm else bool(others)
+        return not is_for_others and self.is_admitted_person(event, channel)
 
     def _is_relay(self, event: Event, verdict: Trust) -> bool:
         # An operator may have given the relay the owner's own key.
@@ -135,7 +153,5 @@ class Gate:
             return entry
         entry.trust = Trust.least([verdict, Trust.WORKFLOW]) if entry.speaks_for else verdict
         entry.sibling_of = owner if sibling else None
-        # Being marked as an agent only subjects an author to the loop limit, so the mark is not verified.
-        is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
-        entry.from_agent = bool(sibling) or (author != owner and is_marked)
+        entry.from_agent = self.is_agent(author, evidence, channel)
         return entry

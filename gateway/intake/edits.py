@@ -41,7 +41,7 @@ async def fetch_targets(relay: Relay, store: AgentStore, edits: Sequence[Event])
     on_record = await store.run(authors)
     wanted = sorted(ids - on_record.keys())
     filters: list[Filter] = [{"ids": wanted}, {"kinds": [kinds.EDIT], "#e": wanted}]
-    found = await relay.query(filters, Lane.CONTEXT) if wanted else []
+    found = await relay.query(filters, Lane.CONTEXT, strong=True) if wanted else []
     return Targets(
         on_record,
         {event.id: event for event in found if event.kind != kinds.EDIT},

@@ -1,7 +1,7 @@
 """Each event's way from the feed: verified, sorted into commands, amendments and messages, judged, stored."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Protocol
 
 from gateway.acp.questions import SETTLED_BY_MODE
@@ -9,6 +9,7 @@ from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
 from gateway.intake.answered import Answered
+from gateway.intake.following import Following, is_speech
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
 from gateway.intake.other_gateway import OtherGateway
@@ -86,7 +87,7 @@ class Intake:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
         if event.pubkey == self._gate.me:
             self._other_gateway.note(event)
-        if not self._is_own(event):
+        if not self._is_own(event) or (is_speech(event) and self._follows_threads(event)):
             await self._live.put(event)
             self._arrived.set()
 
@@ -102,7 +103,7 @@ class Intake:
             async with self._holding.judging:
                 # What came live is not missed, even if the store's copy gets here first.
                 await self._handle_live()
-                new += await self._handle(verified, count_ignored=False, answered=answered.ids)
+                new += await self._handle(verified, is_live=False, answered=answered.ids)
         return new
 
     async def run(self) -> None:
@@ -114,7 +115,7 @@ class Intake:
     async def _handle_live(self) -> None:
         self._arrived.clear()
         events = [self._live.get_nowait() for _ in range(self._live.qsize())]
-        await self._handle(await self._verified(events), count_ignored=True)
+        await self._handle(await self._verified(events), is_live=True)
 
     async def _verified(self, events: Sequence[Event]) -> list[Event]:
         """A group is checked and then stored. Doing both at once makes the two threads fight for the interpreter."""
@@ -127,23 +128,27 @@ class Intake:
 
     async def _would_run(self, events: Sequence[Event]) -> list[tuple[ChannelId, int]]:
         """Each pass finds the same chatter again, and only what may start a turn is worth a query."""
-        followed, found = await self._followed(events), []
+        following, found = await self._following(events), []
         for event in events:
             if channel := self._community.channels.get(event.channel or ChannelId("")):
-                entry = self._gate.judge(event, channel, in_followed_thread=_is_followed(event, followed))
+                entry = self._gate.judge(event, channel, in_followed_thread=following.covers(event))
                 if entry and entry.state in _UNFINISHED:
                     found.append((channel.id, event.created_at))
         return found
 
     async def _handle(
-        self, events: Sequence[Event], *, count_ignored: bool, answered: Container[str] = ()
+        self, events: Sequence[Event], *, is_live: bool, answered: Container[str] = ()
     ) -> list[Event]:
         """Returns the events that were new to the inbox."""
-        followed = await self._followed(events)
+        following = await self._following(events)
         changes, new, ignored = Changes(), list[Event](), 0
         for event in events:
             channel = self._community.channels.get(event.channel or ChannelId(""))
-            is_followed = _is_followed(event, followed)
+            if channel and (thread := following.hear(event, channel, is_live=is_live)):
+                changes.threads.append(thread)
+            if self._is_own(event):
+                continue
+            is_followed = following.covers(event)
             if control := self._controls.recognise(event, channel, in_followed_thread=is_followed):
                 # A command acts on the messages that came before it, so those are stored first.
                 new += await self._commit(changes)
@@ -161,7 +166,7 @@ class Intake:
                     entry.state, entry.reason = State.DONE, Done.ALREADY_ANSWERED
                 changes.entries.append(entry)
             else:
-                ignored += count_ignored
+                ignored += is_live
         if ignored:
             self._metrics.events.inc(EventOutcome.IGNORED, amount=ignored)
         return new + await self._commit(changes)
@@ -171,18 +176,17 @@ class Intake:
         self._holding.note(stored)
         return [entry.event for entry in stored]
 
-    async def _followed(self, events: Sequence[Event]) -> dict[str, int]:
-        following = (event for event in events if self._settings.for_channel(event.channel).follow_threads)
-        roots = {thread.root for event in following if (thread := thread_of(event))}
-        return await self._store.run(conversations.followed_since, roots) if roots else {}
+    async def _following(self, events: Sequence[Event]) -> Following:
+        threads = map(thread_of, filter(self._follows_threads, events))
+        roots: set[str] = {thread.root for thread in threads if thread}
+        return Following(
+            self._gate, roots, await self._store.run(conversations.followed, roots) if roots else {}
+        )
+
+    def _follows_threads(self, event: Event) -> bool:
+        return self._settings.for_channel(event.channel).follow_threads
 
     def _is_own(self, event: Event) -> bool:
         if event.pubkey != self._gate.me:
             return False
         return not self._settings.now.no_ignore_self or event.kind in AMENDMENTS or is_notice(event)
-
-
-def _is_followed(event: Event, followed: Mapping[str, int]) -> bool:
-    """Catching up repeats old replies, and those from before the agent spoke must not wake it later."""
-    thread = thread_of(event) if followed else None
-    return thread is not None and thread.root in followed and event.created_at >= followed[thread.root]

@@ -24,7 +24,7 @@ class RelayProfiles:
     async def fetch(self, authors: Sequence[Pubkey], *, timeout: float) -> list[Event] | None:
         wanted = {"kinds": [kinds.PROFILE], "authors": list(authors), "limit": len(authors)}
         try:
-            return await self._relay.query([wanted], Lane.LOOKUP, timeout=timeout)
+            return await self._relay.query([wanted], Lane.LOOKUP, timeout=timeout, strong=True)
         except RelayError as error:
             # Anything else will not pass by itself, so somebody should look.
             will_pass = error.status in (None, 408, 429, 500, 502, 503, 504)

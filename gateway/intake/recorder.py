@@ -17,7 +17,7 @@ from gateway.nostr.ids import ChannelId, EventId, is_hex_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
 from gateway.relay.community import Community
-from gateway.store import admission, amendments, backlog, channels, outbox, questions
+from gateway.store import admission, amendments, backlog, channels, conversations, outbox, questions
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -38,9 +38,11 @@ class Changes:
     amendments: list[Event] = field(default_factory=list)
     people_heard: list[tuple[ChannelId, Event]] = field(default_factory=list)
     questions_answered: list[str] = field(default_factory=list)
+    threads: list[tuple[str, int | None]] = field(default_factory=list)
+    """In order: a thread's root, and the date from which it is followed, or None if it no longer is."""
 
     def __bool__(self) -> bool:
-        return bool(self.entries or self.amendments or self.people_heard)
+        return bool(self.entries or self.amendments or self.people_heard or self.threads)
 
 
 class Recorder:
@@ -99,6 +101,11 @@ class Recorder:
                 marks.end_loop(tx, channel)
         for post in changes.questions_answered if stored else ():
             questions.close(tx, post)
+        for root, since in changes.threads:
+            if since is None:
+                conversations.unfollow_thread(tx, root)
+            else:
+                conversations.follow_thread(tx, root, since=since)
         if changes.amendments:
             self._amend(tx, changes.amendments)
         return stored

@@ -49,6 +49,9 @@ class Refusal(Reason):
     NO_RULE = "no_rule", "It matches no subscription rule.", "`buzz-gateway check` shows the rules."
     NOT_A_REQUEST = "not_a_request", "It asks nothing of the agent, as with a gateway's own notice."
     NOT_THE_AUTHOR = "not_the_author", "It edits or deletes a message that its sender may not change."
+    READ_ONLY = (
+        "read_only", "The agent is a guest in that channel, and the relay lets no guest post.",
+        "Ask an admin of the channel to make it a bot or a member.")
     BUSY = (
         "busy", "It came during a turn, and the agent is set to drop such messages.",
         "Set BUZZ_ACP_DEDUP=queue to keep them.")

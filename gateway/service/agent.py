@@ -139,6 +139,7 @@ class Runner:
             partial(gate_policy, live),
             lookups.is_sibling,
             relay_key=lambda: relay.own_key,
+            own_names=lambda: community.own_names,
         )
 
         # What goes to chat.

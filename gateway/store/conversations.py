@@ -3,7 +3,9 @@
 A session's `key` comes from `Trust.session_key`, and is kept in the column `conversation`.
 """
 
+import math
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, update
@@ -61,16 +63,27 @@ def forget_sessions(tx: Tx, conversation: str) -> None:
         forget_session(tx, key)
 
 
-def follow_thread(tx: Tx, root: str) -> None:
-    row = upsert(tx.connection, threads).values(agent=tx.agent, root=root, since=int(tx.now), used_at=tx.now)
+class Followed(NamedTuple):
+    since: int
+    """Replies from before this are not the agent's to answer."""
+    spoke_at: float
+
+
+def follow_thread(tx: Tx, root: str, *, since: float = math.inf) -> None:
+    start = int(min(since, tx.now))
+    row = upsert(tx.connection, threads).values(agent=tx.agent, root=root, since=start, used_at=tx.now)
     tx.connection.execute(
         row.on_conflict_do_update(index_elements=["agent", "root"], set_={"used_at": tx.now})
     )
 
 
-def followed_since(tx: Tx, roots: Collection[str]) -> dict[str, int]:
-    query = select(threads.c.root, threads.c.since).where(threads.c.agent == AGENT, threads.c.root.in_(roots))
-    return {row.root: row.since for row in tx.execute(query)}
+def unfollow_thread(tx: Tx, root: str) -> None:
+    tx.execute(delete(threads).where(threads.c.agent == AGENT, threads.c.root == root))
+
+
+def followed(tx: Tx, roots: Collection[str]) -> dict[str, Followed]:
+    query = select(threads).where(threads.c.agent == AGENT, threads.c.root.in_(roots))
+    return {row.root: Followed(row.since, row.used_at) for row in tx.execute(query)}
 
 
 def save_background(tx: Tx, key: str, owed: Sequence[Owed]) -> None:

@@ -69,7 +69,8 @@ def _searches(call: Call, url: str) -> Iterator[tuple[Filter, Collection[Channel
         if place.thread:
             yield {"#e": [place.thread.root]}, [place.channel]
             yield {"ids": [place.thread.root]}, [place.channel]
-    yield {"search": url, "kinds": kinds.CHAT}, call.channels
+    # Buzz indexes a Markdown link's URL with the closing bracket, so only a search by prefix matches it.
+    yield {"search": url, "search_mode": "prefix", "kinds": kinds.CHAT}, call.channels
     if call.trusted:
         yield {}, call.channels
 

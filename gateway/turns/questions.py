@@ -223,7 +223,7 @@ def _is_reply(event: Event, request: Event, channel: Channel) -> bool:
     if thread and thread.parent == request.id:
         return True
     # Catching up repeats what was said in the thread before the question.
-    is_there = thread.root == under(request).root if thread else channel.is_dm
+    is_there = thread.root == under(request).root if thread else channel.is_dm and not channel.is_group_dm
     others = set(event.values("p")) - {request.pubkey, event.pubkey}
     is_for_others = bool(others) and not event.has_tag("p", request.pubkey)
     return is_there and not is_for_others and event.created_at >= request.created_at

@@ -1,12 +1,14 @@
 """Talking to an agent as people do: DMs, threads, edits, deletions and forums."""
 
 import time
+from functools import partial
 
 from gateway.intake import edits
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attest
 from gateway.nostr.threads import Thread, thread_of
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, keys_for, profile
+from tests.support.waiting import until
 
 ATTESTED = [attest(OWNER, SIBLING.pubkey)]
 
@@ -41,7 +43,7 @@ async def test_a_followed_thread_wakes_the_agent_only_for_a_persons_new_reply(ch
     answer = await chat.answer(chat.say(reply_to=root))
     unwanted = [
         chat.relay.inject(old),
-        chat.say(author=SIBLING, to=None, reply_to=answer, tags=ATTESTED),
+        chat.say(to=STRANGER, reply_to=answer),
         chat.say(author=STRANGER, to=None, reply_to=answer),
         chat.say(to=SIBLING, reply_to=answer),
         chat.say(to=None, reply_to=other),
@@ -53,6 +55,61 @@ async def test_a_followed_thread_wakes_the_agent_only_for_a_persons_new_reply(ch
     await chat.answer(chat.say(to=None, reply_to=root))
     assert "Running" in (await chat.notice(chat.say("!status", to=None, reply_to=root))).content
     assert [gateway.record(event) for event in unwanted] == [None] * 5
+
+
+async def test_an_untagged_reply_wakes_only_the_agent_that_spoke_last(chat):
+    gateway = await chat.start(BUZZ_GATEWAY_FOLLOW_THREADS=1)
+    root = chat.say()
+    await chat.answer(root)
+    reply = partial(chat.say, to=None, reply_to=root)
+    reply(author=SIBLING, tags=[*ATTESTED, ["buzz:gateway", "notice"]])
+    await chat.answer(reply())
+
+    unwanted = [reply(author=SIBLING, tags=ATTESTED), reply(at=time.time() - 1)]
+    await chat.answer(reply(to=AGENT))
+    await chat.answer(reply())
+    await chat.settle()
+    await gateway.stop()
+
+    first = reply(at=time.time() + 1)
+    unwanted += [reply(author=SIBLING, tags=ATTESTED, at=time.time() + 2), reply(at=time.time() + 3)]
+    gateway = await chat.start(BUZZ_GATEWAY_FOLLOW_THREADS=1)
+    await chat.answer(first)
+    assert [gateway.record(event) for event in unwanted] == [None] * 4
+
+
+async def test_of_two_answers_that_cross_the_one_that_the_relay_took_last_counts(chat):
+    await chat.start(BUZZ_GATEWAY_FOLLOW_THREADS=1)
+    root = chat.say(to=None)
+    crossing = partial(chat.say, author=SIBLING, to=None, reply_to=root, tags=ATTESTED)
+    chat.relay.faults.refuse_events("never", lambda event: event.kind == kinds.MESSAGE and not crossing())
+
+    await chat.answer(chat.say(reply_to=root))
+    await chat.answer(chat.say(to=None, reply_to=root))
+
+
+async def test_in_a_group_dm_the_text_must_name_the_agent(chat):
+    group = chat.relay.open_dm(OWNER, AGENT, STRANGER)
+    gateway = await chat.start(BUZZ_ACP_DISPLAY_NAME="Scout")
+    say = partial(chat.say, channel=group, tags=[["p", STRANGER.pubkey]])
+
+    lunch = say("Lunch?")
+    await chat.answer(say("Ask @scout."))
+    assert gateway.record(lunch) is None
+
+
+async def test_a_read_only_guest_starts_no_turn_and_says_why(chat):
+    chat.relay.make_guests_read_only()
+    announcements = chat.relay.create_channel(owner=OWNER)
+    chat.relay.add_member(announcements, AGENT, "guest")
+    gateway = await chat.start()
+
+    question = chat.say(channel=announcements)
+    assert (await gateway.reaches(question, "refused"))["reason"] == "read_only"
+    assert "no guest post" in str(await gateway.command("why", question.id))
+    chat.relay.add_member(announcements, AGENT, "bot")
+    await until(lambda: gateway.runner.community.channel(announcements).is_bot(AGENT.pubkey))
+    await chat.answer(chat.say(channel=announcements))
 
 
 async def test_threads_are_not_followed_unless_asked(chat):

@@ -24,6 +24,7 @@ def gate(mode="owner-only", *, owner=OWNER.pubkey, listed_may_dm=False, rules=No
         lambda _: Policy(audience, rules or Rules()),
         lambda author, _: known.get(author),
         lambda: RELAY.pubkey,
+        lambda: ["Build Bot"],
     )
 
 
@@ -48,6 +49,29 @@ def verdicts(gate, channel_type):
 )
 def test_each_mode_admits_its_authors_in_each_type_of_channel(mode, channel_types, expected):
     assert {verdicts(gate(mode), each) for each in channel_types.split()} == {expected}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_mention", "is_followed"),
+    [
+        ("Lunch?", False, True),
+        ("write to me@build bot", False, True),
+        ("@Ann lunch?", False, False),
+        ("@Build Botany", False, False),
+        ("thanks, @build bot.", True, True),
+        (f"nostr:{npub(AGENT.pubkey)} go", True, True),
+    ],
+)
+def test_in_a_group_dm_a_tag_is_no_mention(text, is_mention, is_followed):
+    roles = {each.pubkey: "member" for each in (OWNER, AGENT, STRANGER)}
+    group, event = (
+        Channel(CHANNEL, ChannelType.DM, roles=roles),
+        message(OWNER, text, tags=[["p", STRANGER.pubkey]]),
+    )
+
+    assert event.has_tag("p", AGENT.pubkey)
+    assert (gate().judge(event, group) is not None) == is_mention
+    assert (gate().judge(event, group, in_followed_thread=True) is not None) == is_followed
 
 
 def test_listed_keys_may_be_let_into_dms_and_nobody_else_with_them():

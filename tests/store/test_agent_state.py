@@ -58,7 +58,9 @@ def test_sessions_and_threads_are_kept_until_forgotten(store):
         store.now += 1
 
     assert store(conversations.saved_session, "main") == SavedSession("id", "setup", 2)
-    assert store(conversations.followed_since, ["root", "other"]) == {"root": START}
+    assert {root: each.since for root, each in store(conversations.followed, ["root", "other"]).items()} == {
+        "root": START
+    }
     store(conversations.forget_session, "main")
     assert store(conversations.saved_session, "main") is None
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.model.states import Trust
 from gateway.tools import downloading
 
 
@@ -37,7 +38,7 @@ async def test_a_limited_turn_gets_only_its_own_channels_files_even_if_the_url_i
     here, _ = await attach(chat, chat.home, b"here")
     elsewhere, _ = await attach(chat, chat.other, b"elsewhere")
     await chat.stranger.say(chat.home, f"fetch {elsewhere}")
-    chat.scope.trusted = False
+    chat.scope.trust = Trust.LISTED
 
     assert "out of reach" in await chat.refusal("download_file", url=elsewhere)
     assert list(chat.workspace.iterdir()) == []

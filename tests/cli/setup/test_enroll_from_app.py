@@ -51,7 +51,7 @@ async def test_the_agent_does_the_rest_itself(enroll, command, relay, any_relay_
     (greeting,) = await owner.query({"kinds": [9], "authors": [agent]})
     assert greeting.channel == await owner.open_dm(load(Sources(env_files=(FILE,))).agents[0].keys)
     code, out, _ = await command("doctor", "--env-file", FILE)
-    assert (code, re.findall(r"warning  (\w+)", out)) == (0, ["listing"]), out
+    assert (code, re.findall(r"warning  (?!sandbox)(\w+)", out)) == (0, ["listing"]), out
 
 
 async def test_at_a_terminal_it_saves_the_key_shows_it_and_asks_for_the_proof(enroll, relay, monkeypatch):

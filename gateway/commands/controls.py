@@ -52,17 +52,14 @@ class Controls:
         self, event: Event, channel: Channel | None, *, in_followed_thread: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
-        is_owner = event.pubkey == self._settings.now.owner
         posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
         if channel and posted and not is_notice(event) and self._gate.passes(event, channel):
             if parse_command(split_code(event.content)[0], self._community.own_names) is None:
                 return partial(self._reply_to_question, posted, event, channel)
             in_followed_thread = True  # Whoever has been asked can say `!cancel` without a mention too.
-        if not is_owner and event.pubkey not in self._settings.now.deciders:
-            return None
-        if event.kind == kinds.OBSERVER_FRAME:
+        if event.kind == kinds.OBSERVER_FRAME and event.pubkey == self._settings.now.owner:
             return partial(self._obey_live_view, event)
-        if event.kind == kinds.REACTION:
+        if event.kind == kinds.REACTION and event.pubkey in self._settings.now.deciders:
             return partial(self._decide_by_reaction, event)
         if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
             return None
@@ -73,12 +70,15 @@ class Controls:
             return None
         names = self._community.own_names
         text, code = split_code(event.content)
-        if (command := parse_command(text, names)) is None:
+        if (command := parse_command(text, names)) is None or not self._commands.may_use(command, event):
             return None
         if COMMANDS[command].who is Who.APPROVER:
             return partial(self._decide_by_reply, event, channel, command, code)
-        is_addressed = self._gate.is_addressed(event, channel, in_followed_thread)
-        if is_owner and is_addressed and not is_for_others(event, me, names):
+        if not (self._commands.is_in_charge(event) or self._gate.is_admitted_person(event, channel)):
+            return None
+        if self._gate.is_addressed(event, channel, in_followed_thread) and not is_for_others(
+            event, me, names
+        ):
             return partial(self._commands.obey, command, event, channel)
         return None
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import structlog
 
+from gateway.commands import work
 from gateway.config.live import LiveSettings
-from gateway.gate.commands import Command
+from gateway.gate.commands import Command, argument_of
 from gateway.gate.gate import Gate
-from gateway.model.changes import ChangedElsewhere
 from gateway.model.channel import Channel
 from gateway.model.message import Destination, Entry, Purpose
 from gateway.model.reasons import Done, Wait
@@ -17,15 +17,18 @@ from gateway.model.states import State
 from gateway.model.text import moment
 from gateway.nostr.event import Event
 from gateway.nostr.identity import Identity
+from gateway.nostr.ids import Pubkey
+from gateway.nostr.keys import npub
+from gateway.nostr.markers import POST_TAG, is_model_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
+from gateway.outbox.notices import quoted
+from gateway.relay.profiles import Profiles
 from gateway.store import (
     admission,
-    amendments,
     backlog,
     channels,
     conversations,
-    dead_letters,
     outbox,
     roster,
     spending,
@@ -34,13 +37,21 @@ from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
 from gateway.turns.limits import Limits
+from gateway.turns.plan import Planner
+from gateway.workers.pool import Pool
 
 log = structlog.get_logger()
+
+_NO_CHOICE = "default"
 
 
 class Who(Enum):
     OWNER = auto()
+    ADMIN = auto()
+    """The owner too."""
     APPROVER = auto()
+    TEAMMATE = auto()
+    """Those two, and any person whom the gate admits."""
 
 
 class Commands:
@@ -52,6 +63,9 @@ class Commands:
         store: AgentStore,
         gate: Gate,
         limits: Limits,
+        planner: Planner,
+        pool: Pool,
+        profiles: Profiles,
         identity: Identity,
         metrics: AgentMetrics,
         *,
@@ -61,9 +75,24 @@ class Commands:
         self._store = store
         self._gate = gate
         self._limits = limits
+        self._planner = planner
+        self._pool = pool
+        self._profiles = profiles
         self._identity = identity
         self._metrics = metrics
         self._started_at = int(started_at)
+
+    def may_use(self, command: Command, event: Event) -> bool:
+        """For an author who is the owner, an admin, an approver or an admitted person."""
+        match COMMANDS[command].who:
+            case Who.OWNER:
+                return event.pubkey == self._settings.now.owner
+            case Who.ADMIN:
+                return self.is_in_charge(event)
+            case Who.APPROVER:
+                return event.pubkey in self._settings.now.deciders
+            case Who.TEAMMATE:
+                return True
 
     async def obey(self, command: Command, event: Event, channel: Channel) -> bool:
         """Says whether the command was new."""
@@ -103,14 +132,10 @@ class Commands:
         return None
 
     def cancel(self, tx: Tx, entry: Entry) -> str:
-        cancelled = amendments.cancel_work(tx, entry.conversation, sent_by=entry.event.created_at)
-        if not (cancelled or conversations.has_background(tx, entry.conversation)):
-            return "There is nothing to cancel in this conversation."
-        conversations.forget_sessions(tx, entry.conversation)
-        return "🛑 Cancelled."
+        return work.cancel(tx, entry, self._only(entry), self._name_of)
 
     def rotate(self, tx: Tx, entry: Entry) -> str:
-        self.cancel(tx, entry)
+        work.cancel_here(tx, entry, None)
         conversations.forget_sessions(tx, entry.conversation)
         return "🔄 My next turn here starts a fresh session."
 
@@ -132,37 +157,75 @@ class Commands:
         return "▶️ Resumed."
 
     def retry(self, tx: Tx, entry: Entry) -> str:
-        letters = dead_letters.find(tx.connection, agent_ids=[tx.agent], conversation=entry.conversation)
-        if not (count := sum(dead_letters.replay(tx.connection, letter, now=tx.now) for letter in letters)):
-            return "There are no dead letters in this conversation."
-        tx.announce(ChangedElsewhere())
-        return f"🔁 Trying {count} message{'s' * (count > 1)} again."
+        return work.retry(tx, entry, self._only(entry))
 
     def status(self, tx: Tx, entry: Entry) -> str:
-        settings, spent, counts = self._settings.now, spending.today(tx), backlog.count_unanswered(tx)
         waiting = self._limits.waiting(tx)
         state = "Running" if waiting is None else f"Waiting ({waiting.reason.replace('_', ' ')})"
         if waiting and waiting.until:
-            state += f" until {moment(waiting.until, settings.timezone)}"
+            state += f" until {moment(waiting.until, self._settings.now.timezone)}"
+        heading = f"{state}." if self._only(entry) else f"{state}. {self._totals(tx)}"
+        return "\n".join([heading, *work.describe(tx, entry, self._name_of)])
+
+    def _totals(self, tx: Tx) -> str:
+        settings, spent, counts = self._settings.now, spending.today(tx), backlog.count_unanswered(tx)
 
         def of(limit: float | None, form: str = "{:,}") -> str:
             return f" of {form.format(limit)}" if limit else ""
 
         return (
-            f"{state}. Messages: {counts[State.RUNNING]} in progress, {counts[State.QUEUED]} waiting, "
+            f"Messages: {counts[State.RUNNING]} in progress, {counts[State.QUEUED]} waiting, "
             f"{counts[State.DEAD]} in dead letters.\n"
             f"Today: {spent.turns}{of(settings.daily_turns)} turns, {spent.tokens:,}{of(settings.daily_tokens)} "
             f"tokens, ${spent.usd:.2f}{of(settings.daily_usd, '${:.2f}')}."
         )
 
+    def model(self, tx: Tx, entry: Entry) -> str:
+        name, offered = argument_of(entry.event.content), self._pool.offered_models
+        choices = "My agent names its models once it has run a turn."
+        if offered is not None:
+            choices = (
+                f"The choices are {', '.join(map(quoted, offered))}." if offered else "I offer no choice."
+            )
+        if name and self._only(entry):
+            return "Only my owner or an admin can switch the model."
+        if name and name != _NO_CHOICE and not (is_model_id(name) if offered is None else name in offered):
+            return f"I have no model {quoted(name)}. {choices}"
+        if name:
+            conversations.choose_model(tx, entry.conversation, None if name == _NO_CHOICE else name)
+        model = self._planner.model_for(tx, entry.channel, entry.conversation)
+        using = quoted(model) if model else "my agent's default model"
+        if name:
+            return f"🧠 From my next turn in this conversation I use {using}."
+        return (
+            f"In this conversation I use {using}. {choices}\n"
+            f"My owner or an admin can switch with `!model NAME`, and back with `!model {_NO_CHOICE}`."
+        )
+
     def help(self, tx: Tx, entry: Entry) -> str:
-        lines = (f"- `!{command}`: {row.help}" for command, row in COMMANDS.items())
-        return "\n".join(["Mention me with one of these:", *lines])
+        rows = (item for item in COMMANDS.items() if self.may_use(item[0], entry.event))
+        return "\n".join(
+            ["Mention me with one of these:", *(f"- `!{name}`: {row.help}" for name, row in rows)]
+        )
 
     def no_request(self, tx: Tx, entry: Entry) -> str:
         return (
             "That answers no open request. Reply or react to the request itself; in a forum, give its code."
         )
+
+    def is_in_charge(self, event: Event) -> bool:
+        settings = self._settings.now
+        # A gateway's post can be written at anybody's request, so an agent that is an admin commands nothing.
+        return event.pubkey == settings.owner or (
+            event.pubkey in settings.admins and not event.value(POST_TAG)
+        )
+
+    def _only(self, entry: Entry) -> Pubkey | None:
+        """A teammate's command reaches only their own messages."""
+        return None if self.is_in_charge(entry.event) else entry.author
+
+    def _name_of(self, pubkey: Pubkey) -> str:
+        return quoted(self._profiles.get(pubkey).name or f"{npub(pubkey)[:16]}…")
 
 
 class Row(NamedTuple):
@@ -173,14 +236,15 @@ class Row(NamedTuple):
 
 # A decision that answers an open request is taken by `controls.py`, and never reaches its action.
 COMMANDS = {
-    Command.STATUS: Row(Who.OWNER, "what I am doing, and today's usage", Commands.status),
-    Command.CANCEL: Row(Who.OWNER, "stop the work in hand in this conversation", Commands.cancel),
-    Command.ROTATE: Row(Who.OWNER, "the same, and start a fresh session", Commands.rotate),
-    Command.PAUSE: Row(Who.OWNER, "hold new turns", Commands.pause),
-    Command.RESUME: Row(Who.OWNER, "go on", Commands.resume),
-    Command.RETRY: Row(Who.OWNER, "run this conversation's dead letters again", Commands.retry),
+    Command.STATUS: Row(Who.TEAMMATE, "what I am doing, and your place in line", Commands.status),
+    Command.CANCEL: Row(Who.TEAMMATE, "stop your job; from my owner or an admin, anybody's", Commands.cancel),
+    Command.ROTATE: Row(Who.ADMIN, "the same, and start a fresh session", Commands.rotate),
+    Command.PAUSE: Row(Who.ADMIN, "hold new turns", Commands.pause),
+    Command.RESUME: Row(Who.ADMIN, "go on", Commands.resume),
+    Command.RETRY: Row(Who.TEAMMATE, "run again what I failed to answer here", Commands.retry),
+    Command.MODEL: Row(Who.TEAMMATE, "this conversation's model, and the choices", Commands.model),
     Command.APPROVE: Row(Who.APPROVER, "as a reply to a request for approval, allow it", Commands.no_request),
     Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SHUTDOWN: Row(Who.OWNER, "stop me", Commands.shut_down),
-    Command.HELP: Row(Who.OWNER, "this list", Commands.help),
+    Command.HELP: Row(Who.TEAMMATE, "this list", Commands.help),
 }

@@ -137,7 +137,7 @@ def _audience(values: Values) -> dict[str, Any]:
                 values.problem("respond_to_allowlist", f"item {number}: {error}")
     elif listed:
         values.warn("respond_to_allowlist", "it is ignored unless BUZZ_ACP_RESPOND_TO is allowlist.")
-    return {"respond_to_allowlist": frozenset(pubkeys)}
+    return {"respond_to_allowlist": frozenset(pubkeys), "admins": frozenset(values["admins"] or ())}
 
 
 def _subscription(values: Values) -> dict[str, Any]:

@@ -110,6 +110,8 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
         Setting("BUZZ_GATEWAY_DENYLIST", ListOf(parsers.public_key), None,
                 "Public keys that are never admitted, in any mode. The owner's is ignored."),
         Setting("BUZZ_GATEWAY_SIBLING_HOLD", _duration, "900", "Seconds an unproven author's event is held."),
+        Setting("BUZZ_GATEWAY_ADMINS", ListOf(parsers.public_key), None,
+                "Public keys that count as listed, may approve, and have the owner's commands but `!shutdown`."),
         Setting("BUZZ_ACP_NO_IGNORE_SELF", boolean, "false", "Put the agent's own events to the gate too."),
         Setting("BUZZ_GATEWAY_LOOP_LIMIT", whole(), "20",
                 "Turns in a row, per channel, that only agents asked for. 0 is no limit."),

@@ -128,6 +128,7 @@ class AgentSettings(WorkerSettings):
     allowlist_dms: bool
     denylist: frozenset[Pubkey]
     sibling_hold: float
+    admins: frozenset[Pubkey]
     rules: Rules
     channels: frozenset[ChannelId] | None
     no_ignore_self: bool

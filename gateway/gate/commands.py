@@ -22,10 +22,13 @@ class Command(StrEnum):
     HELP = "help"
     APPROVE = "approve"
     DENY = "deny"
+    MODEL = "model"
 
 
 _LONGEST = 400
-_COMMAND = re.compile(rf"(.*?)[\s,:]*!({'|'.join(Command)})", re.IGNORECASE | re.ASCII | re.DOTALL)
+_COMMAND = re.compile(
+    rf"(.*?)[\s,:]*!({'|'.join(Command)})(?:(?<=!model) +(\S+))?", re.IGNORECASE | re.ASCII | re.DOTALL
+)
 _CODED = re.compile(r"(.*?)`?(!(?:approve|deny)) +([0-9a-f]{6})`?", re.IGNORECASE | re.ASCII | re.DOTALL)
 _ANY_MENTION = r"nostr:n(?:pub|profile)1\w+|@[\w.-]+"
 _is_slash_command = re.compile(r"/[A-Za-z0-9][\w:.-]*(?:\s|$)").match
@@ -37,6 +40,12 @@ def parse_command(text: str, names: Iterable[str]) -> Command | None:
     if match is None or after_mentions(match[1], names):
         return None
     return Command(match[2].lower())
+
+
+def argument_of(command: str) -> str | None:
+    """What follows a command's word. Copied from a list of choices, it comes with backticks."""
+    match = _COMMAND.fullmatch(command.strip())
+    return match[3].strip("`") if match and match[3] else None
 
 
 def slash_command(message: Message, names: Iterable[str]) -> str | None:

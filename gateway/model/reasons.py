@@ -14,7 +14,7 @@ _REPLAY = "run `buzz-gateway dead-letters replay {letter}`."
 _ATTEST = "If the author is one of the owner's agents, run `buzz-gateway enroll` for it."
 _ALLOW = "To admit this author, see BUZZ_ACP_RESPOND_TO and BUZZ_ACP_RESPOND_TO_ALLOWLIST."
 _CHECK_RELAY = "If this lasts, run `buzz-gateway doctor` to check the relay."
-_KEPT = "Your message is kept: the owner can run it again with `!retry`."
+_KEPT = "Your message is kept: `!retry` runs it again."
 
 
 class Reason(StrEnum):
@@ -95,7 +95,8 @@ class Done(Reason):
 
 
 class Cancelled(Reason):
-    OWNER = "owner", "The owner cancelled it with !cancel."
+    OWNER = "owner", "The owner or an admin cancelled it."
+    AUTHOR = "author", "Its author cancelled it with !cancel."
     DELETED = "deleted", "It was deleted before it was answered."
     LEFT_CHANNEL = "left_channel", "The agent left the channel first.", "Add the agent back, and ask again."
     DROPPED = "dropped", "It was a dead letter, and was dropped."
@@ -150,8 +151,8 @@ class Wait(Reason):
     """Why an agent starts no turn. Its queued messages do not age meanwhile."""
 
     PAUSED = (
-        "paused", "paused by its owner", None,
-        "⏸️ My owner has paused me. Your message is kept, and I will answer when I am resumed.")
+        "paused", "paused by its owner or an admin", None,
+        "⏸️ I have been paused. Your message is kept, and I will answer when I am resumed.")
     USAGE_LIMIT = (
         "usage_limit", "waiting out its provider's usage limit", None,
         "⏳ I have reached my provider's usage limit. Your message is kept; I try again at {until}.")

@@ -1,4 +1,7 @@
-"""Tags that say where a message came from: a gateway, or one of the relay's workflows."""
+"""Tags that say where a message came from, a gateway or one of the relay's workflows, and what it asks for."""
+
+import re
+from typing import NamedTuple
 
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -11,6 +14,21 @@ ANSWERS_TAG = ("buzz:gateway", "answers")
 FOR_TAG = ("buzz:gateway", "for")
 # Unique to each post. Equal text and tags in one second would be one event, and the second answer would vanish.
 POST_TAG = "buzz:post"
+
+is_model_id = re.compile(r"[\w.:/\[\]-]{1,64}", re.ASCII).fullmatch
+_is_effort = re.compile(r"[a-z0-9-]{1,32}").fullmatch
+
+
+class Choice(NamedTuple):
+    model: str | None = None
+    effort: str | None = None
+
+
+def choice_in(event: Event, agent: Pubkey) -> Choice:
+    """What the author picked for the turn that this message starts on this agent."""
+    picked = {tag[0]: tag[2] for tag in reversed(event.tags) if len(tag) > 2 and tag[1] == agent}
+    model, effort = picked.get("model", ""), picked.get("effort", "")
+    return Choice(model if is_model_id(model) else None, effort if _is_effort(effort) else None)
 
 
 def answered_by(event: Event) -> list[str]:

@@ -181,7 +181,18 @@ class Runner:
         )
 
         # Intake, from the feed to the inbox.
-        commands = Commands(live, store, gate, limits, identity, metrics, started_at=started_at)
+        commands = Commands(
+            live,
+            store,
+            gate,
+            limits,
+            planner,
+            pool,
+            community.profiles,
+            identity,
+            metrics,
+            started_at=started_at,
+        )
         recorder = Recorder(live, store, identity, community, metrics, lookups)
         controls = Controls(live, gate, community, commands, questions, self.scheduler, activity, recorder)
         self._holding: Holding = Holding(relay, store, community, metrics, gate, lookups, recorder, live)
@@ -218,7 +229,7 @@ class Runner:
     def reload(self, settings: AgentSettings) -> None:
         """Access follows at once, and all else from the next plan on. No running turn is touched."""
         if settings.model != self.settings.model:
-            self._planner.chosen_model = None
+            self._planner.switched = None
         self._live.now = settings
         # These parts keep a value of their own.
         self._lookups.set_owner(settings.owner)

@@ -67,17 +67,17 @@ def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[i
     return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, *where)
 
 
-def cancel_work(tx: Tx, conversation: str, *, sent_by: float) -> list[int]:
-    """Cancel the work in hand, as far as it was asked for by `sent_by`.
+def cancel_work(tx: Tx, conversation: str, *, sent_by: float, author: Pubkey | None = None) -> list[int]:
+    """Cancel the work in hand, as far as it was asked for by `sent_by`, and by `author` if one is given.
 
     That is the running batch and anything awaiting a retry; with no turn running, all that is waiting.
     """
-    here = (inbox.c.conversation == conversation, inbox.c.created_at <= sent_by)
-    if cancelled := _cancel(tx, Cancelled.OWNER, [State.RUNNING], *here):
-        return cancelled + _cancel(
-            tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), _has_begun, *here
-        )
-    return _cancel(tx, Cancelled.OWNER, [State.QUEUED], is_in(State.QUEUED), *here)
+    here = [inbox.c.conversation == conversation, inbox.c.created_at <= sent_by]
+    here += [inbox.c.author == author] if author else []
+    reason = Cancelled.AUTHOR if author else Cancelled.OWNER
+    if cancelled := _cancel(tx, reason, [State.RUNNING], *here):
+        return cancelled + _cancel(tx, reason, [State.QUEUED], is_in(State.QUEUED), _has_begun, *here)
+    return _cancel(tx, reason, [State.QUEUED], is_in(State.QUEUED), *here)
 
 
 def cancel_everywhere(tx: Tx, *, turn: str | None, is_idle: bool) -> list[str]:

@@ -14,7 +14,7 @@ from gateway.model.changes import SessionForgotten
 from gateway.model.plan import Owed, SavedSession
 from gateway.model.states import Trust
 from gateway.store.prepared import Prepared
-from gateway.store.schema import background, sessions, threads
+from gateway.store.schema import background, chosen_models, sessions, threads
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 
@@ -61,6 +61,26 @@ def forget_session(tx: Tx, key: str) -> None:
 def forget_sessions(tx: Tx, conversation: str) -> None:
     for key in _keys_of(conversation):
         forget_session(tx, key)
+
+
+class ChosenModel(NamedTuple):
+    model: str
+    at: float
+
+
+_its_choice = (chosen_models.c.agent == AGENT, chosen_models.c.conversation == bindparam("name"))
+_CHOSEN_MODEL = Prepared(select(chosen_models.c.model, chosen_models.c.at).where(*_its_choice))
+
+
+def chosen_model(tx: Tx, conversation: str) -> ChosenModel | None:
+    return next((ChosenModel(*row) for row in _CHOSEN_MODEL.run(tx, name=conversation)), None)
+
+
+def choose_model(tx: Tx, conversation: str, model: str | None) -> None:
+    tx.execute(delete(chosen_models).where(*_its_choice), name=conversation)
+    if model:
+        row = {"agent": tx.agent, "conversation": conversation, "model": model, "at": tx.now}
+        tx.connection.execute(insert(chosen_models).values(row))
 
 
 class Followed(NamedTuple):

@@ -34,10 +34,12 @@ def find(
     *,
     agent_ids: Collection[int] | None = None,
     reason: str | None = None,
+    channel: str | None = None,
     conversation: str | None = None,
+    author: str | None = None,
     ids: Collection[str] | None = None,
 ) -> list[DeadLetter]:
-    """Oldest first."""
+    """Oldest first. With `author`, each holds only that author's messages."""
     columns = inbox.c["letter", "reason", "channel", "attempts", "error", "state_at", "agent", "turn"]
     query = (
         select(*columns, inbox.c.event_id, inbox.c.seq, agents.c.name, agents.c.pubkey)
@@ -47,10 +49,8 @@ def find(
     )
     if agent_ids is not None:
         query = query.where(inbox.c.agent.in_(agent_ids))
-    if reason is not None:
-        query = query.where(inbox.c.reason == reason)
-    if conversation is not None:
-        query = query.where(inbox.c.conversation == conversation)
+    narrowing = {"reason": reason, "channel": channel, "conversation": conversation, "author": author}
+    query = query.where(*(inbox.c[name] == value for name, value in narrowing.items() if value is not None))
     if ids is not None:
         query = query.where(inbox.c.letter.in_(ids))
     letters: dict[str, DeadLetter] = {}

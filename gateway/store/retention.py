@@ -15,6 +15,7 @@ from gateway.store.schema import (
     Delivery,
     agents,
     channels,
+    chosen_models,
     has_delivery,
     inbox,
     is_in,
@@ -37,6 +38,9 @@ _REST_SECONDS = 0.05
 _LONGEST_TURN_SECONDS = 8 * 86400
 _KEEP_CONVERSATION_SECONDS = 90 * 86400
 _mine = inbox.c.agent == AGENT
+_choice_has_session = chosen_models.c.conversation.in_(
+    select(sessions.c.conversation).where(sessions.c.agent == AGENT)
+)
 _in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state + "" == Delivery.PENDING)
 # A refused reply stays for as long as the dead letter that can resend it.
 _unwanted = func.coalesce(outbox.c.turn, "").not_in(
@@ -124,6 +128,7 @@ def prune(tx: Tx, keep: Retention, *, is_removed: bool = False) -> bool:
         ),
         (sessions, sessions.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (threads, threads.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
+        (chosen_models, (chosen_models.c.at < tx.now - _KEEP_CONVERSATION_SECONDS) & ~_choice_has_session),
         (people, people.c.seen_at < tx.now - keep.turns),
     ):
         tx.execute(delete(table).where(table.c.agent == AGENT, is_old))

@@ -211,6 +211,16 @@ sessions = Table(
     Column("trust", Text),
 )
 
+# What `!model` chose. It outlives the conversation's sessions.
+chosen_models = Table(
+    "chosen_models",
+    metadata,
+    _key("agent", Integer),
+    _key("conversation", Text),
+    _needed("model", Text),
+    _needed("at", Double),
+)
+
 # Threads that an agent has spoken in: since when, and when last.
 threads = Table(
     "threads",

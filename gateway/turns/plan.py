@@ -18,7 +18,8 @@ from gateway.model.program import LaunchKind
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import Pubkey
+from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.markers import Choice, choice_in
 from gateway.outbox import marks, notices
 from gateway.outbox.compose import notice_to
 from gateway.relay.community import Community
@@ -36,6 +37,7 @@ PATIENCE_SECONDS = 10
 # How soon a message is judged again, while its verdict waits for the relay.
 _RECHECK_SECONDS = 0.5
 
+_NO_CHOICE = Choice()
 _INTERRUPTERS = {Handling.INTERRUPT: frozenset(Trust), Handling.OWNER_INTERRUPT: frozenset([Trust.OWNER])}
 
 
@@ -48,12 +50,14 @@ def make_plan(
     now: float,
     channel: Channel | None = None,
     session: SavedSession | None = None,
-    model: str | None = None,
+    choice: Choice = _NO_CHOICE,
     own_names: Sequence[str] = (),
 ) -> TurnPlan:
-    """With no batch it is a heartbeat. `model` outranks that of the first program, but not a fallback's."""
-    settings = settings.for_channel(channel.id if channel else None)
-    program = clearance.program if clearance.is_fallback else settings.programs[0]
+    """With no batch it is a heartbeat. `choice` outranks the first program's, but not a fallback's."""
+    own, settings = settings, settings.for_channel(channel.id if channel else None)
+    # A channel has the agent's programs, with its own model and effort wherever those are inherited.
+    pairs = zip(own.programs, settings.programs, strict=False)
+    program = next((here for each, here in pairs if each == clearance.program), clearance.program)
     trust = Trust.least(message.trust for message in batch)
     launch = LaunchKind(
         fallback=program.name if clearance.is_fallback else None,
@@ -62,7 +66,7 @@ def make_plan(
     )
     setup = setup_digest(settings, program)
     if clearance.is_fallback:
-        model, setup = None, f"{setup} {clearance.login}"
+        choice, setup = _NO_CHOICE, f"{setup} {clearance.login}"
     command = slash_command(batch[0], own_names) if len(batch) == 1 else None
     return TurnPlan(
         id=turn_id,
@@ -81,8 +85,8 @@ def make_plan(
         is_fallback=clearance.is_fallback,
         can_fall_back=clearance.can_fall_back,
         follows_outage=clearance.follows_outage,
-        model=model or program.model,
-        effort=program.effort,
+        model=choice.model or program.model,
+        effort=choice.effort or program.effort,
         permission_mode=settings.permission_mode,
         workspace=workspace_for(settings, is_guest=launch.is_guest),
         mcp_command=settings.mcp_command,
@@ -111,6 +115,14 @@ class Claim(NamedTuple):
     """When a message that is waiting out a delay may run."""
 
 
+class Switch(NamedTuple):
+    """The model that the owner chose in the live view of a channel."""
+
+    model: str
+    channel: ChannelId
+    at: float
+
+
 class Planner:
     def __init__(
         self,
@@ -120,8 +132,8 @@ class Planner:
         community: Community,
         recheck: Recheck,
     ) -> None:
-        self.chosen_model: str | None = None
-        """From the owner's live view. It outranks the setting until that changes, or the agent restarts."""
+        self.switched: Switch | None = None
+        """It outranks the agent's own setting until that changes, or the agent restarts."""
         self._settings = settings
         self._limits = limits
         self._identity = identity
@@ -156,6 +168,7 @@ class Planner:
             return Claim(needs_worker=bool(batch), next_due=backlog.next_due(tx))
         if not self._limits.claim(tx, clearance):
             return Claim(next_due=tx.now)
+        batch = self._with_same_choice(batch, batch)
         return Claim(self._start(tx, self._before_command(batch) or batch[:1], clearance))
 
     def claim_more(self, tx: Tx, plan: TurnPlan, *, how: str) -> list[Message]:
@@ -166,14 +179,37 @@ class Planner:
             self._changes_verdicts(tx, more) or self._holds_guests(tx, more)
         ):
             pass
-        more = self._before_command(more)
+        more = self._before_command(self._with_same_choice(plan.batch, more))
         backlog.start(tx, more, plan.id, how=how)
         return more
 
     def may_take_more(self, tx: Tx) -> bool:
         return self._limits.waiting(tx) is None
 
+    def model_for(self, tx: Tx, channel: ChannelId | None, conversation: str) -> str | None:
+        """For a message that names none. A choice for the conversation beats the channel's file."""
+        settings, chosen = self._settings.for_channel(channel), conversations.chosen_model(tx, conversation)
+        switched = self.switched
+        if switched and switched.channel == channel and not (chosen and chosen.at > switched.at):
+            return switched.model
+        if chosen:
+            return chosen.model
+        has_own = settings.channel_file and "model" in settings.channel_file.keys
+        return switched.model if switched and not has_own else settings.model
+
+    def _choice_of(self, message: Message) -> Choice:
+        is_owners = message.trust is Trust.OWNER
+        return choice_in(message.event, self._identity.pubkey) if is_owners else _NO_CHOICE
+
+    def _with_same_choice(self, batch: Sequence[Message], more: list[Message]) -> list[Message]:
+        """A message that asks for another model or effort waits for a turn of its own, with all behind it."""
+        return list(
+            itertools.takewhile(lambda each: self._choice_of(each) == self._choice_of(batch[0]), more)
+        )
+
     def _start(self, tx: Tx, batch: list[Message], clearance: Clearance) -> TurnPlan:
+        channel, conversation = (batch[0].channel, batch[0].conversation) if batch else (None, HEARTBEAT)
+        model, effort = self._choice_of(batch[0]) if batch else _NO_CHOICE
         plan = make_plan(
             self._settings.now,
             batch,
@@ -184,7 +220,7 @@ class Planner:
             session=conversations.saved_session(
                 tx, batch[0].trust.session_key(batch[0].conversation) if batch else HEARTBEAT
             ),
-            model=self.chosen_model,
+            choice=Choice(model or self.model_for(tx, channel, conversation), effort),
             own_names=self._community.own_names,
         )
         backlog.start(tx, batch, plan.id, how=f"batch of {len(batch)},")

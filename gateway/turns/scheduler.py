@@ -13,7 +13,7 @@ from gateway.nostr.ids import ChannelId
 from gateway.store import amendments, conversations
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
-from gateway.turns.plan import HEARTBEAT, Claim, Planner
+from gateway.turns.plan import HEARTBEAT, Claim, Planner, Switch
 from gateway.turns.run import Run
 from gateway.workers.pool import Pool
 
@@ -98,7 +98,7 @@ class Scheduler:
             return "no_active_turn"
         if offered is not None and model not in offered:
             return "unsupported_model"
-        self._planner.chosen_model = model
+        self._planner.switched = Switch(model, channel, self._clock.now())
         for run in runs:
             run.interrupt(Rerun.RESTART)
         return "sent" if runs else "switched"

@@ -50,6 +50,8 @@ class Pool:
         self.model: str | None = None
         self.session_warnings: list[str] = []
         """These two are of the session that was last opened, for `status`."""
+        self.offered_models: list[str] | None = None
+        """By the agent's own program. None until one of its sessions has opened."""
         self._settings = settings
         self._cap = cap
         self._max_workers = max_workers
@@ -120,12 +122,6 @@ class Pool:
     @property
     def has_work(self) -> bool:
         return any(slot.has_work for slot in self.slots)
-
-    @property
-    def offered_models(self) -> set[str] | None:
-        """None while no session is open."""
-        configs = [live.session.config for slot in self.slots for live in slot.sessions.values()]
-        return {model for config in configs for model in offered(config, "model")} if configs else None
 
     @property
     def worker_count(self) -> int:
@@ -249,6 +245,8 @@ class Pool:
 
     def opened(self, slot: Slot, live: LiveSession) -> None:
         self.note_session(live.session)
+        if slot.runs(self._settings.now.programs[0]):
+            self.offered_models = offered(live.session.config, "model")
         if self.on_session:
             self.on_session(slot, live)
 

@@ -60,6 +60,7 @@ def populate(engine):
     store(outbox.first_time, "mark")
     store(conversations.save_session, "main", conversations.SavedSession("session", "setup", 3))
     store(conversations.follow_thread, "root")
+    store(conversations.choose_model, "main", "large")
     request = Post("post", Purpose.NOTICE, (event("approve?"),))
     store(questions.add, request, QuestionKind.PERMISSION, "running")
     store(conversations.save_background, "main", [Owed(("build",), Destination(CHANNEL), (hex_of("owner"),))])

@@ -22,7 +22,7 @@ from gateway.nostr.keys import npub
 from gateway.nostr.markers import POST_TAG, is_model_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
-from gateway.outbox.notices import quoted
+from gateway.outbox.notices import inline_code
 from gateway.relay.profiles import Profiles
 from gateway.store import (
     admission,
@@ -185,16 +185,18 @@ class Commands:
         choices = "My agent names its models once it has run a turn."
         if offered is not None:
             choices = (
-                f"The choices are {', '.join(map(quoted, offered))}." if offered else "I offer no choice."
+                f"The choices are {', '.join(map(inline_code, offered))}."
+                if offered
+                else "I offer no choice."
             )
         if name and self._only(entry):
             return "Only my owner or an admin can switch the model."
         if name and name != _NO_CHOICE and not (is_model_id(name) if offered is None else name in offered):
-            return f"I have no model {quoted(name)}. {choices}"
+            return f"I have no model {inline_code(name)}. {choices}"
         if name:
             conversations.choose_model(tx, entry.conversation, None if name == _NO_CHOICE else name)
         model = self._planner.model_for(tx, entry.channel, entry.conversation)
-        using = quoted(model) if model else "my agent's default model"
+        using = inline_code(model) if model else "my agent's default model"
         if name:
             return f"🧠 From my next turn in this conversation I use {using}."
         return (
@@ -225,7 +227,7 @@ class Commands:
         return None if self.is_in_charge(entry.event) else entry.author
 
     def _name_of(self, pubkey: Pubkey) -> str:
-        return quoted(self._profiles.get(pubkey).name or f"{npub(pubkey)[:16]}…")
+        return inline_code(self._profiles.get(pubkey).name or f"{npub(pubkey)[:16]}…")
 
 
 class Row(NamedTuple):

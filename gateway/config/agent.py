@@ -128,16 +128,24 @@ def _audience(values: Values) -> dict[str, Any]:
             f"{mode} is not allowed by {values.origin('allowed_respond_to')}: {', '.join(allowed)}.",
         )
     if mode is RespondTo.ALLOWLIST:
-        if not listed:
-            values.problem("respond_to", "allowlist mode needs public keys in BUZZ_ACP_RESPOND_TO_ALLOWLIST.")
+        if not (listed or values.is_set("team_channel")):
+            values.problem(
+                "respond_to",
+                "allowlist mode needs public keys in BUZZ_ACP_RESPOND_TO_ALLOWLIST, or BUZZ_GATEWAY_TEAM_CHANNEL.",
+            )
         for number, text in enumerate(listed or (), start=1):
             try:
                 pubkeys.add(parsers.public_key(text))
             except ValueError as error:
                 values.problem("respond_to_allowlist", f"item {number}: {error}")
-    elif listed:
-        values.warn("respond_to_allowlist", "it is ignored unless BUZZ_ACP_RESPOND_TO is allowlist.")
-    return {"respond_to_allowlist": frozenset(pubkeys), "admins": frozenset(values["admins"] or ())}
+    else:
+        for key in filter(values.__getitem__, ("respond_to_allowlist", "team_channel")):
+            values.warn(key, "it is ignored unless BUZZ_ACP_RESPOND_TO is allowlist.")
+    return {
+        "respond_to_allowlist": frozenset(pubkeys),
+        "admins": frozenset(values["admins"] or ()) - frozenset(values["denylist"] or ()),
+        "team_channel": values["team_channel"] if mode is RespondTo.ALLOWLIST else None,
+    }
 
 
 def _subscription(values: Values) -> dict[str, Any]:

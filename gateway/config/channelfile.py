@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from uuid import UUID
 
+from gateway.config import parsers
 from gateway.config.catalogue import BY_VARIABLE, SETTINGS
 from gateway.config.names import is_meant_as_setting, warn_of_unknown
-from gateway.config.report import Report, quoted
+from gateway.config.report import Report
 from gateway.config.settings import AgentSettings, ChannelFile
 from gateway.config.sources import Layer, Values
 from gateway.nostr.ids import ChannelId
@@ -57,13 +57,9 @@ def _channels(
     origin = values.origin("channels")
     for text in values["channels"] or ():
         try:
-            channel = ChannelId(text.lower() if agent.relay_kind == "plain" else str(UUID(text.lower())))
-        except ValueError:
-            values.problem(
-                "channels",
-                f"{quoted(text)} is not a channel's UUID. Anyone can take a name, so use the UUID that "
-                "`buzz-gateway doctor` lists.",
-            )
+            channel = ChannelId(text.lower() if agent.relay_kind == "plain" else parsers.channel_uuid(text))
+        except ValueError as error:
+            values.problem("channels", str(error))
             continue
         if (first := named_at.setdefault(channel, origin)) != origin:
             values.problem("channels", f"{channel} is also named by {first}. Keep it in one file.")
@@ -91,9 +87,9 @@ def _resolved(
     values = agent_values.under(Layer(entries, layer.file), report)
     keys = frozenset(key for key, setting in SETTINGS.items() if setting.per_channel and not values.rank(key))
     settings = resolve(values)
-    if "respond_to_allowlist" not in keys:
-        # The agent's list is of use in its other channels, whatever the mode is here.
-        report.warnings = [text for text in report.warnings if "RESPOND_TO_ALLOWLIST" not in text]
+    for key in {"respond_to_allowlist", "team_channel"} - keys:
+        # The agent's own is of use in its other channels, whatever the mode is here.
+        report.warnings = [text for text in report.warnings if SETTINGS[key].variable not in text]
     for name in entries.keys() - settings.mcp_variables.keys():
         if not is_meant_as_setting(name):
             report.warn(f"{name} is ignored. Only the MCP file can use it, as ${{{name}}}.")

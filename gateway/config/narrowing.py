@@ -78,15 +78,19 @@ class _Edit:
         listed, new_list = old.respond_to_allowlist, self._keys("respond_to_allowlist")
         if mode is RespondTo.ALLOWLIST and new_list is not None:
             listed = new_list if old.respond_to is RespondTo.ANYONE else listed & new_list
-        approvers = self._keys("approvers")
+        approvers, admins = self._keys("approvers"), self._keys("admins")
+        denied = old.denylist | (self._keys("denylist") or frozenset())
+        keeps_team = not self._is_clear("team_channel") or values["team_channel"] == old.team_channel
         return replace(
             old,
             owner=old.owner if self._keeps_owner(old) else None,
             respond_to=min(mode, old.respond_to, key=_NARROW_TO_WIDE.index),
             respond_to_allowlist=listed,
+            team_channel=old.team_channel if keeps_team else None,
+            admins=(old.admins if admins is None else old.admins & admins) - denied,
             allowlist_dms=old.allowlist_dms
             and (values["allowlist_dms"] or not self._is_clear("allowlist_dms")),
-            denylist=old.denylist | (self._keys("denylist") or frozenset()),
+            denylist=denied,
             approvers=old.approvers if approvers is None else old.approvers & approvers,
         )
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from gateway.config.report import quoted, suggestion
 from gateway.config.textfile import read_text
@@ -164,6 +165,16 @@ def public_key(text: str) -> Pubkey:
         return parse_pubkey(text)
     except ValueError as error:
         raise ValueError(f"{error}.") from None
+
+
+def channel_uuid(text: str) -> str:
+    try:
+        return str(UUID(text.lower()))
+    except ValueError:
+        raise ValueError(
+            f"{quoted(text)} is not a channel's UUID. Anyone can take a name, so use the UUID that "
+            "`buzz-gateway doctor` lists."
+        ) from None
 
 
 def string_array(text: str) -> tuple[str, ...]:

@@ -129,6 +129,9 @@ class AgentSettings(WorkerSettings):
     denylist: frozenset[Pubkey]
     sibling_hold: float
     admins: frozenset[Pubkey]
+    team_channel: ChannelId | None
+    """None in a mode that has no list."""
+    tell_refused: bool
     rules: Rules
     channels: frozenset[ChannelId] | None
     no_ignore_self: bool
@@ -222,11 +225,15 @@ class AgentSettings(WorkerSettings):
         return list({id(settings): settings for settings in self.by_channel.values()}.values())
 
     @property
+    def team_channels(self) -> set[ChannelId]:
+        """The agent's own, and those of its channel files."""
+        return {each.team_channel for each in (self, *self.of_channel_files) if each.team_channel}
+
+    @property
     def deciders(self) -> list[Pubkey]:
         """Who may approve a request, with the owner first."""
-        return list(
-            dict.fromkeys([*([self.owner] if self.owner else []), *sorted(self.approvers - self.denylist)])
-        )
+        others = sorted((self.approvers | self.admins) - self.denylist)
+        return list(dict.fromkeys([self.owner, *others] if self.owner else others))
 
     @property
     def programs(self) -> tuple[Program, ...]:

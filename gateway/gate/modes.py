@@ -1,5 +1,6 @@
 """Whom an agent answers, judged from what is already known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -23,6 +24,9 @@ class Audience:
     listed: frozenset[Pubkey] = frozenset()
     listed_may_dm: bool = False
     denied: frozenset[Pubkey] = frozenset()
+    admins: frozenset[Pubkey] = frozenset()
+    is_in_team: Callable[[Pubkey], bool | None] | None = None
+    """It gives None while the team channel's members are not known."""
 
     def judge(
         self, author: Pubkey, channel_type: ChannelType, sibling: bool | None
@@ -37,7 +41,7 @@ class Audience:
         if sibling:
             return Trust.SIBLING
 
-        is_listed = self.mode is RespondTo.ALLOWLIST and author in self.listed
+        is_listed = self._is_listed(author)
         if is_listed and self.listed_may_dm:
             return Trust.LISTED
         if is_listed or self.mode is RespondTo.ANYONE:
@@ -47,9 +51,16 @@ class Audience:
             if channel_type is not ChannelType.DM:
                 return Trust.LISTED if is_listed else Trust.GUEST
 
+        if is_listed is None and (self.listed_may_dm or channel_type is not ChannelType.DM):
+            return Held.TEAM_UNKNOWN
         if self.owner is None:
             return Refusal.NOT_ALLOWED
         return Held.AUTHOR_UNPROVEN if sibling is None else Refusal.NOT_SIBLING
+
+    def _is_listed(self, author: Pubkey) -> bool | None:
+        if self.mode is not RespondTo.ALLOWLIST or author in self.admins:
+            return author in self.admins
+        return author in self.listed or (self.is_in_team(author) if self.is_in_team else False)
 
     def judge_for_guest(self, channel_type: ChannelType) -> Trust | Held | Refusal:
         """For what an admitted author passes on from a guest."""

@@ -28,6 +28,9 @@ _SWEEP_SECONDS, _LONGEST_SWEEP_SECONDS = 1.0, 5.0
 _EDIT_RETRY_SECONDS = 5.0
 # A hold of 0 is about unproven authors. A channel's type or an edited message still gets time to be fetched.
 _LEAST_FETCH_SECONDS = 60.0
+_FOR_CHANNELS = (Held.CHANNEL_UNKNOWN, Held.TEAM_UNKNOWN)
+# A sibling need not wait for the team's members to be known.
+_ENDED_BY_LOOKUP = (*held.FOR_AUTHOR, Held.TEAM_UNKNOWN)
 
 
 class Holding:
@@ -67,7 +70,7 @@ class Holding:
         for entry in stored:
             if entry.state is State.HELD:
                 self._something_held.set()
-                if entry.reason is Held.AUTHOR_UNPROVEN:
+                if entry.reason in _ENDED_BY_LOOKUP:
                     self._lookups.want(entry.author)
                 elif entry.reason is Held.EDIT_TARGET:
                     self._edit_held.set()
@@ -84,12 +87,12 @@ class Holding:
             author for author, verdict in findings.verdicts.items() if verdict is Verdict.INDETERMINATE
         }
         if decided := findings.verdicts.keys() - unproven:
-            await self._judge_again(held.FOR_AUTHOR, decided)
+            await self._judge_again(_ENDED_BY_LOOKUP, decided)
         if unproven and findings.answered:
             await self._store.run(held.note_no_profile, unproven)
         if unproven and not self._hold:
             async with self.judging:
-                await self._store.run(held.expire, held.FOR_AUTHOR, after=0, authors=unproven)
+                await self._store.run(self._recorder.expire_held, after=0, authors=unproven)
 
     async def run(self) -> None:
         """The store says who is awaited, so holds survive a restart and nothing is looked up for nothing."""
@@ -98,10 +101,10 @@ class Holding:
         while True:
             self._something_held.clear()
             if has_news:
-                await self._judge_again([Held.CHANNEL_UNKNOWN, *held.FOR_AUTHOR])
+                await self._judge_again([*_FOR_CHANNELS, *held.FOR_AUTHOR])
             awaited = await self._store.run(self._sweep)
             self._lookups.want_only(
-                {author for reason in held.FOR_AUTHOR for author in awaited.get(reason, ())}
+                {author for reason in _ENDED_BY_LOOKUP for author in awaited.get(reason, ())}
             )
             if not awaited:
                 await self._something_held.wait()
@@ -126,8 +129,8 @@ class Holding:
 
     def _sweep(self, tx: Tx) -> dict[Held, set[Pubkey]]:
         if self._hold:
-            held.expire(tx, held.FOR_AUTHOR, after=self._hold)
-        held.expire(tx, [Held.CHANNEL_UNKNOWN, Held.EDIT_TARGET], after=max(self._hold, _LEAST_FETCH_SECONDS))
+            self._recorder.expire_held(tx, after=self._hold)
+        held.expire(tx, [*_FOR_CHANNELS, Held.EDIT_TARGET], after=max(self._hold, _LEAST_FETCH_SECONDS))
         return held.awaited(tx)
 
     async def _judge_again(

@@ -1,5 +1,8 @@
 """What the settings mean for one channel: what to ask the relay for, and whom to admit."""
 
+from collections.abc import Callable
+from functools import partial
+
 from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings, SessionPolicy
 from gateway.gate.gate import Policy
@@ -7,7 +10,7 @@ from gateway.gate.modes import Audience
 from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Filter
-from gateway.nostr.ids import ChannelId
+from gateway.nostr.ids import ChannelId, Pubkey
 
 AMENDMENTS = (*kinds.DELETIONS, kinds.EDIT)
 # The relay's store answers no query without kinds, so "any kind" has to be a list: messages, pins, bookmarks,
@@ -24,9 +27,20 @@ _ANY_KIND = frozenset(
 )
 
 
-def gate_policy(live: LiveSettings, channel: ChannelId) -> Policy:
+def gate_policy(
+    live: LiveSettings, has_person: Callable[[ChannelId, Pubkey], bool | None], channel: ChannelId
+) -> Policy:
     own = live.for_channel(channel)
-    audience = Audience(own.respond_to, own.owner, own.respond_to_allowlist, own.allowlist_dms, own.denylist)
+    is_in_team = partial(has_person, own.team_channel) if own.team_channel else None
+    audience = Audience(
+        own.respond_to,
+        own.owner,
+        own.respond_to_allowlist,
+        own.allowlist_dms,
+        own.denylist,
+        own.admins,
+        is_in_team,
+    )
     return Policy(audience, own.rules, own.session_policy is SessionPolicy.THREAD)
 
 

@@ -1,23 +1,24 @@
 """Committing what the gate decided."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from gateway.config.live import LiveSettings
 from gateway.config.settings import Dedup
 from gateway.gate.siblings import SiblingLookups
+from gateway.intake.refused import tell_refused
 from gateway.model.message import Destination, Entry, Purpose
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import ChannelId, EventId, is_hex_id
+from gateway.nostr.ids import ChannelId, EventId, Pubkey, is_hex_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
 from gateway.relay.community import Community
-from gateway.store import admission, amendments, backlog, channels, conversations, outbox, questions
+from gateway.store import admission, amendments, backlog, channels, conversations, held, outbox, questions
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -76,6 +77,13 @@ class Recorder:
             self._metrics.events.inc(outcome, amount=count)
         return stored
 
+    def expire_held(self, tx: Tx, *, after: float, authors: Collection[Pubkey] | None = None) -> None:
+        """Refuse what has waited that long for its author to be proven."""
+        self._tell(tx, held.expire(tx, held.FOR_AUTHOR, after=after, authors=authors))
+
+    def _tell(self, tx: Tx, refused: Iterable[tuple[Event, str | None]]) -> None:
+        tell_refused(tx, refused, self._settings, self._community, self._identity)
+
     def _timely(self, tx: Tx, entries: Sequence[Entry]) -> Iterator[Entry]:
         """What decides an admitted event's state besides the gate: its age, and a running turn."""
         busy = backlog.running_conversations(tx) if self._settings.now.dedup is Dedup.DROP else ()
@@ -95,6 +103,7 @@ class Recorder:
                 to = Destination.under(entry.channel, [entry.event])
                 tagging = [entry.author] if entry.is_admitted_person else []
                 outbox.add(tx, compose(self._identity, Purpose.NOTICE, reason.notice, to, tagging=tagging))
+        self._tell(tx, ((each.event, each.reason) for each in stored if each.state is State.REFUSED))
         new = {entry.event.id for entry in stored}
         for channel, event in changes.people_heard:
             if channels.hear_person(tx, channel, at=event.created_at, certainly_new=event.id in new):

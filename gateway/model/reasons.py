@@ -14,6 +14,9 @@ _REPLAY = "run `buzz-gateway dead-letters replay {letter}`."
 _ATTEST = "If the author is one of the owner's agents, run `buzz-gateway enroll` for it."
 _ALLOW = "To admit this author, see BUZZ_ACP_RESPOND_TO and BUZZ_ACP_RESPOND_TO_ALLOWLIST."
 _CHECK_RELAY = "If this lasts, run `buzz-gateway doctor` to check the relay."
+_CHECK_TEAM = (
+    "`buzz-gateway doctor` checks that the agent is in the channel that BUZZ_GATEWAY_TEAM_CHANNEL names."
+)
 _KEPT = "Your message is kept: `!retry` runs it again."
 
 
@@ -36,6 +39,7 @@ class Held(Reason):
         _CHECK_RELAY)
     NO_PROFILE = "no_profile", "It is held because the relay has no profile for the author yet.", _ATTEST
     CHANNEL_UNKNOWN = "channel_unknown", "It is held until the relay says what kind of channel this is.", _CHECK_RELAY
+    TEAM_UNKNOWN = "team_unknown", "It is held until the relay says who is in the team channel.", _CHECK_TEAM
     EDIT_TARGET = "edit_target", "It is an edit, held until the original has been fetched.", _CHECK_RELAY
 
 
@@ -69,6 +73,7 @@ class Refusal(Reason):
         f"Check the relay with `buzz-gateway doctor`. {_RESEND}")
     NO_PROFILE = "no_profile", "The author has no profile, so could not be proven.", _ATTEST
     CHANNEL_UNKNOWN = "channel_unknown", "The relay did not say in time what kind of channel this is.", _RESEND
+    TEAM_UNKNOWN = "team_unknown", "The relay did not say in time who is in the team channel.", _CHECK_TEAM
     EDIT_TARGET = "edit_target", "It is an edit, and the original could not be fetched.", _RESEND
 
 

@@ -7,7 +7,9 @@ from gateway.store import outbox
 from gateway.store.transaction import Tx
 
 _QUIET_SECONDS = 900
-_FORGET_SECONDS = 30 * 86400
+_DAY_SECONDS = 86400
+_FORGET_SECONDS = 30 * _DAY_SECONDS
+MAX_TOLD_REFUSED = 20
 _UNTIL_FIXED = (Dead.AUTH, Dead.MODEL, Dead.SETUP)
 
 
@@ -32,6 +34,12 @@ def end_waits(tx: Tx) -> None:
 
 def is_first_over_share(tx: Tx, author: Pubkey, *, until: float) -> bool:
     return outbox.first_time(tx, f"share:{author}", until=until)
+
+
+def may_tell_refused(tx: Tx, author: Pubkey) -> bool:
+    """Each person once in a day, and only so many: keys are free to make, and every notice costs a request."""
+    has_room = outbox.count_marks(tx, "refused:") < MAX_TOLD_REFUSED
+    return has_room and outbox.first_time(tx, f"refused:{author}", until=tx.now + _DAY_SECONDS)
 
 
 def is_first_of_loop(tx: Tx, channel: ChannelId) -> bool:

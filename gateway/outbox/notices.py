@@ -38,6 +38,12 @@ def budget_share(until: float, zone: tzinfo) -> str:
     return f"⏳ You have used your share of my daily budget. Your message is kept, and waits until {when}."
 
 
+def refused(people: Sequence[tuple[str | None, str]]) -> str:
+    """`people` are those who can change that, each by name, if it is known, and by npub."""
+    named = " or ".join(f"{inline_code(name)} ({key})" if name else key for name, key in people)
+    return f"🔒 I am not set up to answer you here. If you need me, ask {named or 'whoever runs me'}."
+
+
 def loop(limit: int) -> str:
     return Refusal.LOOP_LIMIT.notice.format(limit=limit)
 

@@ -44,6 +44,7 @@ _DAY = 86_400
 # An event that the store had first may still be on its way over the socket.
 _IN_FLIGHT_SECONDS = 1.0
 _STABLE_SECONDS = 10.0
+_CHANNEL_RECORDS = (kinds.CHANNEL_METADATA, kinds.CHANNEL_MEMBERS)
 _GLOBAL = "global"
 
 
@@ -85,6 +86,9 @@ class Listener(Protocol):
 
     def went_deaf(self, missed: int) -> None: ...
 
+    def watched_read(self) -> None:
+        """A watched channel has become current."""
+
 
 @dataclass(frozen=True, slots=True)
 class FeedPlan:
@@ -94,6 +98,8 @@ class FeedPlan:
     owner: Pubkey | None
     configured_channels: Collection[ChannelId] = ()
     global_filters: Sequence[Filter] = ()
+    watched: Collection[ChannelId] = ()
+    """Channels in which a change of members must be known at once."""
 
 
 class Feed:
@@ -111,6 +117,8 @@ class Feed:
         self._membership_notified = False
         self._noticed: set[ChannelId] = set()
         self._updating = asyncio.Lock()
+        self._current: set[ChannelId] = set()
+        self._being_read: set[ChannelId] = set()
         self._not_pushed: dict[EventId, ChannelId | None] = {}
         self._silent_since_renewal: set[str | None] = set()
         self._storing: set[asyncio.Task[Any]] = set()
@@ -159,6 +167,10 @@ class Feed:
             )
         return found
 
+    def is_current(self, channel: ChannelId) -> bool:
+        """Whether a watched channel has been read on this connection, and since the relay last said it changed."""
+        return channel in self._current
+
     def refresh(self) -> None:
         """Look at channels, filters and the relay's store now."""
         self._refresh.set()
@@ -189,6 +201,7 @@ class Feed:
                     log.error("relay_refuses_agent", reason=str(error))
                     self._has_logged_federation = True
                 self.problem = str(error)
+                self._current.clear()
                 await self._correct_floor()
                 await asyncio.sleep(delay)
             await asyncio.gather(*self._storing)
@@ -226,6 +239,15 @@ class Feed:
             self._membership_notified = True
             self._silent_since_renewal.discard(_GLOBAL)
             self._noticed.update([event.channel] if event.channel else ())
+            self._membership_changed.set()
+            return
+        if (
+            event.kind in _CHANNEL_RECORDS
+            and (changed := ChannelId(event.value("d") or "")) in self.plan.watched
+        ):
+            self._current.discard(changed)
+            self._being_read.discard(changed)
+            self._noticed.add(changed)
             self._membership_changed.set()
             return
         self._silent_since_renewal.discard(event.channel)
@@ -341,6 +363,7 @@ class Feed:
         """Read and store the agent's channels, or `only` some. Returns the new ones."""
         async with self._updating:
             started, known = self._relay.now(), dict(self._channel_store.channels)
+            self._being_read = set(self.plan.watched)
             if only is None:
                 configured = self.plan.configured_channels
                 listed = await discover(self._relay, known, configured, failing=self._unreadable)
@@ -355,6 +378,12 @@ class Feed:
             left = await self._find_left(absent, is_notified=only is not None)
             current = {key: channel for key, channel in (known | listed).items() if key not in left}
             await self._store(lambda: self._channel_store.set_channels(current, at=None if only else started))
+            self._current -= left
+            # A relay that names no key of its own may let anyone publish a list of members.
+            if (self._relay.is_buzz or self._relay.own_key) and (read := self._being_read & listed.keys()):
+                if read - self._current:
+                    self._listener.watched_read()
+                self._current |= read
             return [channel for channel in listed if channel not in known]
 
     async def _find_left(self, absent: Sequence[ChannelId], *, is_notified: bool) -> set[ChannelId]:
@@ -378,6 +407,8 @@ class Feed:
         # These show whether another gateway has the same key. They are not read from the relay's store.
         own_posts = {"kinds": list(kinds.CHAT), "authors": [me]}
         wanted: dict[str, list[Filter]] = {_GLOBAL: [membership, *self.plan.global_filters]}
+        for watched in self.plan.watched:
+            wanted[f"members of {watched}"] = [{"kinds": list(_CHANNEL_RECORDS), "#h": [watched]}]
         for channel in self._channel_store.channels.values():
             if len(wanted) < _MAX_SUBSCRIPTIONS and (filters := self._sink.filters_for(channel)):
                 wanted[channel.id] = [{**each, "#h": [channel.id]} for each in (*filters, own_posts)]

@@ -27,6 +27,8 @@ from gateway.intake.membership import Membership
 from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
+from gateway.intake.refused import whom_to_ask
+from gateway.intake.team import Teams
 from gateway.model.changes import (
     Buried,
     FaultsChanged,
@@ -134,9 +136,10 @@ class Runner:
         self._lookups = lookups = SiblingLookups(
             settings.owner, RelayProfiles(relay), lambda findings: self._holding.on_findings(findings)
         )
+        self._teams = Teams(live, community, lambda channel: self._feed.is_current(channel))
         gate = Gate(
             settings.keys.pubkey,
-            partial(gate_policy, live),
+            partial(gate_policy, live, self._teams.has_person),
             lookups.is_sibling,
             relay_key=lambda: relay.own_key,
             own_names=lambda: community.own_names,
@@ -211,6 +214,7 @@ class Runner:
             settings.owner,
             settings.channels or (),
             activity.global_filters,
+            settings.team_channels,
         )
         self._feed: Feed = Feed(relay, self._intake, membership, self, plan)
 
@@ -241,6 +245,7 @@ class Runner:
             self._feed.plan,
             reconcile_interval=settings.reconcile_interval,
             configured_channels=settings.channels or (),
+            watched=settings.team_channels,
         )
         self._feed.refresh()
         self._holding.look_again()
@@ -265,6 +270,7 @@ class Runner:
             *self._sender.warnings,
             *self._other_gateway.warnings,
         ]
+        warnings += self._teams.warnings if self._feed.problem is None else []
         warnings += [*self._fault_warnings, *pool.session_warnings]
         if self._restart_due.is_set():
             warnings.append("A changed setting needs a restart, which waits for the work in hand to end.")
@@ -330,12 +336,15 @@ class Runner:
         self._metrics.connections.inc()
         self._holding.relay_known.set()
         # A command can follow the agent's name, so that must be known before any message is read.
-        await self.community.profiles.load([self.relay.identity.pubkey], timeout=2)
+        await self.community.profiles.load([self.relay.identity.pubkey, *whom_to_ask(self._live)], timeout=2)
 
     def subscribed(self) -> None:
         self._activity.connected()
         if not self.pool.worker_count:
             self._activity.lifecycle("listening")
+
+    def watched_read(self) -> None:
+        self._holding.look_again()
 
     def went_deaf(self, missed: int) -> None:
         self._metrics.missed.inc(amount=missed)

@@ -45,12 +45,13 @@ def note_no_profile(tx: Tx, authors: Collection[Pubkey]) -> None:
 
 def expire(
     tx: Tx, reasons: Collection[Held], *, after: float, authors: Collection[Pubkey] | None = None
-) -> None:
-    """Refuse what has been held for `after` seconds, with the reason that it was held for."""
-    query = select(inbox.c.seq, inbox.c.reason).where(
+) -> list[tuple[Event, str]]:
+    """Refuse what has been held for `after` seconds, with the reason that it was held for. Returns both."""
+    query = select(inbox.c.seq, inbox.c.reason, inbox.c.event).where(
         *_held, inbox.c.reason.in_(reasons), inbox.c.state_at <= tx.now - after
     )
     rows = tx.execute(query if authors is None else query.where(inbox.c.author.in_(authors))).all()
     for reason in {row.reason for row in rows}:
         seqs = [row.seq for row in rows if row.reason == reason]
         move(tx, seqs, sources=[State.HELD], to=State.REFUSED, reason=reason)
+    return [(decode_event(row.event), row.reason) for row in rows]

@@ -67,6 +67,11 @@ def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
     return tx.connection.execute(renewed.returning(marks.c.name)).first() is not None
 
 
+def count_marks(tx: Tx, prefix: str) -> int:
+    these = (marks.c.agent == AGENT, marks.c.name.startswith(prefix), marks.c.until > tx.now)
+    return int(tx.execute(select(func.count()).where(*these)).scalar_one())
+
+
 def clear_marks(tx: Tx, *prefixes: str) -> None:
     for prefix in prefixes:
         _CLEAR_MARKS.run(tx, prefix=prefix, length=len(prefix))

@@ -258,7 +258,7 @@ class Planner:
                 )
             elif isinstance(verdict, Held):
                 backlog.postpone(tx, message.seq, until=tx.now + _RECHECK_SECONDS)
-                if verdict is Held.AUTHOR_UNPROVEN:
+                if verdict is not Held.CHANNEL_UNKNOWN:
                     tx.announce(LookupWanted(message.author))
             else:
                 bury(tx, seqs, source=State.QUEUED, reason=Dead.NOT_ADMITTED, error=verdict.meaning)

@@ -245,7 +245,7 @@ class Pool:
 
     def opened(self, slot: Slot, live: LiveSession) -> None:
         self.note_session(live.session)
-        if slot.runs(self._settings.now.programs[0]):
+        if slot.kind.fallback is None:
             self.offered_models = offered(live.session.config, "model")
         if self.on_session:
             self.on_session(slot, live)

@@ -72,6 +72,26 @@ def test_approvers_direct_messages_and_channels_are_access_too(edit):
 
 
 @pytest.mark.parametrize(
+    ("lines", "team", "admins"),
+    [
+        (f"BUZZ_GATEWAY_TEAM_CHANNEL={OPS}\nBUZZ_GATEWAY_ADMINS={BOB},{CY}", OPS, {BOB}),
+        (f"BUZZ_GATEWAY_TEAM_CHANNEL={DEV}", None, set()),
+        (
+            f"BUZZ_GATEWAY_TEAM_CHANNEL=typo\nBUZZ_GATEWAY_ADMINS={ANN},{BOB}\nBUZZ_GATEWAY_DENYLIST={BOB}",
+            OPS,
+            {ANN},
+        ),
+    ],
+)
+def test_the_team_channel_and_the_admins_are_access_too(edit, lines, team, admins):
+    _, new = edit(
+        f"{TEAM}BUZZ_GATEWAY_TEAM_CHANNEL={OPS}\nBUZZ_GATEWAY_ADMINS={ANN},{BOB}", TEAM + BAD + lines
+    )
+
+    assert (new.team_channel, new.admins) == (team, admins)
+
+
+@pytest.mark.parametrize(
     ("line", "owner"),
     [
         (f"BUZZ_ACP_AGENT_OWNER={ANN}", None),

@@ -114,9 +114,9 @@ class Rig:
         return result
 
     async def ask(
-        self, words="hello", *, author=OWNER, trust=Trust.OWNER, channel=CHANNEL, place="", **fields
+        self, words="hello", *, author=OWNER, trust=Trust.OWNER, channel=CHANNEL, place="", tags=(), **fields
     ):
-        event = message(author, words, channel=channel)
+        event = message(author, words, channel=channel, tags=tags)
         entry = Entry(event, channel, channel, place, State.QUEUED, trust=trust, **fields)
         await self.do(admission.record, [entry])
         return event

@@ -6,20 +6,16 @@ import re
 import time
 from collections import Counter
 
+import psycopg
+
 from tests.chaos import witnesses
-from tests.chaos.traffic import ADMITTED, UNPROVEN, Role
+from tests.chaos.traffic import ADMITTED, SIBLINGS, UNPROVEN, Role
 from tests.support.waiting import until
 
 # Longer than any backoff that a fault can leave behind.
 STALL_SECONDS = 75
-SETTINGS = {
-    "BUZZ_GATEWAY_LOOP_LIMIT": 0,
-    "BUZZ_GATEWAY_RECONCILE_INTERVAL": 5,
-    # Turns here take milliseconds, and would spend most of their time waiting for the budget for context.
-    "BUZZ_ACP_CONTEXT_MESSAGE_LIMIT": 0,
-    "BUZZ_ACP_NO_MEMORY": "true",
-    "BUZZ_GATEWAY_MAX_SESSIONS": 64,
-}
+# All else is at its default, but for the tests' short first retry. Both only make a wait shorter.
+SETTINGS = {"BUZZ_GATEWAY_RECONCILE_INTERVAL": 5}
 _BACKLOG = re.compile(r'^buzz_gateway_(inbox|outbox)_events{agent="\w+"(?:,state="(\w+)")?} (\S+)', re.M)
 
 
@@ -44,10 +40,10 @@ class Accounts:
 
 
 async def drain(traffic, gateways):
-    """Returns when all is answered and the store has nothing to do, or when nothing has moved for long."""
-    wanted, last, moved_at = traffic.ids(*ADMITTED), None, time.monotonic()
+    """Returns when the store has nothing to do and no late result is due, or when nothing has moved for long."""
+    last, moved_at = None, time.monotonic()
     while time.monotonic() - moved_at < STALL_SECONDS:
-        left = len(wanted - witnesses.answer_counts(traffic).keys()) or await _unfinished(traffic, gateways)
+        left = await _unfinished(traffic, gateways) or len(_late_results_owed(traffic))
         if not left:
             return
         if left != last:
@@ -55,22 +51,43 @@ async def drain(traffic, gateways):
         await asyncio.sleep(0.5)
 
 
+def _late_results_owed(traffic):
+    promised = traffic.ids(Role.LATE) & witnesses.answer_counts(traffic).keys()
+    missing = promised - witnesses.answer_counts(traffic, "finished").keys()
+    return missing - witnesses.told(traffic, "its result will not come", missing)
+
+
 async def _unfinished(traffic, gateways):
     counts = Counter()
     for gateway in gateways:
         for name, state, value in _BACKLOG.findall(await gateway.scrape()):
             counts[state or name] += float(value)
-    unsent = counts.pop("outbox", 0)
+    unsent = max(counts.pop("outbox", 0) - len(traffic.ids(Role.STUCK)), 0)
     unseen = max(len(traffic.ids(*Role)) - counts.total(), 0)
-    return unseen + counts["queued"] + counts["running"] + unsent
+    return unseen + counts["queued"] + counts["running"] + unsent + _held_siblings(traffic, gateways[0])
+
+
+def _held_siblings(traffic, gateway):
+    return len(_recorded(gateway, "state = 'held'").keys() & traffic.ids(*SIBLINGS))
+
+
+def _recorded(gateway, condition):
+    """Each such message's channel, by its id."""
+    sql = f"SELECT event_id, channel FROM inbox WHERE {condition}"
+    if url := gateway.environ.get("BUZZ_GATEWAY_DATABASE_URL"):
+        with psycopg.connect(url) as connection:
+            return dict(connection.execute(sql).fetchall())
+    return {row["event_id"]: row["channel"] for row in gateway.rows(sql)}
 
 
 async def settle_accounts(accounts, traffic, folder, gateways):
     """Drains and stops the gateways that are still running, and then counts."""
     await drain(traffic, gateways)
     accounts.work["processes seen at the end"] = len(witnesses.processes_in(folder))
+    owed = _late_results_owed(traffic)
     await asyncio.gather(*(gateway.stop() for gateway in gateways))
     letters = await gateways[0].json("dead-letters", "list")
+    shown = (await gateways[0].json("status"))["agents"]
     with contextlib.suppress(AssertionError):
         await until(lambda: not witnesses.processes_in(folder), interval=0.2)
 
@@ -79,25 +96,44 @@ async def settle_accounts(accounts, traffic, folder, gateways):
     accounts.work["turns run again after a kill"] = sum("by a restart" in prompt for prompt in prompts)
     accounts.work.update({f"messages: {role.value}": len(events) for role, events in traffic.sent.items()})
     accounts.must_have_done(*accounts.work)
+    looping, warned = (
+        _recorded(gateways[0], "reason = 'loop_limit'"),
+        witnesses.channels_told(traffic, "a loop"),
+    )
     count_messages(
         accounts,
         traffic,
         answered=witnesses.answer_counts(traffic),
         forwarded={event_id for prompt in prompts for event_id in witnesses.ids_put_to(prompt)},
-        dead={event_id for letter in letters for event_id in letter["event_ids"]},
+        dead={event_id: letter["reason"] for letter in letters for event_id in letter["event_ids"]},
+        looping={event_id for event_id, channel in looping.items() if channel in warned},
     )
+    late = witnesses.answer_counts(traffic, "finished")
+    accounts.figures["late results posted"] = len(late)
+    accounts.must_be_none("late results lost untold", owed)
+    accounts.must_be_none("late results posted twice", [each for each, count in late.items() if count > 1])
+    accounts.figures["unsent, and shown in status"] = unsent = sum(agent["unsent"] for agent in shown)
+    if unsent != len(traffic.ids(Role.STUCK) - {each for letter in letters for each in letter["event_ids"]}):
+        accounts.failures.append("what is unsent is not just what the relay fails on")
     accounts.must_be_none("processes left", witnesses.processes_in(folder))
     logs = folder.glob("*/gateway-*.log")
     accounts.must_be_none("logs with a traceback", [log for log in logs if "Traceback" in log.read_text()])
 
 
-def count_messages(accounts, traffic, *, answered, forwarded, dead):
-    admitted, poison = traffic.ids(*ADMITTED), traffic.ids(Role.POISON)
+def count_messages(accounts, traffic, *, answered, forwarded, dead, looping):
+    """`dead` has each dead message's reason. `looping` is what the loop guard refused, on record and with a notice."""
+    admitted, poison, banned = traffic.ids(*ADMITTED), traffic.ids(Role.POISON), traffic.ids(Role.BANNED)
+    # Each kill costs the running messages an attempt, and a long campaign has unlucky streaks of them.
+    exhausted = {event_id for event_id, reason in dead.items() if reason == "exhausted"} - poison
+    given_up = witnesses.told(traffic, "have stopped trying", exhausted)
+    looping &= traffic.ids(*SIBLINGS)
     accounts.figures["answered"] = len(admitted & answered.keys())
-    accounts.must_be_none("admitted but not answered", admitted - answered.keys())
+    accounts.figures["out of retries, kept and told"] = len(given_up)
+    accounts.figures["refused by the loop guard, and told"] = len(looping)
+    accounts.must_be_none("admitted but lost untold", admitted - answered.keys() - given_up - looping)
     accounts.must_be_none("answered twice", [event_id for event_id, count in answered.items() if count > 1])
     accounts.must_be_none("answered but not admitted", answered.keys() - admitted)
     accounts.must_be_none("answered but in no worker's record", answered.keys() - forwarded)
     accounts.must_be_none("from unproven authors, forwarded", forwarded & traffic.ids(*UNPROVEN))
-    accounts.must_be_none("poison that is no dead letter", poison - dead)
-    accounts.must_be_none("dead letters that are not poison", dead - poison)
+    accounts.must_be_none("poison or refused, but no dead letter", (poison | banned) - dead.keys())
+    accounts.must_be_none("dead letters with no cause", dead.keys() - poison - banned - given_up)

@@ -50,8 +50,6 @@ class KillCampaign:
             process=True,
             ready=False,
             BUZZ_ACP_AGENTS=3,
-            # A kill costs the running messages an attempt, and a long campaign has unlucky streaks of them.
-            BUZZ_GATEWAY_RETRY_LIMIT=max(10, self._kills // 13),
             **SETTINGS,
         )
 
@@ -114,6 +112,7 @@ class KillCampaign:
         self._deafen()
         self._traffic.send(self._traffic.left)
         self._relay.faults.clear()
+        self._traffic.spoil_answers()
 
         work = self._accounts.work
         work["acknowledgements lost"] = sum(fault.hits for fault in self._lost_acks)

@@ -29,16 +29,24 @@ async def test_the_accounts_name_each_broken_promise(relay, tmp_path):
     traffic.send(50)
     lost, doubled, *others = traffic.ids(*ADMITTED)
     (stranger, *_), (poison,) = traffic.ids(Role.FACELESS), traffic.ids(Role.POISON)
+    (banned,) = traffic.ids(Role.BANNED)
     answered, accounts = Counter([doubled, doubled, *others]), Accounts()
 
-    count_messages(accounts, traffic, answered=answered, forwarded={*answered, stranger}, dead={lost})
+    count_messages(
+        accounts,
+        traffic,
+        answered=answered,
+        forwarded={*answered, stranger},
+        dead={lost: "exhausted", banned: "undeliverable"},
+        looping=set(),
+    )
     accounts.must_have_done("SIGKILLs")
 
     assert accounts.failures == [
-        f"admitted but not answered: {lost}",
+        f"admitted but lost untold: {lost}",
         f"answered twice: {doubled}",
         f"from unproven authors, forwarded: {stranger}",
-        f"poison that is no dead letter: {poison}",
-        f"dead letters that are not poison: {lost}",
+        f"poison or refused, but no dead letter: {poison}",
+        f"dead letters with no cause: {lost}",
         "the campaign had no SIGKILLs",
     ]

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from enum import Enum
+from functools import partial
 
 from gateway.nostr.attestation import attest
 from gateway.nostr.threads import under
@@ -16,6 +17,8 @@ HELD_FOR_AN_AUTHOR = 20
 HELD_FOR_AN_AGENT = 1000
 
 MESSAGES_PER_POISON = 2000
+MESSAGES_PER_BAD_POST = 500
+MESSAGES_PER_LATE_RESULT = 200
 
 
 class Role(Enum):
@@ -26,9 +29,13 @@ class Role(Enum):
     FACELESS = "strangers without one"
     IMPOSTOR = "strangers with a borrowed attestation"
     POISON = "poison"
+    LATE = "with a late result"
+    BANNED = "whose answer the relay refuses"
+    STUCK = "whose answer the relay always fails on"
 
 
-ADMITTED = (Role.OWNER, Role.ATTESTED, Role.PROFILED)
+ADMITTED = (Role.OWNER, Role.ATTESTED, Role.PROFILED, Role.LATE)
+SIBLINGS = (Role.ATTESTED, Role.PROFILED)
 UNPROVEN = (Role.STRANGER, Role.FACELESS, Role.IMPOSTOR)
 _SHARES_OF_HELD = {Role.PROFILED: 0.5, Role.STRANGER: 0.2, Role.FACELESS: 0.2, Role.IMPOSTOR: 0.1}
 
@@ -53,6 +60,22 @@ class Traffic:
         ]
         self._places = itertools.cycle(places)
         self._channel_of = {agent.pubkey: channel for agent, channel in places}
+        # An agent cannot tell a late result from an answer during a prompt, so each has a session to itself.
+        self._quiet_places = [
+            (agent, relay.create_channel(owner=OWNER, bots=[agent]))
+            for agent in chance.choices(agents, k=self._plan.count(Role.LATE))
+        ]
+        self.spoil_answers()
+
+    def spoil_answers(self):
+        for role, error in (
+            (Role.BANNED, "blocked: not allowed"),
+            (Role.STUCK, "error: internal server error"),
+        ):
+            self.relay.faults.refuse_events(error, partial(self._answers, role))
+
+    def _answers(self, role, event):
+        return event.content.removeprefix("answered ") in self.sent[role]
 
     @property
     def left(self):
@@ -67,11 +90,16 @@ class Traffic:
             role, text = self._plan.pop(), "hello"
             if role is Role.POISON:
                 text = "[[crash]]"
+            elif role is Role.LATE:
+                text = f"[[background {self._gate_opening_within(3)}]]"
             elif self._chance.random() < 0.1:
-                gate = next(self._gates)
-                text = f"[[wait {gate}]]"
-                asyncio.get_running_loop().call_later(self._chance.uniform(0.05, 0.5), gate.touch)
-            self._post(role, text, *next(self._places))
+                text = f"[[wait {self._gate_opening_within(0.5)}]]"
+            self._post(role, text, *(self._quiet_places.pop() if role is Role.LATE else next(self._places)))
+
+    def _gate_opening_within(self, seconds):
+        gate = next(self._gates)
+        asyncio.get_running_loop().call_later(self._chance.uniform(0.05, seconds), gate.touch)
+        return gate
 
     def ask(self, agent, text="are you there?"):
         return self._post(Role.OWNER, text, agent, self._channel_of[agent.pubkey])
@@ -85,7 +113,10 @@ class Traffic:
         author, tags = self._author(role)
         roots = self._roots[channel]
         in_thread = bool(roots) and self._chance.random() < 0.2
-        if in_thread:
+        if role in (Role.BANNED, Role.STUCK):
+            # In a thread of its own, so that no other message shares its answer or waits behind it.
+            tags += under(self.relay.inject(message(OWNER, to=None, channel=channel))).tags()
+        elif in_thread:
             tags += under(self._chance.choice(roots[:2])).tags()
         event = self.relay.inject(message(author, text, to=agent, channel=channel, tags=tags))
         self.sent[role][event.id] = event
@@ -94,7 +125,7 @@ class Traffic:
         return event
 
     def _author(self, role):
-        if role in (Role.OWNER, Role.POISON):
+        if role not in (*SIBLINGS, *UNPROVEN):
             return OWNER, []
         number, written = divmod(len(self.sent[role]), HELD_FOR_AN_AUTHOR)
         author = keys_for(f"{role.name} {number}")
@@ -108,6 +139,8 @@ def _roles(messages, chance):
     held = min(messages // 5, HELD_FOR_AN_AGENT)
     roles = [role for role, share in _SHARES_OF_HELD.items() for _ in range(int(held * share))]
     roles += [Role.POISON] * math.ceil(messages / MESSAGES_PER_POISON) + [Role.ATTESTED] * (messages // 4)
+    roles += [Role.BANNED, Role.STUCK] * math.ceil(messages / MESSAGES_PER_BAD_POST)
+    roles += [Role.LATE] * (math.ceil(messages / MESSAGES_PER_LATE_RESULT) + 2)
     roles += [Role.OWNER] * (messages - len(roles))
     chance.shuffle(roles)
     return roles

@@ -1,12 +1,14 @@
 """What happened, as told by everything but the gateway: the relay, the workers and the process table."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
 import psutil
 
 from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
 from tests.support.scripted_agent import EVENT_BLOCK, EVENT_ID, HISTORY_BLOCK
 
 
@@ -14,11 +16,36 @@ def is_answer(event):
     return event.kind == 9 and not is_notice(event)
 
 
-def answer_counts(traffic):
-    """How many of the answers that the relay holds name each id. The scripted agent says "answered ID …"."""
+def _posts(traffic):
     agents = {agent.pubkey for agent in traffic.agents}
-    answers = (event for event in traffic.relay.events(kind=9) if event.pubkey in agents and is_answer(event))
-    return Counter(event_id for answer in answers for event_id in answer.content.split()[1:])
+    return (event for event in traffic.relay.events(kind=9) if event.pubkey in agents)
+
+
+def answer_counts(traffic, word="answered"):
+    """How many of the answers that the relay holds name each id.
+
+    The scripted agent says "answered ID …", and in a late result "finished ID …".
+    """
+    texts = (event.content for event in _posts(traffic) if is_answer(event))
+    lists = (ids for text in texts for ids in re.findall(rf"{word}((?: [0-9a-f]{{64}})+)", text))
+    return Counter(event_id for ids in lists for event_id in ids.split())
+
+
+def told(traffic, words, messages):
+    """The ids of those `messages` that have a notice with these words in their thread, or at their top level."""
+    notices = [event for event in _posts(traffic) if is_notice(event) and words in event.content]
+    asked = {event_id: event for events in traffic.sent.values() for event_id, event in events.items()}
+    places = {_place(asked[parent]) for each in notices if (parent := thread_of(each).parent) in asked}
+    return {event_id for event_id in messages if _place(asked[event_id]) in places}
+
+
+def _place(event):
+    thread = thread_of(event)
+    return event.channel, thread and thread.root
+
+
+def channels_told(traffic, words):
+    return {event.channel for event in _posts(traffic) if is_notice(event) and words in event.content}
 
 
 def prompts(folder):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gateway.nostr.keys import Keys
 
 _LONGEST_NAME = 64
+_MODE = "BUZZ_ACP_RESPOND_TO"
 OwnerKeyFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Read your secret key from here, instead of asking.")
 ]
@@ -36,6 +37,13 @@ def enroll(
     channel: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Add it to this channel, by name or id. May be repeated."),
+    ] = None,
+    team_channel: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Answer the people of this private channel, by name or id, with settings fit for a team.",
+        ),
     ] = None,
     output: Annotated[
         Path | None,
@@ -50,6 +58,7 @@ def enroll(
     """
     from gateway.cli.setup import enrolment
     from gateway.cli.setup.agent_file import plan_agent_file
+    from gateway.cli.setup.checks import team_finding
     from gateway.config.load import load_service
 
     name = name.removeprefix("@")
@@ -62,19 +71,27 @@ def enroll(
     has_proof = any(flag.startswith("BUZZ_AUTH_TAG") for flag in sources.flags)
     may_ask = sys.stdin.isatty() and not has_proof
     owner = owner_keys(owner_key_file, may_ask=may_ask, otherwise="to use the Buzz app instead")
-    file = plan_agent_file(output, name, owner, sources)
+    # The mode waits for the team's channel, which can be looked up only with the other settings.
+    alone = {flag: text for flag, text in sources.flags.items() if not (team_channel and flag == _MODE)}
+    file = plan_agent_file(output, name, owner, replace(sources, flags=alone))
 
-    checklist = Checklist()
+    checklist, channels, more = Checklist(), list(channel or ()), {}
     try:
         if file.settings.auth_tag is None:
-            flags = {**sources.flags, "BUZZ_AUTH_TAG": _proof_from_app(file)}
-            file = plan_agent_file(output, name, None, replace(sources, flags=flags))
+            more["BUZZ_AUTH_TAG"] = _proof_from_app(file)
+            file = plan_agent_file(output, name, None, replace(sources, flags=alone | more))
+        if team_channel:
+            team = run_to_end(enrolment.find_team(file.settings, owner, team_channel))
+            flags = {_MODE: "allowlist", **sources.flags, **more, "BUZZ_GATEWAY_TEAM_CHANNEL": team.id}
+            file = plan_agent_file(output, name, owner, replace(sources, flags=flags))
+            checklist.report(team_finding(team))
+            channels.append(team.id)
         for text in file.warnings:
             warn(text)
         if owner:
-            run_to_end(enrolment.enroll_as_owner(file, owner, channel or (), checklist.report))
+            run_to_end(enrolment.enroll_as_owner(file, owner, channels, checklist.report))
         else:
-            run_to_end(enrolment.enroll_as_agent(file, channel or (), checklist.report))
+            run_to_end(enrolment.enroll_as_agent(file, channels, checklist.report))
     except CheckFailed as error:
         checklist.report(error.finding)
     if checklist.failures:

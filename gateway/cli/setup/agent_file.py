@@ -25,8 +25,15 @@ ASSISTANT = "buzz-gateway-assistant"
 # The relay's records are made from these, so the file must have them even if only this shell did.
 _KEPT_FROM_ENVIRONMENT = (
     *("relay_url", "relay_dial", "relay_kind", "ca_file", "respond_to", "respond_to_allowlist"),
-    *("agents", "agent_command", "agent_args"),
+    *("team_channel", "admins", "agents", "agent_command", "agent_args"),
 )
+_FOR_A_TEAM = {
+    "session_policy": "thread",
+    "agents": "4",
+    "follow_threads": "true",
+    "tell_refused": "true",
+    "progress_after": "30",
+}
 _IDENTITY = ("BUZZ_PRIVATE_KEY", "BUZZ_AUTH_TAG")
 _is_for_a_shell = re.compile(r"^[ \t]*(export\s|set\s+-a)", re.MULTILINE).search
 
@@ -72,6 +79,10 @@ def plan_agent_file(path: Path, name: str, owner: Keys | None, sources: Sources)
     keys = given["private_key"] or Keys.generate()
     identity = _identity(path, keys, owner, own, given)
     changes = _defaults(path, name, own, given) | _chosen(sources, given)
+    if "BUZZ_GATEWAY_TEAM_CHANNEL" in sources.flags:
+        changes |= {
+            SETTINGS[key].variable: text for key, text in _FOR_A_TEAM.items() if not given.is_set(key)
+        }
     configuration = load_alone(replace(sources, flags=changes | identity))
     cautions: list[str] = []
     # A file from `keygen`, which holds nothing but the key, is as good as new.

@@ -12,6 +12,7 @@ from gateway.cli.setup import records
 from gateway.cli.setup.findings import CheckFailed, Finding, failed, ok, warning
 from gateway.cli.setup.login import SYNCHRONISE, ignored_attestation, logged_in
 from gateway.config.settings import AgentSettings, ServiceSettings
+from gateway.gate.team import is_person_in, unfit_because
 from gateway.model.channel import Channel
 from gateway.model.text import one_line
 from gateway.nostr.attestation import attested_owner
@@ -60,11 +61,25 @@ async def check_relay(
                 report(ignored)
             report(_channels(channels.values(), settings))
             _list_channels(channels, settings, report)
+            for team in sorted(settings.team_channels):
+                if unfit := unfit_because(channels.get(team)):
+                    report(failed("team", f"The team channel {team} admits nobody: {unfit}"))
+                else:
+                    report(team_finding(channels[team]))
             # Only Buzz's apps read the profile's attestation and the owner's listing.
             if relay.is_buzz:
                 await _check_records(relay, settings, channels.values(), report)
     except CheckFailed as error:
         report(error.finding)
+
+
+def team_finding(team: Channel) -> Finding:
+    people = sum(bool(is_person_in(team, key)) for key in team.roles)
+    return ok(
+        "team",
+        f"{_names([team])} admits its {'one person' if people == 1 else f'{people:,} people'}. "
+        "Any member of it can add a person, who can then use the agent.",
+    )
 
 
 async def _check_records(

@@ -11,6 +11,8 @@ from gateway.cli.setup.agent_file import AgentFile
 from gateway.cli.setup.findings import CheckFailed, Finding, failed, ok, warning
 from gateway.cli.setup.login import ignored_attestation, logged_in
 from gateway.config.report import ConfigError, quoted
+from gateway.config.settings import AgentSettings
+from gateway.gate.team import unfit_because
 from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -79,6 +81,22 @@ async def enroll_as_agent(file: AgentFile, wanted: Sequence[str], report: Report
             report(await _open_dm(relay, settings.owner, joined.values()))
 
 
+async def find_team(settings: AgentSettings, owner: Keys | None, wanted: str) -> Channel:
+    """Among the owner's channels, or without their key among the agent's. It changes nothing."""
+    identity = Identity(owner) if owner else Identity(settings.keys, settings.auth_tag)
+    async with open_http_session() as http, logged_in(http, settings, identity) as relay:
+        channels = [channel for channel in (await discover(relay, {})).values() if not channel.is_dm]
+    problem = "you are in no such channel."
+    if owner is None:
+        problem = (
+            "the agent is in no such channel. Enroll it without this, have a member add it, then run this."
+        )
+    (team,) = _find_channels([wanted], channels, problem, flag="--team-channel")
+    if unfit := unfit_because(team):
+        raise ConfigError([f"--team-channel {quoted(wanted)}: {unfit}"])
+    return team
+
+
 def save(file: AgentFile) -> None:
     try:
         file.write()
@@ -96,7 +114,9 @@ def _save_and_report(file: AgentFile, report: Report) -> None:
     report(ok("file", f"{file.path}, which only you can read. It holds the key, so back it up."))
 
 
-def _find_channels(wanted: Sequence[str], channels: Collection[Channel], if_missing: str) -> list[Channel]:
+def _find_channels(
+    wanted: Sequence[str], channels: Collection[Channel], if_missing: str, *, flag: str = "--channel"
+) -> list[Channel]:
     chosen = {}
     for text in wanted:
         word = text.strip().removeprefix("#").casefold()
@@ -105,7 +125,7 @@ def _find_channels(wanted: Sequence[str], channels: Collection[Channel], if_miss
         ]
         if len(found) != 1:
             problem = "several channels have this name. Give an id." if found else if_missing
-            raise ConfigError([f"--channel {quoted(text)}: {problem} {_choices(found or channels)}"])
+            raise ConfigError([f"{flag} {quoted(text)}: {problem} {_choices(found or channels)}"])
         chosen[found[0].id] = found[0]
     return list(chosen.values())
 

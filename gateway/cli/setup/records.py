@@ -26,17 +26,22 @@ async def fetch_listing(relay: Relay, owner: Pubkey, agent: Pubkey) -> Event | N
 
 def audience(settings: AgentSettings) -> dict[str, Any]:
     """The listing's fields that decide whose mention picker shows the agent."""
+    in_force = (settings, *settings.of_channel_files)
+    listed = settings.admins.union(*(each.respond_to_allowlist for each in in_force))
     # The desktop app discards a listing that says `nobody`. The owner can still give commands in that mode.
-    mode = RespondTo.OWNER_ONLY if settings.respond_to is RespondTo.NOBODY else settings.respond_to
-    return {"respond_to": str(mode), "respond_to_allowlist": sorted(settings.respond_to_allowlist)}
+    mode = RespondTo.ALLOWLIST if listed else RespondTo.OWNER_ONLY
+    # Only the owner can change a listing, so a team's is for anyone, and the gate decides.
+    if settings.team_channels or any(each.respond_to is RespondTo.ANYONE for each in in_force):
+        mode = RespondTo.ANYONE
+    return {"respond_to": str(mode), "respond_to_allowlist": sorted(listed)}
 
 
 def matches_settings(listing: Event, settings: AgentSettings) -> bool:
     fields, wanted = profile_fields(listing), audience(settings)
     listed = fields.get("respond_to_allowlist", [])
     has_same_list = isinstance(listed, list) and sorted(map(str, listed)) == wanted["respond_to_allowlist"]
-    return fields.get("respond_to") == wanted["respond_to"] and (
-        has_same_list or settings.respond_to is not RespondTo.ALLOWLIST
+    return bool(fields.get("respond_to") == wanted["respond_to"]) and (
+        has_same_list or wanted["respond_to"] != RespondTo.ALLOWLIST
     )
 
 

@@ -63,6 +63,47 @@ async def test_from_an_empty_folder_to_an_answer(enroll, command, relay, general
         await gateway.end()
 
 
+async def test_a_team_channel_must_be_private_and_gives_settings_fit_for_a_team(
+    enroll, command, relay, general
+):
+    relay.admit(STRANGER)
+    crew = relay.create_channel(STRANGER, owner=OWNER, name="crew", private=True)
+    for name, problem in (("general", "it is open"), ("cru", "no such channel")):
+        code, _, err = await enroll("--team-channel", name)
+        assert (code, problem in err, FILE.exists(), relay.offered) == (2, True, False, [])
+
+    code, out, _ = await enroll("--team-channel", "#Crew", "--respond-to", "allowlist", "--agents", "2")
+
+    agent = settings()
+    assert (code, "Any member of it can add a person" in out) == (0, True)
+    assert (agent.respond_to, agent.team_channel, agent.session_policy) == ("allowlist", crew, "thread")
+    assert (agent.agents, agent.follow_threads, agent.tell_refused, agent.progress_after) == (
+        2,
+        True,
+        True,
+        30,
+    )
+    assert content(relay, kinds.MANAGED_AGENT, OWNER)["respond_to"] == "anyone"
+    assert ["p", agent.keys.pubkey, "", "bot"] in relay.events(kinds.CHANNEL_MEMBERS)[-1].tags
+    before = FILE.read_text(), list(relay.offered)
+    assert (await enroll("--team-channel", crew))[0] == 0
+    assert (FILE.read_text(), relay.offered) == before
+
+    for visibility, expected in (
+        ("private", "ok       team        #crew admits its 2"),
+        ("open", "FAILED   team"),
+    ):
+        relay.edit_channel(crew, visibility=visibility)
+        assert expected in (await command("doctor", "--env-file", FILE))[1]
+
+
+async def test_the_listing_offers_the_agent_to_its_admins(enroll, relay):
+    await enroll("--admins", STRANGER.pubkey)
+
+    listing = content(relay, kinds.MANAGED_AGENT, OWNER)
+    assert (listing["respond_to"], listing["respond_to_allowlist"]) == ("allowlist", [STRANGER.pubkey])
+
+
 async def test_a_second_run_changes_nothing(enroll, relay, general):
     await enroll("--channel", "general")
     before = FILE.read_text(), list(relay.offered)

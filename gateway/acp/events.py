@@ -39,6 +39,8 @@ class ToolCall:
     status: str | None = None
     title: str | None = None
     kind: str | None = None
+    name: str | None = None
+    """Of the tool, where the agent gives one. That of an MCP tool is `mcp__SERVER__TOOL`."""
     input: object = None
     content: object = None
     by_subagent: bool = False

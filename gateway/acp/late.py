@@ -36,7 +36,13 @@ class LateTurn:
         self._answer = answer or Answer(context.info.profile)
         self._tools = ToolCalls()
         self._questions = Questions(
-            context.permission_mode, self._tools, self._answer.keep, None, context.publish, self._set_timer
+            context.permission_mode,
+            context.free_tools,
+            self._tools,
+            self._answer.keep,
+            None,
+            context.publish,
+            self._set_timer,
         )
         self._loop = asyncio.get_running_loop()
         self._result: asyncio.Future[TurnResult] = self._loop.create_future()

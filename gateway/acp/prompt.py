@@ -56,6 +56,7 @@ class Prompt:
         self._tools = ToolCalls()
         self._questions = Questions(
             context.permission_mode,
+            context.free_tools,
             self._tools,
             lambda text: self._answer.keep(text),
             ask,

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 
 import structlog
 
@@ -35,6 +36,7 @@ class Questions:
     def __init__(
         self,
         mode: str,
+        free_tools: Collection[str],
         tools: ToolCalls,
         keep: Callable[[str], None],
         ask: Ask | None,
@@ -48,6 +50,7 @@ class Questions:
         """Whether a plan was refused with nobody asked. It is then posted as the answer."""
         self.open: set[asyncio.Future[Decision]] = set()
         self._settled = SETTLED_BY_MODE.get(mode)
+        self._free_tools = free_tools
         self._tools = tools
         self._keep_in_answer = keep
         self._publish = publish
@@ -100,7 +103,9 @@ class Questions:
         return _select(params, "reject_once", "reject_always")
 
     async def _grant_or_refuse(self, question: Question, params: Json) -> Json:
-        allow = (await self._ask_person(question)).accepted if self._settled is None else self._settled
+        allow = self._settled or question.tool in self._free_tools
+        if not allow and self._settled is None:
+            allow = (await self._ask_person(question)).accepted
         if self._withdrawn:
             return WITHDRAWN[PERMISSION]
         self.denied |= not allow
@@ -160,7 +165,17 @@ def _read_permission(call: ToolCall, params: Json, last_written: tuple[str, str]
     # A title that had to be cut may be all that there is to say what will run.
     shown = call.input or call.content or call.title or ""
     detail = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
-    return _question(QuestionKind.PERMISSION, title, detail)
+    tool = one_line(_tool_of(call, params) or title, TITLE_LIMIT)
+    return replace(_question(QuestionKind.PERMISSION, title, detail), tool=tool)
+
+
+def _tool_of(call: ToolCall, params: Json) -> str | None:
+    """None if only the title tells it from other tools. The title of a command is the model's to choose."""
+    if dig(params, "_meta", "is_mcp_tool_approval"):
+        return f"mcp__{dig(call.input, 'server')}__{dig(call.input, 'tool')}"
+    if call.name or call.kind in (None, "other"):
+        return call.name
+    return "shell" if call.kind == "execute" and dig(call.input, "command") else f"{call.kind}: {call.title}"
 
 
 def _question(kind: QuestionKind, title: str, detail: str, fields: tuple[Field, ...] = ()) -> Question:

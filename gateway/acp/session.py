@@ -59,6 +59,8 @@ class SessionSpec:
     effort: str | None = None
     permission_mode: str = "bypassPermissions"
     """As ACP spells it."""
+    free_tools: frozenset[str] = frozenset()
+    """Those that are allowed in every mode, with nobody asked."""
     is_sandboxed: bool = False
     spent_usd: float | None = None
     """The last `cumulative_cost_usd` of a session to resume. Else its next turn's cost can be unknown."""
@@ -118,6 +120,7 @@ class Session:
             info,
             session_id,
             spec.permission_mode,
+            spec.free_tools,
             meter,
             self._background,
             publish=self._publish,
@@ -236,7 +239,13 @@ class Session:
         if self._takes_late_turns:
             # Nobody can be asked, but the mode still decides.
             unattended = Questions(
-                self._spec.permission_mode, ToolCalls(), lambda _: None, None, self._publish, lambda: None
+                self._spec.permission_mode,
+                self._spec.free_tools,
+                ToolCalls(),
+                lambda _: None,
+                None,
+                self._publish,
+                lambda: None,
             )
             return unattended.answer(method, params)
         return asyncio.sleep(0, WITHDRAWN[method])

@@ -30,5 +30,5 @@ class ToolCalls:
     def completed_from_earlier(self, call: ToolCall) -> ToolCall:
         """Fill in what earlier events said of this call. A request for permission often gives only its id."""
         earlier = self.open.get(call.id, call)
-        names = ("title", "kind", "input", "content")
+        names = ("title", "kind", "name", "input", "content")
         return replace(call, **{name: getattr(call, name) or getattr(earlier, name) for name in names})

@@ -34,6 +34,7 @@ class TurnContext:
     info: WorkerInfo
     session_id: str
     permission_mode: str
+    free_tools: frozenset[str]
     meter: UsageMeter
     background: Background
     publish: Reader

@@ -134,12 +134,20 @@ def read_tool_call(call: object) -> ToolCall:
         status=string(dig(call, "status")),
         title=string(dig(call, "title")) or None,
         kind=string(dig(call, "kind")),
+        name=_tool_name(call),
         input=dig(call, "rawInput") or None,
         content=dig(call, "content") or dig(call, "locations") or None,
         by_subagent=bool(dig(call, "_meta", "claudeCode", "parentToolUseId")),
         in_background=dig(call, "rawInput", "run_in_background") is True
         or bool(dig(call, "_meta", "claudeCode", "toolResponse", "backgroundTaskId")),
     )
+
+
+def _tool_name(call: object) -> str | None:
+    meta = dig(call, "_meta")
+    if mcp := dig(meta, "gemini-cli", "mcp"):
+        return f"mcp__{dig(mcp, 'server_name')}__{dig(mcp, 'tool_name')}"
+    return string(dig(meta, "claudeCode", "toolName") or dig(meta, "toolName") or dig(meta, "tool_name"))
 
 
 def _read_block(block: object) -> str | AnswerFile:

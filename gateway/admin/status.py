@@ -22,6 +22,7 @@ _UNSERVED: dict[str, Any] = {
     "channels": None,
     "workers": 0,
     "sessions": 0,
+    "awaited_approvals": 0,
     "model": None,
 }
 
@@ -59,6 +60,8 @@ def concerns(agent: dict[str, Any]) -> Iterator[Concern]:
     elif not agent["served"]:
         yield Concern(True, "no process serves it: start `buzz-gateway run`")
     yield from (Concern(False, f"warning: {warning}") for warning in agent["warnings"])
+    if count := agent["awaited_approvals"]:
+        yield Concern(False, f"awaits approval of {count} request{'s' * (count > 1)} in chat")
     if wait := agent["wait"]:
         until = agent["wait_until"]
         yield Concern(False, Wait(wait).meaning + (f", until {moment(until, seconds=True)}" if until else ""))

@@ -11,7 +11,7 @@ from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
 from gateway.admin.errors import BadRequest
 from gateway.model.reasons import Origin, Rerun, Wait, explain
-from gateway.model.states import State
+from gateway.model.states import AWAITING_APPROVAL, State
 from gateway.model.text import moment
 from gateway.store import history, overview, turns
 from gateway.store.history import Record
@@ -62,7 +62,9 @@ def turn_account(connection: Connection, prefix: str) -> Account | None:
 
 
 def turn_fields(turn: Record) -> dict[str, Any]:
-    return turn._asdict() | {"askers": turn.askers.split(), "event_ids": turn.event_ids.split()}
+    fields = turn._asdict() | {"askers": turn.askers.split(), "event_ids": turn.event_ids.split()}
+    approvers = fields.pop("approved_by")
+    return fields | {"approved_by": approvers.split()} if approvers else fields
 
 
 def summaries(connection: Connection, messages: Sequence[Record]) -> list[Account]:
@@ -141,6 +143,11 @@ def _words(message: Record, delivery: str | None, is_served: bool) -> tuple[str,
         if message.wait:
             until = f", until {moment(message.wait_until, seconds=True)}" if message.wait_until else ""
             meaning += f" The agent is {Wait(message.wait).meaning}{until}."
+    if message.state == State.RUNNING and [*history.steps(message.story)][-1][1] == AWAITING_APPROVAL:
+        meaning, advice = (
+            "Its turn is waiting for an approval.",
+            "Have an approver answer the request in its thread.",
+        )
     if delivery and message.state == State.DONE:
         meaning += f" The reply {_DELIVERIES[delivery]}."
     if message.state in (State.HELD, State.QUEUED, State.RUNNING) or delivery == "pending":

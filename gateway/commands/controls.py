@@ -5,17 +5,24 @@ from functools import partial
 
 from gateway.commands.table import COMMANDS, Commands, Who
 from gateway.config.live import LiveSettings
-from gateway.gate.commands import Command, after_mentions, is_for_others, parse_command, split_code
+from gateway.gate.commands import (
+    ALWAYS,
+    Command,
+    after_mentions,
+    is_for_others,
+    parse_command,
+    split_decision,
+)
 from gateway.gate.gate import Gate
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
-from gateway.model.question import PostedQuestion
+from gateway.model.question import Decision, PostedQuestion
 from gateway.model.reasons import Done
 from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId
-from gateway.nostr.markers import is_notice
+from gateway.nostr.markers import POST_TAG, is_notice
 from gateway.nostr.threads import thread_of
 from gateway.outbox.activity import Activity
 from gateway.outbox.live_view.controls import CancelTurn
@@ -54,12 +61,12 @@ class Controls:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
         posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
         if channel and posted and not is_notice(event) and self._gate.passes(event, channel):
-            if parse_command(split_code(event.content)[0], self._community.own_names) is None:
+            if parse_command(split_decision(event.content)[0], self._community.own_names) is None:
                 return partial(self._reply_to_question, posted, event, channel)
             in_followed_thread = True  # Whoever has been asked can say `!cancel` without a mention too.
         if event.kind == kinds.OBSERVER_FRAME and event.pubkey == self._settings.now.owner:
             return partial(self._obey_live_view, event)
-        if event.kind == kinds.REACTION and event.pubkey in self._settings.now.deciders:
+        if event.kind == kinds.REACTION and self._may_try_to_decide(event):
             return partial(self._decide_by_reaction, event)
         if channel is None or event.kind not in (kinds.MESSAGE, kinds.FORUM_COMMENT) or is_notice(event):
             return None
@@ -69,11 +76,13 @@ class Controls:
         if "!" not in event.content:
             return None
         names = self._community.own_names
-        text, code = split_code(event.content)
-        if (command := parse_command(text, names)) is None or not self._commands.may_use(command, event):
+        text, words = split_decision(event.content)
+        if (command := parse_command(text, names)) is None:
             return None
-        if COMMANDS[command].who is Who.APPROVER:
-            return partial(self._decide_by_reply, event, channel, command, code)
+        if COMMANDS[command].who is Who.APPROVER and self._may_try_to_decide(event):
+            return partial(self._decide_by_reply, event, channel, command, words)
+        if not self._commands.may_use(command, event):
+            return None
         if not (self._commands.is_in_charge(event) or self._gate.is_admitted_person(event, channel)):
             return None
         if self._gate.is_addressed(event, channel, in_followed_thread) and not is_for_others(
@@ -84,6 +93,9 @@ class Controls:
 
     def expects_reply_in(self, channel: ChannelId) -> bool:
         return self._questions.expects_reply_in(channel)
+
+    def awaits_approval_in(self, channel: ChannelId) -> bool:
+        return self._questions.awaits_approval_in(channel)
 
     async def _reply_to_question(self, posted: PostedQuestion, event: Event, channel: Channel) -> bool:
         entry = self._gate.entry(event, channel, State.DONE, Done.REPLY_TO_QUESTION)
@@ -96,27 +108,29 @@ class Controls:
         request.prompt_tag = "reply to your earlier question"
         return bool(await self._recorder.commit(Changes([request], questions_answered=[posted.post])))
 
+    def _may_try_to_decide(self, event: Event) -> bool:
+        """While a request is open, a person who may not approve it is heard too, so as to be told."""
+        if event.pubkey in self._settings.now.deciders:
+            return True
+        return self._questions.awaits_approval_in(event.channel) and not event.value(POST_TAG)
+
     async def _decide_by_reaction(self, event: Event) -> bool:
         allow, targets = _REACTIONS.get(event.content.rstrip(_EMOJI_STYLE)), event.values("e")
         if allow is not None and targets:
-            await self._questions.approve(targets[-1], allow=allow, by=event.pubkey)
+            await self._questions.decide(targets[-1], Decision(allow, by=event.pubkey))
         return False
 
     async def _decide_by_reply(
-        self, event: Event, channel: Channel, command: Command, code: str | None
+        self, event: Event, channel: Channel, command: Command, words: set[str]
     ) -> bool:
-        approvals, thread, allow = self._questions, thread_of(event), command is Command.APPROVE
-        is_meant = self._gate.is_addressed(event, channel)
-        is_decided = False
-        if code:
-            is_decided = approvals.approve_by_code(code, allow=allow, by=event.pubkey)
-        elif thread:
-            is_decided = await approvals.approve(thread.parent, allow=allow, by=event.pubkey)
-            # Unless a message is picked, the app replies to the thread's first one, and tags nobody.
-            is_meant |= approvals.is_asking_in(thread.parent)
-        if is_decided:
+        thread, allow = thread_of(event), command is Command.APPROVE
+        request = min(words - {ALWAYS}, default=thread.parent if thread else "")
+        if await self._questions.decide(request, Decision(allow, by=event.pubkey, stands=ALWAYS in words)):
             return await self._commands.record_decision(event, channel)
-        return is_meant and await self._commands.obey(command, event, channel)
+        # Unless a message is picked, the app replies to the thread's first one, and tags nobody.
+        is_meant = self._gate.is_addressed(event, channel) or self._questions.is_asking_in(request)
+        may_be_told = self._commands.may_use(command, event) or self._gate.is_admitted_person(event, channel)
+        return is_meant and may_be_told and await self._commands.obey(command, event, channel)
 
     async def _obey_live_view(self, event: Event) -> bool:
         control = self._activity.read_control(event)

@@ -22,7 +22,7 @@ from gateway.nostr.keys import npub
 from gateway.nostr.markers import POST_TAG, is_model_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
-from gateway.outbox.notices import inline_code
+from gateway.outbox.notices import MAY_NOT_APPROVE, inline_code
 from gateway.relay.profiles import Profiles
 from gateway.store import (
     admission,
@@ -211,6 +211,8 @@ class Commands:
         )
 
     def no_request(self, tx: Tx, entry: Entry) -> str:
+        if not self.may_use(Command.APPROVE, entry.event):
+            return MAY_NOT_APPROVE
         return (
             "That answers no open request. Reply or react to the request itself; in a forum, give its code."
         )
@@ -245,7 +247,11 @@ COMMANDS = {
     Command.RESUME: Row(Who.ADMIN, "go on", Commands.resume),
     Command.RETRY: Row(Who.TEAMMATE, "run again what I failed to answer here", Commands.retry),
     Command.MODEL: Row(Who.TEAMMATE, "this conversation's model, and the choices", Commands.model),
-    Command.APPROVE: Row(Who.APPROVER, "as a reply to a request for approval, allow it", Commands.no_request),
+    Command.APPROVE: Row(
+        Who.APPROVER,
+        "as a reply to a request, allow it; with `always`, that tool for the session",
+        Commands.no_request,
+    ),
     Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SHUTDOWN: Row(Who.OWNER, "stop me", Commands.shut_down),
     Command.HELP: Row(Who.TEAMMATE, "this list", Commands.help),

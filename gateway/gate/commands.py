@@ -29,7 +29,10 @@ _LONGEST = 400
 _COMMAND = re.compile(
     rf"(.*?)[\s,:]*!({'|'.join(Command)})(?:(?<=!model) +(\S+))?", re.IGNORECASE | re.ASCII | re.DOTALL
 )
-_CODED = re.compile(r"(.*?)`?(!(?:approve|deny)) +([0-9a-f]{6})`?", re.IGNORECASE | re.ASCII | re.DOTALL)
+_DECISION = re.compile(
+    r"(.*?)`?(!(?:approve|deny))((?: +(?:always|[0-9a-f]{6})){1,2})`?", re.IGNORECASE | re.ASCII | re.DOTALL
+)
+ALWAYS = "always"
 _ANY_MENTION = r"nostr:n(?:pub|profile)1\w+|@[\w.-]+"
 _is_slash_command = re.compile(r"/[A-Za-z0-9][\w:.-]*(?:\s|$)").match
 
@@ -56,10 +59,10 @@ def slash_command(message: Message, names: Iterable[str]) -> str | None:
     return text.rstrip() if _is_slash_command(text) else None
 
 
-def split_code(text: str) -> tuple[str, str | None]:
-    """A decision may end with its request's code. Copied from the request, it comes with backticks."""
-    match = _CODED.fullmatch(text.strip()) if len(text) <= _LONGEST else None
-    return (match[1] + match[2], match[3].lower()) if match else (text, None)
+def split_decision(text: str) -> tuple[str, set[str]]:
+    """A decision may end with `always` and its request's code. Copied from the request, it comes with backticks."""
+    match = _DECISION.fullmatch(text.strip()) if len(text) <= _LONGEST else None
+    return (match[1] + match[2], set(match[3].lower().split())) if match else (text, set())
 
 
 def is_for_others(command: Event, me: Pubkey, names: Iterable[str]) -> bool:

@@ -40,6 +40,8 @@ class Controls(Protocol):
     def expects_reply_in(self, channel: ChannelId) -> bool:
         """Whether a question is open there, whose answer need not mention the agent."""
 
+    def awaits_approval_in(self, channel: ChannelId) -> bool: ...
+
 
 class Intake:
     """The feed's sink. What arrives live never waits for the network."""
@@ -80,7 +82,11 @@ class Intake:
         if settings.permission_mode not in SETTLED_BY_MODE:
             self._asking_in.add(channel.id)
         return channel_filters(
-            settings, channel, watch_for_people=is_watched, may_ask=channel.id in self._asking_in
+            settings,
+            channel,
+            watch_for_people=is_watched,
+            may_ask=channel.id in self._asking_in,
+            is_asking=self._controls.awaits_approval_in(channel.id),
         )
 
     async def take(self, event: Event) -> None:

@@ -45,9 +45,9 @@ def gate_policy(
 
 
 def channel_filters(
-    settings: AgentSettings, channel: Channel, *, watch_for_people: bool, may_ask: bool
+    settings: AgentSettings, channel: Channel, *, watch_for_people: bool, may_ask: bool, is_asking: bool
 ) -> list[Filter]:
-    """`may_ask` is whether a turn there may ask for permission."""
+    """`may_ask` is whether a turn there may ask for permission, and `is_asking` whether one is."""
     interest = settings.rules.interest(channel.id)
     if interest is None:
         return []
@@ -59,5 +59,6 @@ def channel_filters(
     filters = [messages, {"kinds": list(AMENDMENTS)}]
     if may_ask and (deciders := settings.deciders):
         # A reaction tags nobody, and a reply need not.
-        filters.append({"kinds": [kinds.REACTION, kinds.MESSAGE, kinds.FORUM_COMMENT], "authors": deciders})
+        decisions: Filter = {"kinds": [kinds.REACTION, kinds.MESSAGE, kinds.FORUM_COMMENT]}
+        filters.append(decisions if is_asking else decisions | {"authors": deciders})
     return filters

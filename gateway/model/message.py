@@ -93,6 +93,16 @@ class Message:
         return not (self.from_agent or _is_workflow(self))
 
 
+def open_places(batch: Sequence[Message]) -> list[str]:
+    """Where a message must be to join this batch.
+
+    A top-level batch takes a reply to one of its messages. It is then answered in that thread, and takes no other's.
+    """
+    if thread := next((message.place for message in batch if message.place), None):
+        return [thread]
+    return ["", *(message.event.id for message in reversed(batch))]
+
+
 def _is_workflow(message: Entry | Message) -> bool:
     """A guest's workflow has only a guest's trust."""
     return message.trust is Trust.WORKFLOW or (

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
+from gateway.model.states import Trust
 from gateway.nostr.event import Event
+from gateway.nostr.ids import Pubkey
 
 
 class QuestionKind(StrEnum):
@@ -47,6 +49,8 @@ class Question:
     detail: str
     """The tool's whole input, the whole plan, or the elicitation's whole message."""
     fields: tuple[Field, ...] = ()
+    tool: str | None = None
+    """For a permission: what a standing approval would cover."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,21 @@ class Decision:
     accepted: bool
     content: Mapping[str, object] = field(default_factory=dict)
     """The values of an elicitation's fields."""
+    by: Pubkey | None = None
+    """Who decided on a permission or a plan."""
+    stands: bool = False
+    """Whether it covers later calls of the tool too."""
+
+
+class Approval(NamedTuple):
+    """One that stands for a tool until its session ends."""
+
+    by: Pubkey
+    trust: Trust
+    """Of the turn in which it was given."""
+
+    def covers(self, trust: Trust) -> bool:
+        return Trust.least([self.trust, trust]) is self.trust
 
 
 Ask: TypeAlias = Callable[[Question], Awaitable[Decision]]

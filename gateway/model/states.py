@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+AWAITING_APPROVAL = "awaiting_approval"
+"""A step in the story of a running message."""
+
 
 class State(StrEnum):
     """

@@ -13,6 +13,7 @@ RETRYING = "⏳ I ran into a problem with this, and I am trying again."
 STALLED = "⏳ I stopped making progress on this. Your message is kept, and I am starting on it again."
 COMMAND_DONE = "✅ Done."
 APPROVAL_EXPIRED = "⌛ Nobody answered in time, so this was denied."
+MAY_NOT_APPROVE = "🔐 You may not decide this. It waits for one of the people whom my request tags."
 QUESTION_EXPIRED = "⌛ Nobody answered in time, so I am going on without an answer."
 QUESTION_LEFT = (
     "⏩ Other work is waiting, so I am going on for now. Reply here when you can, and I will take it up."
@@ -86,6 +87,11 @@ def question(asked: Question, seconds: float, code: str | None = None) -> str:
     if asked.kind is QuestionKind.PLAN:
         return f"📋 This is my plan.\n\n{asked.detail}\n\nMay I carry it out? {how}"
     shown = code_block(f"{asked.title}\n{asked.detail}".strip())
+    if asked.tool:
+        always = f"!approve always {code or ''}".strip()
+        # A name can be a title that the model wrote, which is safe only inside the code block.
+        tool = f"`{asked.tool}`" if re.fullmatch(r"[\w.-]+", asked.tool) else "this tool"
+        how += f"\n`{always}` also allows {tool} for the rest of this session."
     return f"🔐 May I do this?\n{shown}\n{how}"
 
 

@@ -158,7 +158,7 @@ class Runner:
         self.pool = pool = Pool(live, cap, launcher, activity, metrics, max_workers=service.max_workers)
         self.limits = limits = Limits(live, identity)
         self._planner = planner = Planner(live, limits, identity, community, Recheck(gate, lookups))
-        questions = Questions(store, identity, pool, metrics, clock, live)
+        self._questions = questions = Questions(store, identity, pool, metrics, clock, live)
         new_run = partial(
             Run,
             store=store,
@@ -285,6 +285,7 @@ class Runner:
             "stuck_posts": self._sender.stuck_posts,
             "workers": pool.worker_count,
             "sessions": pool.session_count,
+            "awaited_approvals": self._questions.awaited_approvals,
             "model": self.pool.model or settings.model,
             "budgets": {
                 "turns": settings.daily_turns,

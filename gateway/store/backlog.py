@@ -9,6 +9,7 @@ from sqlalchemy import (
     Executable,
     FromClause,
     Row,
+    Text,
     bindparam,
     case,
     func,
@@ -19,14 +20,14 @@ from sqlalchemy import (
 )
 
 from gateway.model.changes import LimitsChanged
-from gateway.model.message import UNPUBLISHED, Message
+from gateway.model.message import UNPUBLISHED, Message, open_places
 from gateway.model.reasons import Dead
 from gateway.model.states import State, Trust
 from gateway.nostr.ids import Pubkey
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, inbox, is_in
 from gateway.store.transaction import AGENT, NOW, Tx
-from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, to_message
+from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, step, to_message
 
 MAX_BATCH = 50
 MAX_BATCH_BYTES = 2**20
@@ -49,8 +50,9 @@ def _is_outsider(rows: FromClause) -> ColumnElement[bool]:
 
 
 def _party(rows: FromClause) -> ColumnElement[str]:
-    """Only messages of one party share a turn. The team is one party, and each guest or workflow another."""
-    return case((_is_outsider(rows), rows.c.trust + rows.c.author), else_="")
+    """Only messages of one party share a turn. Each guest or workflow is a party, and the team is one in a thread."""
+    alone = case((bindparam("place", type_=Text) == "", rows.c.author), else_="")
+    return case((_is_outsider(rows), rows.c.trust + rows.c.author), else_=alone)
 
 
 _first = inbox.alias("first")
@@ -104,10 +106,11 @@ def next_batch(
 
 
 def more_for(tx: Tx, batch: Sequence[Message]) -> list[Message]:
-    """Waiting messages that are answered in the same place as a running batch, and fit into it."""
+    """Waiting messages that may join a running batch, and fit into it."""
     if batch[0].worker_exits >= SUSPECT_EXITS or batch[0].is_unpublished:
         return []
-    return _fitting(tx, batch, batch[0].conversation, batch[0].place, batch[0].seq)
+    found = (_fitting(tx, batch, batch[0].conversation, place, batch[0].seq) for place in open_places(batch))
+    return next(filter(None, found), [])
 
 
 def _fitting(tx: Tx, batch: Sequence[Message], conversation: str, place: str, first: int) -> list[Message]:
@@ -125,6 +128,12 @@ def _fitting(tx: Tx, batch: Sequence[Message], conversation: str, place: str, fi
 def start(tx: Tx, batch: Sequence[Message], turn: str, *, how: str) -> None:
     seqs = [message.seq for message in batch]
     move(tx, seqs, sources=[State.QUEUED], to=State.RUNNING, detail=f"{how} turn {turn}", turn=turn)
+
+
+def add_step(tx: Tx, turn: str, name: str, detail: str) -> None:
+    """To the story of each message that the turn is running."""
+    its = (inbox.c.agent == AGENT, is_in(State.RUNNING), inbox.c.turn == turn)
+    tx.execute(update(inbox).where(*its).values(story=inbox.c.story + step(tx.now, name, detail)))
 
 
 def next_due(tx: Tx) -> float | None:

@@ -58,8 +58,9 @@ def person_names(connection: Connection, keys: Sequence[str] | None = None) -> d
 
 
 def has_record(connection: Connection) -> bool:
-    """Whether the store has the tables of turns and people, which the first format lacks."""
-    return inspect(connection).has_table(turns.name)
+    """Whether the store has the record of turns and people as this release reads it. The first format has none."""
+    store = inspect(connection)
+    return store.has_table(turns.name) and len(store.get_columns(turns.name)) >= len(turns.c)
 
 
 def channels_of(connection: Connection, agent: int) -> list[dict[str, Any]]:

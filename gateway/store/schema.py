@@ -358,6 +358,7 @@ turns = Table(
     Column("input_tokens", BigInteger),
     Column("output_tokens", BigInteger),
     Column("usd", Double),
+    Column("approved_by", Text),
     Index("turns_by_start", "started_at"),
     _partial_index("turns_open", "agent", where="outcome IS NULL"),
 )

@@ -98,6 +98,12 @@ def close_turn(
     )
 
 
+def add_approver(tx: Tx, turn_id: str, approver: Pubkey) -> None:
+    listed = func.coalesce(turns.c.approved_by, "")
+    is_new = (turns.c.id == turn_id, ~listed.contains(approver))
+    tx.execute(update(turns).where(*is_new).values(approved_by=listed + f"{approver} "))
+
+
 def close_abandoned(tx: Tx) -> None:
     """Close the turns that the agent's last process left open. Call it before any turn starts."""
     tx.execute(update(turns).where(*_is_open).values(outcome=TurnOutcome.INTERRUPTED, ended_at=NOW))

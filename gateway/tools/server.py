@@ -16,6 +16,7 @@ import structlog
 from gateway import __version__
 from gateway.acp.jsonrpc import INVALID_PARAMS, METHOD_NOT_FOUND, Json, Peer, RpcError
 from gateway.config.live import LiveSettings
+from gateway.config.mcpfile import OWN_SERVER
 from gateway.model.scope import WORKER, Scope, least_of
 from gateway.model.states import Trust
 from gateway.outbox.sender import Sender
@@ -24,6 +25,7 @@ from gateway.relay.community import Community
 from gateway.store.database import AgentStore, Database
 from gateway.tools import catalog
 from gateway.tools.call import NO_TURN, Call, PassesGate
+from gateway.tools.catalog import TOOLS
 from gateway.tools.folder import SocketFolder, is_abandoned
 from gateway.tools.helper.advertisements import advertise, read_advertisements
 from gateway.tools.helper.connection import VARIABLE, unix_connection
@@ -49,6 +51,8 @@ class _Client(Peer):
 
 
 class ToolServer:
+    reading_tools = frozenset(f"mcp__{OWN_SERVER}__{name}" for name, tool in TOOLS.items() if tool.read_only)
+
     def __init__(self, new_call: NewCall, user: int) -> None:
         self.scopes: dict[Scope, int] = {}
         """The turns that are open on the worker, each with its session's number. With none, calls are refused."""
@@ -119,7 +123,12 @@ class ToolServer:
     def mcp_server(self, session: int = WORKER) -> Json:
         """The entry for `mcpServers` in ACP's `session/new`."""
         env = [{"name": VARIABLE, "value": unix_connection(self._socket_of(session), self.shown_uid)}]
-        return {"name": "buzz", "command": str(helper_directory() / _HELPER), "args": ["--mcp"], "env": env}
+        return {
+            "name": OWN_SERVER,
+            "command": str(helper_directory() / _HELPER),
+            "args": ["--mcp"],
+            "env": env,
+        }
 
     async def close(self) -> None:
         """What a call has already put in the outbox still goes out."""

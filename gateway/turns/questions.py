@@ -14,8 +14,9 @@ from gateway.model.clock import Clock
 from gateway.model.handover import signer_for
 from gateway.model.message import Destination, Entry, Post, Purpose
 from gateway.model.plan import TurnPlan
-from gateway.model.question import Decision, PostedQuestion, Question, QuestionKind
+from gateway.model.question import Approval, Decision, PostedQuestion, Question, QuestionKind
 from gateway.model.question_reply import UnclearReply, read_reply
+from gateway.model.states import AWAITING_APPROVAL
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.identity import Identity
@@ -23,7 +24,7 @@ from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.nostr.threads import thread_of, under
 from gateway.outbox import notices
 from gateway.outbox.compose import compose, people_who_asked
-from gateway.store import admission, backlog, outbox, questions
+from gateway.store import admission, backlog, outbox, questions, turns
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics
@@ -34,6 +35,7 @@ log = structlog.get_logger()
 # How long other work waits for a worker whose turn is waiting for a person's answer.
 GIVE_WAY_SECONDS = 30
 _LOOK_SECONDS = 2
+_MOST_TOLD = 10
 LEFT_SECONDS = 7 * 86400
 
 
@@ -52,7 +54,18 @@ class _Awaited:
     to: Destination
     code: str | None
     decision: Decision | None = None
+    told: set[Pubkey] = field(default_factory=set)
+    """Who has tried to decide it without the right."""
     decided: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_approval(self) -> bool:
+        return self.question.kind is not QuestionKind.ELICITATION
+
+    @property
+    def below(self) -> Destination:
+        to = self.to
+        return Destination(to.channel, to.kind, under(self.post.parts[0]), (to.thread,) if to.thread else ())
 
     def decide(self, decision: Decision) -> None:
         self.decision = decision
@@ -79,8 +92,23 @@ class Questions:
         self._elicitations: list[PostedQuestion] = []
         store.listen(QuestionsChanged, self._on_changed)
 
-    async def ask(self, question: Question, plan: TurnPlan) -> Decision:
-        """Cancelling this withdraws the question."""
+    @property
+    def awaited_approvals(self) -> int:
+        return sum(each.is_approval for each in self._awaited.values())
+
+    async def ask(self, question: Question, plan: TurnPlan, standing: dict[str, Approval]) -> Decision:
+        """`standing` has the session's standing approvals, by tool. Cancelling this withdraws the question."""
+        earlier = standing.get(question.tool or "")
+        if earlier and earlier.by in self._settings.now.deciders and earlier.covers(plan.trust):
+            decision = Decision(True, by=earlier.by, stands=True)
+            await self._store.run(_record_decision, question, decision, plan.id)
+            return decision
+        decision = await self._ask(question, plan)
+        if decision.accepted and decision.stands and decision.by and question.tool:
+            standing[question.tool] = Approval(decision.by, plan.trust)
+        return decision
+
+    async def _ask(self, question: Question, plan: TurnPlan) -> Decision:
         is_approval = question.kind is not QuestionKind.ELICITATION
         people = self._settings.now.deciders if is_approval else people_who_asked(plan.messages)
         if not people or (to := plan.place) is None:
@@ -104,16 +132,29 @@ class Questions:
             await self._store.run(self._close, awaited, plan, end)
         return awaited.decision or Decision(False)
 
-    async def approve(self, request_id: str, *, allow: bool, by: Pubkey) -> bool:
-        """Answer the open request that has this event id, and no other. Says whether there was one."""
-        if not self._awaited or not is_hex_id(request_id):
+    async def decide(self, request: str, decision: Decision) -> bool:
+        """Answer the open approval that has this event id or code, and no other. Says whether there was one."""
+        if not self._awaited:
             return False
-        post = await self._store.run(outbox.post_with, request_id, list(self._awaited))
-        return self._approve(self._awaited.get(post or ""), request_id, allow=allow, by=by)
+        post = next((key for key, each in self._awaited.items() if each.code == request), None)
+        if is_hex_id(request):
+            post = await self._store.run(outbox.post_with, request, list(self._awaited))
+        if (awaited := self._awaited.get(post or "")) is None or awaited.decision or not awaited.is_approval:
+            return False
+        if decision.by in self._settings.now.deciders:
+            log.info("approval_decided", request=request, allowed=decision.accepted, by=decision.by)
+            awaited.decide(decision)
+        elif decision.by and decision.by not in awaited.told and len(awaited.told) < _MOST_TOLD:
+            awaited.told.add(decision.by)
+            text, people = notices.MAY_NOT_APPROVE, [decision.by]
+            await self._store.run(
+                outbox.add, compose(self._identity, Purpose.NOTICE, text, awaited.below, tagging=people)
+            )
+        return True
 
-    def approve_by_code(self, code: str, *, allow: bool, by: Pubkey) -> bool:
-        awaited = next((each for each in self._awaited.values() if each.code == code), None)
-        return self._approve(awaited, code, allow=allow, by=by)
+    def awaits_approval_in(self, channel: ChannelId | None) -> bool:
+        """A reaction may name no channel."""
+        return any(each.is_approval and channel in (None, each.to.channel) for each in self._awaited.values())
 
     def is_asking_in(self, root: str) -> bool:
         return any(under(each.post.parts[0]).root == root for each in self._awaited.values())
@@ -175,40 +216,44 @@ class Questions:
             )
         return _End.APPROVED if awaited.decision.accepted else _End.DENIED
 
-    def _approve(self, awaited: _Awaited | None, name: str, *, allow: bool, by: Pubkey) -> bool:
-        if by not in self._settings.now.deciders or awaited is None or awaited.decision:
-            return False
-        if awaited.question.kind is QuestionKind.ELICITATION:
-            return False
-        log.info("approval_decided", request=name, allowed=allow, by=by)
-        awaited.decide(Decision(allow))
-        return True
-
     def _on_changed(self, changed: QuestionsChanged) -> None:
         self._elicitations = [each for each in changed.posted if each.kind is QuestionKind.ELICITATION]
 
     def _close(self, tx: Tx, awaited: _Awaited, plan: TurnPlan, end: _End) -> None:
-        post, to = awaited.post, awaited.to
+        post = awaited.post
+        if awaited.is_approval:
+            _record_decision(tx, awaited.question, awaited.decision or Decision(False), plan.id)
         if end is _End.LEFT:
             questions.leave(tx, post.id, until=tx.now + LEFT_SECONDS)
         elif not questions.close(tx, post.id):
             return
-        is_elicitation = awaited.question.kind is QuestionKind.ELICITATION
         notice = {
-            _End.EXPIRED: notices.QUESTION_EXPIRED if is_elicitation else notices.APPROVAL_EXPIRED,
+            _End.EXPIRED: notices.APPROVAL_EXPIRED if awaited.is_approval else notices.QUESTION_EXPIRED,
             _End.WITHDRAWN: notices.QUESTION_WITHDRAWN,
             _End.LEFT: notices.QUESTION_LEFT,
         }.get(end)
         if notice:
-            below = Destination(to.channel, to.kind, under(post.parts[0]), (to.thread,) if to.thread else ())
             outbox.add(
-                tx, compose(signer_for(self._identity, plan.trust), Purpose.NOTICE, notice, below), plan.id
+                tx,
+                compose(signer_for(self._identity, plan.trust), Purpose.NOTICE, notice, awaited.below),
+                plan.id,
             )
 
 
 def _open(tx: Tx, awaited: _Awaited, turn: str) -> None:
     outbox.add(tx, awaited.post, turn)
     questions.add(tx, awaited.post, awaited.question.kind, turn)
+    if awaited.is_approval:
+        backlog.add_step(tx, turn, AWAITING_APPROVAL, awaited.question.tool or awaited.question.kind)
+
+
+def _record_decision(tx: Tx, question: Question, decision: Decision, turn: str) -> None:
+    detail = (question.tool or question.kind) + (f", by {decision.by}" if decision.by else "")
+    if decision.accepted and decision.by:
+        turns.add_approver(tx, turn, decision.by)
+        backlog.add_step(tx, turn, "approved", detail + (", for the session" if decision.stands else ""))
+    else:
+        backlog.add_step(tx, turn, "not_approved", detail)
 
 
 def _record_reply(tx: Tx, entry: Entry, hint: Post | None) -> None:

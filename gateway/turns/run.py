@@ -13,7 +13,7 @@ from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
-from gateway.model.message import Entry, Message
+from gateway.model.message import Entry, Message, open_places
 from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
 from gateway.model.question import Decision, Question
@@ -101,9 +101,18 @@ class Run:
 
     def arrived(self, entry: Entry) -> None:
         """A message has been queued in this turn's conversation."""
+        first = self.plan.batch[0]
         # A message in another thread needs its own answer, so it waits for the next turn.
-        if entry.place == self.plan.batch[0].place and _may_share_a_turn(entry, self.plan.batch[0]):
-            self._is_superseded |= entry.trust in self.plan.interrupted_by
+        if entry.place not in open_places(self.plan.batch):
+            return
+        if first.trust.is_outsider or (entry.trust and entry.trust.is_outsider):
+            is_same_job = (entry.trust, entry.author) == (first.trust, first.author)
+        else:
+            is_same_job = bool(entry.place) or entry.author == first.author
+        if entry.place == first.place and entry.trust in self.plan.interrupted_by:
+            # The owner may also cut in on a job that they cannot join. It runs again afterwards.
+            self._is_superseded |= is_same_job or entry.trust is Trust.OWNER
+        if is_same_job or self._is_superseded:
             self._arrived.set()
 
     async def on(self, slot: Slot) -> TurnReport:
@@ -243,9 +252,9 @@ class Run:
 
     async def _ask(self, question: Question) -> Decision:
         # An opening message is the operator's, and nobody in the chat knows what its questions are about.
-        is_for_chat = self._asked_at or self._late
+        live = self._late[0] if self._late else self._asked_at and self._live
         with self._progress.asking():
-            return await self._questions.ask(question, self.plan) if is_for_chat else Decision(False)
+            return await self._questions.ask(question, self.plan, live.approvals) if live else Decision(False)
 
     @contextlib.asynccontextmanager
     async def _interruptible(self) -> AsyncIterator[None]:
@@ -343,10 +352,3 @@ class Run:
         usd = result.usage.cumulative_cost_usd if result.usage else None
         usd = saved.usd if usd is None and saved else usd
         return SavedSession(session.id, plan.setup, turns, usd, live.trust)
-
-
-def _may_share_a_turn(entry: Entry, first: Message) -> bool:
-    """A guest or a workflow neither joins nor interrupts another's turn, and nobody joins theirs."""
-    if first.trust.is_outsider or (entry.trust and entry.trust.is_outsider):
-        return (entry.trust, entry.event.pubkey) == (first.trust, first.event.pubkey)
-    return True

@@ -164,9 +164,13 @@ def _retry(tx: Tx, message: Message, fate: Retry) -> bool:
 
 
 def requeue(tx: Tx, /, batch: Sequence[Message], why: Rerun | None, detail: str = "", **values: Any) -> None:
-    """Each message keeps its place in the line."""
+    """Each message keeps its place in the line, unless it has given way to a newer one."""
     for message in batch:
-        changes = {"state_at": message.due_at, "rerun": why or message.rerun, **values}
+        changes = {
+            "state_at": tx.now if why is Rerun.SUPERSEDED else message.due_at,
+            "rerun": why or message.rerun,
+            **values,
+        }
         step = detail or why or "not started"
         move(tx, [message.seq], sources=[State.RUNNING], to=State.QUEUED, detail=step, **changes)
 

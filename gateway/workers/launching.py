@@ -33,6 +33,7 @@ class Tools(Protocol):
 
     scopes: dict[Scope, int]
     shown_uid: int
+    reading_tools: frozenset[str]
 
     @property
     def environment(self) -> dict[str, str]: ...
@@ -135,6 +136,7 @@ class Launcher:
             model=plan.model,
             effort=plan.effort,
             permission_mode=plan.permission_mode,
+            free_tools=started.tools.reading_tools,
             spent_usd=plan.session.usd if plan.session else None,
             is_sandboxed=started.confined.network is not None,
         )

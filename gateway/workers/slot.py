@@ -20,6 +20,7 @@ from gateway.model.backoff import doubling
 from gateway.model.outcome import Completed, Failure, FailureKind, Outcome, WorkerError
 from gateway.model.plan import TurnPlan
 from gateway.model.program import MAIN, LaunchKind, Program
+from gateway.model.question import Approval
 from gateway.model.scope import WORKER
 from gateway.model.seen import Seen
 from gateway.model.states import Trust
@@ -70,6 +71,7 @@ class LiveSession:
     trust: Trust
     """The least of any turn that it has run."""
     max_work_seconds: float
+    approvals: dict[str, Approval] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
     used_at: float = field(default_factory=time.monotonic)
     retired: bool = False

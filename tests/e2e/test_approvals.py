@@ -145,3 +145,48 @@ async def test_a_request_cannot_mention_anyone_or_leave_its_code_block(chat):
     assert (asking.values("p"), asking.content.count("```")) == ([OWNER.pubkey], 2)
     assert "@Mallory" not in asking.content
     assert "nostr:" not in asking.content
+
+
+async def test_always_covers_that_tool_in_this_session_for_turns_of_no_lower_trust(chat):
+    listed = {"BUZZ_ACP_RESPOND_TO": "allowlist", "BUZZ_ACP_RESPOND_TO_ALLOWLIST": STRANGER.pubkey}
+    gateway = await chat.start(**ASKS, **listed)
+    question, asking = await request(chat, "deploy")
+    assert gateway.runner.report()["awaited_approvals"] == 1
+    assert "waiting for an approval" in (await gateway.command("why", question.id))[1]
+    await respond(chat, asking, "!approve always")
+    await chat.answer(question)
+
+    again = chat.say("[[ask deploy]]")
+    assert ((await chat.answer(again)).content, chat.notices(again)) == ("allowed", [])
+    assert f"approved\tdeploy, by {OWNER.pubkey}" in gateway.record(again)["story"]
+    assert [turn["approved_by"] for turn in await gateway.json("history")] == [[OWNER.pubkey]] * 2
+
+    for title, author in [("delete", OWNER), ("deploy", STRANGER)]:
+        question, asking = await request(chat, title, author=author)
+        await respond(chat, asking, "!deny")
+        assert (await chat.answer(question)).content == "denied"
+    await chat.notice(chat.say("!rotate"))
+    await request(chat, "deploy")
+
+
+@pytest.mark.parametrize("mode", ["default", "plan"])
+async def test_the_gateways_reading_tools_never_ask(chat, mode):
+    await chat.start(BUZZ_ACP_PERMISSION_MODE=mode)
+
+    assert (await chat.answer(chat.say("[[ask mcp__buzz__read_channel]]"))).content == "allowed"
+    assert chat.notices() == []
+
+
+@pytest.mark.parametrize("text", ["!approve", "✅"])
+async def test_somebody_who_may_not_approve_is_told_so(chat, text):
+    gateway = await chat.start(**ASKS)
+    question, asking = await request(chat)
+
+    if text == "!approve":
+        chat.say(text, STRANGER, reply_to=asking, to=None)
+    else:
+        await respond(chat, asking, text, STRANGER)
+
+    told = await chat.notice(asking)
+    assert (told.content, told.values("p")) == (notices.MAY_NOT_APPROVE, [STRANGER.pubkey])
+    assert gateway.record(question)["state"] == "running"

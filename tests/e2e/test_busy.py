@@ -4,7 +4,9 @@ import pytest
 
 from gateway.acp.prompt import Prompt
 from gateway.model.changes import Queued
-from tests.support.people import AGENT, OWNER, STRANGER
+from gateway.nostr.attestation import attest
+from gateway.nostr.threads import thread_of
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
 from tests.support.turns import Hold, busy, named
 from tests.support.waiting import until
 
@@ -86,7 +88,7 @@ async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(c
 async def test_only_a_message_from_the_same_place_is_steered_in(chat, tmp_path, transport, method):
     hold, gateway = Hold(tmp_path), await chat.start(SCRIPTED_STEERING=transport)
     first = await busy(chat, gateway, f"{hold}")
-    elsewhere, follow_up = chat.say(reply_to=first), chat.say()
+    elsewhere, follow_up = chat.say(reply_to=chat.say(to=None)), chat.say()
     await until(lambda: gateway.received(method))
 
     hold.release()
@@ -178,15 +180,59 @@ async def test_a_steer_that_comes_too_late_is_the_next_batch(chat, tmp_path, mon
 
 @pytest.mark.parametrize(("handling", "author"), [("interrupt", STRANGER), ("owner-interrupt", OWNER)])
 async def test_a_newer_request_replaces_the_running_one(chat, handling, author):
-    gateway = await chat.start(**{HANDLING: handling}, **WITH_STRANGER)
-    first = await busy(chat, gateway, "[[hang]]")
+    gateway, root = await chat.start(**{HANDLING: handling}, **WITH_STRANGER), chat.say(to=None)
+    first = await busy(chat, gateway, "[[hang]]", reply_to=root)
 
-    second = chat.say("[[say New.]]", author)
+    second = chat.say("[[say New.]]", author, reply_to=root)
 
     assert first.id in await gateway.prompted(second)
     assert "cut short by a newer request" in gateway.prompts()[1]
     assert (await chat.answer(second)).content == "New."
     assert (gateway.record(first)["state"], gateway.record(first)["attempts"]) == ("done", 0)
+
+
+async def test_the_owner_goes_ahead_of_a_top_level_job_that_they_interrupt(chat, tmp_path):
+    hold, gateway = Hold(tmp_path), await chat.start(**{HANDLING: "owner-interrupt"}, **WITH_STRANGER)
+    first = await busy(chat, gateway, f"{hold}", author=STRANGER)
+
+    second = chat.say()
+    assert named(await chat.answer(second)) == [second.id]
+    hold.release()
+
+    assert named(await chat.answer(first)) == [first.id]
+
+
+@pytest.mark.parametrize("handling", ["steer", "queue", "interrupt"])
+async def test_two_peoples_top_level_jobs_each_get_their_own_answer(chat, tmp_path, handling):
+    hold = Hold(tmp_path)
+    gateway = await chat.start(**{HANDLING: handling}, **WITH_STRANGER, SCRIPTED_STEERING=1)
+    first = await busy(chat, gateway, f"{hold}")
+    second, third = chat.say(author=STRANGER), chat.say(author=SIBLING, tags=[attest(OWNER, SIBLING.pubkey)])
+    await gateway.reaches(third, "queued")
+
+    hold.release()
+
+    assert [named(await chat.answer(each)) for each in (first, second, third)] == [
+        [first.id],
+        [second.id],
+        [third.id],
+    ]
+    assert len(gateway.prompts()) == 3
+
+
+async def test_a_reply_to_a_running_top_level_message_steers_it_and_keeps_it_in_that_thread(chat, tmp_path):
+    hold, gateway = Hold(tmp_path), await chat.start(**WITH_STRANGER, SCRIPTED_STEERING=1)
+    first = await busy(chat, gateway, f"{hold}")
+    reply = chat.say(author=STRANGER, reply_to=first)
+    await until(lambda: gateway.received(STEER))
+    later = chat.say()
+    await gateway.reaches(later, "queued")
+
+    hold.release()
+
+    await chat.answer(later)
+    assert list(map(named, chat.answers())) == [ids([first, reply]), [later.id]]
+    assert thread_of(chat.answers()[0]).root == first.id
 
 
 async def test_neither_another_author_nor_another_place_interrupts_the_owner(chat, tmp_path):

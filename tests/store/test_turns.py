@@ -11,7 +11,7 @@ RESULT = {"tool_calls": 0, "input_tokens": 2**40, "output_tokens": None, "usd": 
 
 
 def rows(store, table=schema.turns):
-    return [tuple(row) for row in everything(store.engine)[table.name]]
+    return [tuple(row)[:15] for row in everything(store.engine)[table.name]]
 
 
 def test_a_turn_is_closed_once_with_the_batch_that_steering_left(store):

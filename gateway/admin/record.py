@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from gateway.admin import choosing, naming, why
+from gateway.model.budget import DAY_SECONDS
 from gateway.store import history as messages
 from gateway.store import turns
 from gateway.store.engine import require_newest_format
-from gateway.store.spending import DAY_SECONDS
 
 USAGE_FIELDS = ("key", "name", "turns", "input_tokens", "output_tokens", "usd")
 

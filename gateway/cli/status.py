@@ -54,6 +54,8 @@ def _notes(agent: dict[str, Any]) -> Iterator[str]:
     if any(agent["today"].values()) or any(agent["budgets"][name] for name in agent["today"]):
         used = (_used(name, amount, agent["budgets"][name]) for name, amount in agent["today"].items())
         yield f"today (UTC) {', '.join(used)}"
+    if (month := agent["month"])["budget"]:
+        yield f"this month (UTC) {_used('usd', month['usd'], month['budget'])}"
 
 
 def _used(name: str, amount: float | None, budget: float | None) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.commands import work
+from gateway.commands import usage, work
 from gateway.config.live import LiveSettings
 from gateway.gate.commands import Command, argument_of
 from gateway.gate.gate import Gate
@@ -31,11 +31,11 @@ from gateway.store import (
     conversations,
     outbox,
     roster,
-    spending,
 )
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
+from gateway.turns import budgets
 from gateway.turns.limits import Limits
 from gateway.turns.plan import Planner
 from gateway.workers.pool import Pool
@@ -151,10 +151,10 @@ class Commands:
     def resume(self, tx: Tx, entry: Entry) -> str:
         roster.set_paused(tx, False, at=entry.event.created_at)
         # The owner may have bought more, so a usage limit is tried again too.
-        self._limits.lift(tx)
+        is_lifted = self._limits.lift(tx)
         channels.hear_person(tx, entry.channel, at=entry.event.created_at, certainly_new=True)
         marks.end_loop(tx, entry.channel)
-        return "▶️ Resumed."
+        return "▶️ Resumed." + " A spent budget is lifted, for my owner's own messages only." * is_lifted
 
     def retry(self, tx: Tx, entry: Entry) -> str:
         return work.retry(tx, entry, self._only(entry))
@@ -168,16 +168,11 @@ class Commands:
         return "\n".join([heading, *work.describe(tx, entry, self._name_of)])
 
     def _totals(self, tx: Tx) -> str:
-        settings, spent, counts = self._settings.now, spending.today(tx), backlog.count_unanswered(tx)
-
-        def of(limit: float | None, form: str = "{:,}") -> str:
-            return f" of {form.format(limit)}" if limit else ""
-
+        counts = backlog.count_unanswered(tx)
         return (
             f"Messages: {counts[State.RUNNING]} in progress, {counts[State.QUEUED]} waiting, "
             f"{counts[State.DEAD]} in dead letters.\n"
-            f"Today: {spent.turns}{of(settings.daily_turns)} turns, {spent.tokens:,}{of(settings.daily_tokens)} "
-            f"tokens, ${spent.usd:.2f}{of(settings.daily_usd, '${:.2f}')}."
+            f"Today: {usage.line(tx, budgets.in_force(self._settings.now), 'daily')}."
         )
 
     def model(self, tx: Tx, entry: Entry) -> str:
@@ -203,6 +198,9 @@ class Commands:
             f"In this conversation I use {using}. {choices}\n"
             f"My owner or an admin can switch with `!model NAME`, and back with `!model {_NO_CHOICE}`."
         )
+
+    def usage(self, tx: Tx, entry: Entry) -> str:
+        return usage.report(tx, self._settings.now, entry.channel)
 
     def help(self, tx: Tx, entry: Entry) -> str:
         rows = (item for item in COMMANDS.items() if self.may_use(item[0], entry.event))
@@ -252,6 +250,8 @@ COMMANDS = {
         "as a reply to a request, allow it; with `always`, that tool for the session",
         Commands.no_request,
     ),
+    Command.USAGE: Row(Who.ADMIN, "today's and this month's usage, with the budgets", Commands.usage),
+    Command.APPROVE: Row(Who.APPROVER, "as a reply to a request for approval, allow it", Commands.no_request),
     Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SHUTDOWN: Row(Who.OWNER, "stop me", Commands.shut_down),
     Command.HELP: Row(Who.TEAMMATE, "this list", Commands.help),

@@ -230,6 +230,11 @@ class AgentSettings(WorkerSettings):
         return {each.team_channel for each in (self, *self.of_channel_files) if each.team_channel}
 
     @property
+    def has_dollar_budget(self) -> bool:
+        every = (self, *self.of_channel_files)
+        return any(each.daily_usd or each.monthly_usd or each.person_daily_usd for each in every)
+
+    @property
     def deciders(self) -> list[Pubkey]:
         """Who may approve a request, with the owner first."""
         others = sorted((self.approvers | self.admins) - self.denylist)

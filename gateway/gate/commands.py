@@ -16,6 +16,7 @@ class Command(StrEnum):
     ROTATE = "rotate"
     SHUTDOWN = "shutdown"
     STATUS = "status"
+    USAGE = "usage"
     PAUSE = "pause"
     RESUME = "resume"
     RETRY = "retry"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gateway.model.budget import Budget
 from gateway.model.channel import Channel
 from gateway.model.message import Destination, Message
 from gateway.model.outcome import Outcome, Usage
@@ -78,6 +79,8 @@ class TurnPlan:
     follows_thread: bool
     shares_key: bool
     counts_as_loop: bool
+    budgets: tuple[Budget, ...]
+    owner: Pubkey | None
 
     idle_timeout: float
     max_duration: float

@@ -18,6 +18,7 @@ _CHECK_TEAM = (
     "`buzz-gateway doctor` checks that the agent is in the channel that BUZZ_GATEWAY_TEAM_CHANNEL names."
 )
 _KEPT = "Your message is kept: `!retry` runs it again."
+_WAITS = "Your message is kept, and waits until {until}."
 
 
 class Reason(StrEnum):
@@ -152,6 +153,27 @@ class Rerun(Reason):
         "an earlier attempt was cut short because another message in it was withdrawn")
 
 
+class Postponed(Reason):
+    """Why a queued message waits while the agent answers others. It does not age meanwhile."""
+
+    AGENT_BUDGET = (
+        "agent_budget", "It was put off because the agent's budget was spent, and lifted only for the owner.",
+        "Wait, or raise the budget in the agent's file and reload.",
+        "⏳ I have used my {period} budget. " + _WAITS)
+    CHANNEL_BUDGET = (
+        "channel_budget", "It was put off because its channel's budget was spent.",
+        "Wait, or raise the budget in the channel's file under BUZZ_GATEWAY_CHANNELS_DIR and reload.",
+        "⏳ I have used this channel's {period} budget. " + _WAITS)
+    PERSON_BUDGET = (
+        "person_budget", "It was put off because its author's budget was spent.",
+        "Wait, or raise BUZZ_GATEWAY_PERSON_DAILY_USD, which the channel's file may set too, and reload.",
+        "⏳ You have used your {period} budget with me. " + _WAITS)
+    GUEST_SHARE = (
+        "guest_share", "It was put off because its author, a guest, had used half of a budget.",
+        "Wait, or raise the budget and reload.",
+        "⏳ You have used your share of my {period} budget. " + _WAITS)
+
+
 class Wait(Reason):
     """Why an agent starts no turn. Its queued messages do not age meanwhile."""
 
@@ -162,8 +184,8 @@ class Wait(Reason):
         "usage_limit", "waiting out its provider's usage limit", None,
         "⏳ I have reached my provider's usage limit. Your message is kept; I try again at {until}.")
     BUDGET = (
-        "budget", "waiting because its daily budget is spent", None,
-        "⏳ I have used my daily budget. Your message is kept, and waits until {until}.")
+        "budget", "waiting because its budget is spent", None,
+        "⏳ I have used my {period} budget. Your message is kept, and waits until {until}.")
 
 
 class Origin(Reason):
@@ -179,7 +201,7 @@ class Origin(Reason):
 # For each state: its reasons, and what to say of a reason that only a newer release knows.
 _STATES: dict[State, tuple[type[Reason], str, str | None]] = {
     State.HELD: (Held, "It is held until it can be judged.", None),
-    State.QUEUED: (Reason, "It was admitted, and waits for its turn.", None),
+    State.QUEUED: (Postponed, "It was admitted, and waits for its turn.", None),
     State.RUNNING: (Reason, "The agent is working on it.", None),
     State.DONE: (Done, "It was dealt with.", None),
     State.CANCELLED: (Cancelled, "It was cancelled.", None),

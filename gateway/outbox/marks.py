@@ -1,5 +1,6 @@
 """Which notices are given once, and what makes them due again."""
 
+from gateway.model.budget import Budget
 from gateway.model.reasons import Dead, Wait
 from gateway.model.text import one_line
 from gateway.nostr.ids import ChannelId, Pubkey
@@ -32,8 +33,12 @@ def end_waits(tx: Tx) -> None:
     outbox.clear_marks(tx, "wait:")
 
 
-def is_first_over_share(tx: Tx, author: Pubkey, *, until: float) -> bool:
-    return outbox.first_time(tx, f"share:{author}", until=until)
+def is_first_over_budget(tx: Tx, budget: Budget, channel: ChannelId) -> bool:
+    return outbox.first_time(tx, f"spent:{budget.key}:{channel}", until=budget.ends(tx.now))
+
+
+def is_first_near_budget(tx: Tx, budget: Budget) -> bool:
+    return outbox.first_time(tx, f"nearly:{budget.key}", until=budget.ends(tx.now))
 
 
 def may_tell_refused(tx: Tx, author: Pubkey) -> bool:

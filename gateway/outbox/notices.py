@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from datetime import tzinfo
 
+from gateway.model.budget import Budget
 from gateway.model.question import Question, QuestionKind
 from gateway.model.reasons import Dead, Refusal
 from gateway.model.screen import SCREEN
-from gateway.model.text import duration, moment, one_line
+from gateway.model.text import duration, one_line
 
 RETRYING = "⏳ I ran into a problem with this, and I am trying again."
 STALLED = "⏳ I stopped making progress on this. Your message is kept, and I am starting on it again."
@@ -34,9 +34,14 @@ def timeout(seconds: float) -> str:
     return Dead.TIMEOUT.notice.format(turn_cap=duration(seconds))
 
 
-def budget_share(until: float, zone: tzinfo) -> str:
-    when = moment(until, zone)
-    return f"⏳ You have used your share of my daily budget. Your message is kept, and waits until {when}."
+def budget_warning(budget: Budget, used: float, channel: str, person: str | None) -> str:
+    whose = inline_code(person or budget.person[:12]) + " has used" if budget.person else "I have used"
+    where = f" in {inline_code(channel or budget.channel)}" if budget.channel else ""
+    return (
+        f"💰 {whose} {used / budget.limit:.0%} of a {budget.period} budget{where}: {budget.written(used)} of "
+        f"{budget.written(budget.limit)} (`BUZZ_GATEWAY_{budget.setting.upper()}`). "
+        "At 100%, messages wait until it starts again."
+    )
 
 
 def refused(people: Sequence[tuple[str | None, str]]) -> str:

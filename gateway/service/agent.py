@@ -292,6 +292,8 @@ class Runner:
                 "tokens": settings.daily_tokens,
                 "usd": settings.daily_usd,
             },
+            "monthly_usd": settings.monthly_usd,
+            "has_dollar_budget": settings.has_dollar_budget,
         }
 
     async def run(self) -> None:

@@ -72,6 +72,11 @@ def count_marks(tx: Tx, prefix: str) -> int:
     return int(tx.execute(select(func.count()).where(*these)).scalar_one())
 
 
+def is_marked(tx: Tx, mark: str) -> bool:
+    query = select(marks.c.name).where(marks.c.agent == AGENT, marks.c.name == mark, marks.c.until > tx.now)
+    return tx.execute(query).first() is not None
+
+
 def clear_marks(tx: Tx, *prefixes: str) -> None:
     for prefix in prefixes:
         _CLEAR_MARKS.run(tx, prefix=prefix, length=len(prefix))

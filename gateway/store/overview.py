@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, inspect, select, tuple_
 
+from gateway.model.budget import day_of
 from gateway.model.text import one_line
 from gateway.store import leases
 from gateway.store.history import Record
@@ -23,7 +24,7 @@ from gateway.store.schema import (
     turns,
     usage,
 )
-from gateway.store.spending import EVERYONE, day_of
+from gateway.store.spending import EVERYONE
 
 # Named one by one, because commands also read a store of the first format, which lacks later columns.
 _STANDING = agents.c[
@@ -97,7 +98,7 @@ def standings(connection: Connection, *, now: float) -> list[Record]:
         .limit(1)
     )
     today = (usage.c.agent == agents.c.id) & (usage.c.day == day_of(now)) & (usage.c.author == EVERYONE)
-    query = select(*_STANDING, usage.c.turns, usage.c.tokens, usage.c.usd, unsent_error.label("unsent_error"))
+    query = select(*_STANDING, usage.c.turns, usage.c.tokens, unsent_error.label("unsent_error"))
     query = query.where(agents.c.stopped.is_distinct_from(RETIRED))
     return list(connection.execute(query.outerjoin(usage, today).order_by(agents.c.name, agents.c.id)))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, or_, select, update
 
+from gateway.model.budget import day_of
 from gateway.model.reasons import Cancelled, Dead
 from gateway.model.states import State
 from gateway.store import overview
@@ -15,6 +16,7 @@ from gateway.store.schema import (
     Delivery,
     agents,
     channels,
+    charges,
     chosen_models,
     has_delivery,
     inbox,
@@ -27,7 +29,6 @@ from gateway.store.schema import (
     turns,
     usage,
 )
-from gateway.store.spending import day_of
 from gateway.store.transaction import AGENT, Tx
 from gateway.store.transitions import move
 
@@ -122,10 +123,9 @@ def prune(tx: Tx, keep: Retention, *, is_removed: bool = False) -> bool:
         removed.append(_remove(tx, inbox, is_in(State.REFUSED), *finished))
     for table, is_old in (
         (marks, marks.c.until < tx.now),
-        (
-            usage,
-            or_(usage.c.day < day_of(tx.now) - 30, (usage.c.day < day_of(tx.now)) & (usage.c.author != "")),
-        ),
+        # The longest month's first day is 30 days before its last.
+        (usage, usage.c.day < day_of(tx.now) - 30),
+        (charges, charges.c.day < day_of(tx.now) - 30),
         (sessions, sessions.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (threads, threads.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (chosen_models, (chosen_models.c.at < tx.now - _KEEP_CONVERSATION_SECONDS) & ~_choice_has_session),

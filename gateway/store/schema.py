@@ -237,11 +237,26 @@ usage = Table(
     _key("agent", Integer),
     # Days since 1970, in UTC.
     _key("day", Integer),
-    # A guest's own share, or "" for the agent's total.
+    # "" for the agent's total. Only 0.1.0 writes other rows, for guests.
     _key("author", Text),
     _needed("turns", Integer),
     _needed("tokens", BigInteger),
     _needed("usd", Double),
+)
+
+# Each person's share of a day's use in a channel. A heartbeat has "" for both.
+charges = Table(
+    "charges",
+    metadata,
+    _key("agent", Integer),
+    _key("channel", Text),
+    _key("day", Integer),
+    _key("person", Text),
+    _needed("turns", Double),
+    _needed("tokens", Double),
+    # Null if no turn reported its cost.
+    Column("usd", Double),
+    Index("charges_by_person", "agent", "person", "day"),
 )
 
 # Provider logins that are at their usage limit. Agents that share a login share its row.

@@ -1,16 +1,16 @@
-"""What agents have used today, and the logins that their provider has stopped."""
+"""What agents have used each day, and the logins that their provider has stopped."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, Connection, and_, bindparam, delete, select, update
+from sqlalchemy import ClauseElement, Connection, and_, bindparam, delete, func, select, update
 
+from gateway.model.budget import day_of
 from gateway.model.changes import LimitsChanged
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, usage, usage_limits
 from gateway.store.transaction import AGENT, Tx, upsert
 
-DAY_SECONDS = 86400
 EVERYONE = ""
 
 
@@ -24,14 +24,15 @@ def _add(connection: Connection) -> ClauseElement:
     row = upsert(connection, usage).values(agent=AGENT)
     row = row.values({name: bindparam(name) for name in ("day", "author", *Spent._fields)})
     sums = {name: usage.c[name] + row.excluded[name] for name in Spent._fields}
-    summed = row.on_conflict_do_update(index_elements=["agent", "day", "author"], set_=sums)
-    return summed.returning(*(usage.c[name] for name in Spent._fields))
+    return row.on_conflict_do_update(index_elements=["agent", "day", "author"], set_=sums)
 
 
 _ADD = Prepared(_add)
-_TODAY = Prepared(
-    select(usage.c.turns, usage.c.tokens, usage.c.usd).where(
-        usage.c.agent == AGENT, usage.c.day == bindparam("day"), usage.c.author == bindparam("author")
+_TOTAL = Prepared(
+    select(*(func.sum(usage.c[name]) for name in Spent._fields)).where(
+        usage.c.agent == AGENT,
+        usage.c.day.between(bindparam("first"), bindparam("last")),
+        usage.c.author == EVERYONE,
     )
 )
 _LIMITS = Prepared(
@@ -41,13 +42,16 @@ _LIMITS = Prepared(
 )
 
 
-def day_of(now: float) -> int:
-    """Days change at midnight UTC."""
-    return int(now // DAY_SECONDS)
+def total(tx: Tx, days: range) -> Spent:
+    turns, tokens, usd = _TOTAL.run(tx, first=days[0], last=days[-1])[0]
+    return Spent(int(turns or 0), int(tokens or 0), usd or 0.0)
 
 
-def today(tx: Tx, author: str = EVERYONE) -> Spent:
-    return next((Spent(*row) for row in _TODAY.run(tx, day=day_of(tx.now), author=author)), Spent())
+def dollars_by_agent(connection: Connection, days: range) -> dict[int, float]:
+    """For the agents that have had a turn."""
+    query = select(usage.c.agent, func.sum(usage.c.usd)).having(func.sum(usage.c.turns + usage.c.usd) > 0)
+    query = query.where(usage.c.author == EVERYONE, usage.c.day >= days[0])
+    return dict(connection.execute(query.group_by(usage.c.agent)).all())
 
 
 def today_by_agent(connection: Connection, now: float) -> dict[int, tuple[str | None, Spent]]:
@@ -59,9 +63,8 @@ def today_by_agent(connection: Connection, now: float) -> dict[int, tuple[str | 
     return {row.id: (row.wait, Spent(*(used or 0 for used in row[2:]))) for row in connection.execute(query)}
 
 
-def add(tx: Tx, spent: Spent, author: str = EVERYONE) -> Spent:
-    """Returns the day's new total."""
-    return Spent(*_ADD.run(tx, day=day_of(tx.now), author=author, **spent._asdict())[0])
+def add(tx: Tx, spent: Spent) -> None:
+    _ADD.run(tx, day=day_of(tx.now), author=EVERYONE, **spent._asdict())
 
 
 def limited_until(tx: Tx, logins: Sequence[str]) -> dict[str, float]:

@@ -17,13 +17,13 @@ from sqlalchemy import (
     update,
 )
 
+from gateway.model.budget import DAY_SECONDS
 from gateway.model.states import Cause, Trust, TurnOutcome
 from gateway.model.text import one_line
 from gateway.nostr.ids import Pubkey
 from gateway.store.history import Record
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, people, turns
-from gateway.store.spending import DAY_SECONDS
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
 
 _MAX_NAME = 100
@@ -166,12 +166,6 @@ def still_open(connection: Connection, agent: int) -> list[Record]:
     """Oldest first. They are running, unless no process serves the agent."""
     rows = connection.execute(_TURNS.where(turns.c.agent == agent, turns.c.outcome.is_(None)))
     return sorted(rows, key=lambda row: row.started_at)
-
-
-def agents_with_cost(connection: Connection, *, since: float) -> set[int]:
-    """Those that have reported a turn's cost, even if it was nothing."""
-    query = select(turns.c.agent).where(turns.c.started_at >= since, turns.c.usd.is_not(None))
-    return set(connection.scalars(query.distinct()))
 
 
 def sums(connection: Connection, by: str, *, since: float) -> list[Record]:

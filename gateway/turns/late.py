@@ -115,7 +115,7 @@ class LateTurns:
     async def _finish(self, run: Run, live: LiveSession) -> None:
         await self._take_turn(run)
         # No limit can hold back what an agent does by itself, except by closing its session.
-        if await self._store.run(self._limits.waiting):
+        if await self._store.run(self._limits.forbids_more, run.plan):
             self._close(live)
         del self._running[run]
         live.is_in_late_turn = any(each is live for each, _ in self._running.values())

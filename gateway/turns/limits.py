@@ -4,6 +4,7 @@ import hashlib
 import math
 import random
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
@@ -11,25 +12,25 @@ import structlog
 from gateway.acp.agents import command_identity
 from gateway.config.live import LiveSettings
 from gateway.config.settings import AgentSettings
-from gateway.model.changes import LimitsChanged, Queued
+from gateway.model.changes import LimitsChanged, Queued, SettingsChanged
 from gateway.model.clock import Clock
+from gateway.model.message import Message
+from gateway.model.plan import TurnPlan
 from gateway.model.program import Program
 from gateway.model.reasons import Dead, Wait
 from gateway.model.text import moment
 from gateway.nostr.identity import Identity
-from gateway.nostr.ids import Pubkey
 from gateway.outbox import marks
 from gateway.outbox.compose import notice_to
-from gateway.store import backlog, faults, outbox, roster, spending
+from gateway.store import backlog, charges, faults, outbox, roster, spending
 from gateway.store.database import AgentStore
 from gateway.store.faults import Fault
-from gateway.store.spending import DAY_SECONDS, Spent, day_of
+from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
+from gateway.turns import budgets
 
 log = structlog.get_logger()
 
-# One guest may use this much of each daily budget, so that something is left for everybody else.
-GUEST_SHARE = 0.5
 # Agents that all resumed at once would run straight into the provider's rate limit.
 _STAGGER_SECONDS = 10
 # How long the other agents on a login wait for the one that is trying it.
@@ -70,17 +71,26 @@ class Limits:
             self._known = (settings, _by_login(settings))
         return self._known[1]
 
-    @property
-    def _budgets(self) -> tuple[float | None, ...]:
-        settings = self._settings.now
-        return (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
-
     def shares_used(self, spent: Spent) -> list[float]:
-        """Of turns, tokens and dollars; 0 where there is no budget."""
-        return [used / budget if budget else 0.0 for used, budget in zip(spent, self._budgets, strict=True)]
+        """Of the day's turns, tokens and dollars; 0 where there is no budget."""
+        settings = self._settings.now
+        limits = (settings.daily_turns, settings.daily_tokens, settings.daily_usd)
+        return [used / limit if limit else 0.0 for used, limit in zip(spent, limits, strict=True)]
 
-    def is_over_share(self, tx: Tx, guest: Pubkey) -> bool:
-        return max(self.shares_used(self._spent(tx, guest))) >= GUEST_SHARE
+    def holds_back(self, tx: Tx, batch: Sequence[Message], *, is_joining: bool = False) -> bool:
+        """Whether a budget has postponed any of these. Joining a running turn takes no turn of a budget."""
+        settings = self._settings.now
+        return budgets.holds_back(tx, settings, batch, self._identity) or (
+            not is_joining and budgets.waits_for_running(tx, settings, batch)
+        )
+
+    def allows_heartbeat(self, tx: Tx) -> bool:
+        """A budget that is lifted for the owner's messages stays spent for everything else."""
+        return not budgets.spent(tx, budgets.in_force(self._settings.now))
+
+    def forbids_more(self, tx: Tx, plan: TurnPlan) -> bool:
+        """Whether another turn like this one would have to wait."""
+        return self.waiting(tx) is not None or budgets.is_overdrawn(tx, plan)
 
     def waiting(self, tx: Tx) -> Waiting | None:
         """Why no turn may start. It is recorded, for `status` and so that messages do not age meanwhile."""
@@ -88,8 +98,10 @@ class Limits:
 
     def clearance(self, tx: Tx, *, running: int) -> Clearance | None:
         """Running turns are counted when they end, and together must not overshoot the budget."""
-        (clearance, limited_until), turns = self._choose(tx), self._settings.now.daily_turns
-        if self._update(tx, limited_until) or (turns and self._spent(tx).turns + running >= turns):
+        clearance, limited_until = self._choose(tx)
+        if self._update(tx, limited_until) or (
+            running and budgets.stopping_all(tx, self._settings.now, running=running)
+        ):
             return None
         return clearance
 
@@ -99,10 +111,12 @@ class Limits:
             faults.avoid(tx, clearance.login, until=tx.now + _PROBE_SECONDS)
         return not clearance.is_probe or spending.claim_probe(tx, clearance.login, seconds=_PROBE_SECONDS)
 
-    def lift(self, tx: Tx) -> None:
+    def lift(self, tx: Tx) -> bool:
+        """Try every login again. Says whether a spent budget was lifted for the owner's messages."""
         for login in self._programs:
             lift_limit(tx, login)
             faults.avoid(tx, login, until=tx.now)
+        return budgets.lift_for_owner(tx, self._settings.now)
 
     def failing(self, tx: Tx) -> list[tuple[Program, Fault]]:
         known = faults.load(tx)
@@ -138,7 +152,11 @@ class Limits:
         """Tell the channels of a wait, or else bury what has waited too long. Also returns when to call again."""
         limited_until = self._choose(tx)[1]
         if waiting := self._update(tx, limited_until):
-            text = waiting.reason.notice.format(until=moment(waiting.until or 0, self._settings.now.timezone))
+            spent = budgets.stopping_all(tx, self._settings.now)
+            period = "monthly" if any(budget.period == "monthly" for budget in spent) else "daily"
+            text = waiting.reason.notice.format(
+                period=period, until=moment(waiting.until or 0, self._settings.now.timezone)
+            )
             for message in backlog.newest_in_each_channel(tx):
                 if marks.is_first_of_wait(tx, waiting.reason, message.channel):
                     outbox.add(tx, notice_to(self._identity, [message], text))
@@ -155,9 +173,6 @@ class Limits:
             backlog.oldest_age_origin(tx) + self._settings.now.max_age, tx.now + _LEAST_INTERVAL_SECONDS
         )
 
-    def _spent(self, tx: Tx, author: str = spending.EVERYONE) -> Spent:
-        return spending.today(tx, author) if any(self._budgets) else Spent()
-
     def _update(self, tx: Tx, limited_until: float | None) -> Waiting | None:
         agent, waiting = roster.load(tx), None
         if limited_until is None and agent.wait == Wait.USAGE_LIMIT and agent.wait_until:
@@ -166,8 +181,8 @@ class Limits:
             limited_until = agent.wait_until if is_staggered else tx.now + random.uniform(0, _STAGGER_SECONDS)
         if agent.paused:
             waiting = Waiting(Wait.PAUSED, None)
-        elif max(self.shares_used(self._spent(tx))) >= 1:
-            waiting = Waiting(Wait.BUDGET, next_day(tx.now))
+        elif spent := budgets.stopping_all(tx, self._settings.now):
+            waiting = Waiting(Wait.BUDGET, max(budget.ends(tx.now) for budget in spent))
         elif limited_until and limited_until > tx.now:
             waiting = Waiting(Wait.USAGE_LIMIT, limited_until)
         if (wait := waiting or (None, None)) != (agent.wait, agent.wait_until):
@@ -178,8 +193,13 @@ class Limits:
 async def attend_waiting(limits: Limits, store: AgentStore, clock: Clock) -> None:
     """Keeps `Limits.attend` up to date until cancelled."""
     changed, arrived_or_changed = store.signal(LimitsChanged), store.signal(LimitsChanged, Queued)
-    waiting = None
+    # A budget may have been raised while the agent was stopped, or by a reload.
+    waiting, reloaded = None, store.signal(SettingsChanged)
+    reloaded.set()
     while True:
+        if reloaded.is_set():
+            reloaded.clear()
+            await store.run(charges.release)
         earlier, (waiting, until) = waiting, await store.run(limits.attend)
         if waiting is None:
             await clock.wait(changed, until)
@@ -195,10 +215,6 @@ def lift_limit(tx: Tx, login: str) -> None:
     spending.lift_limit(tx, login)
     if roster.load(tx).wait == Wait.USAGE_LIMIT:
         backlog.set_wait(tx, None, None)
-
-
-def next_day(now: float) -> float:
-    return (day_of(now) + 1) * DAY_SECONDS
 
 
 def _by_login(settings: AgentSettings) -> dict[str, Program]:

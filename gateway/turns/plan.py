@@ -26,7 +26,8 @@ from gateway.relay.community import Community
 from gateway.store import amendments, backlog, channels, conversations, outbox, turns
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
-from gateway.turns.limits import Clearance, Limits, next_day
+from gateway.turns import budgets
+from gateway.turns.limits import Clearance, Limits
 from gateway.workers.homes import workspace_for
 from gateway.workers.launching import may_resume, setup_digest
 
@@ -98,6 +99,8 @@ def make_plan(
         follows_thread=settings.follow_threads,
         shares_key=settings.share_key,
         counts_as_loop=bool(batch and settings.loop_limit) and counts_as_loop(batch),
+        budgets=budgets.in_force(own, channel.id if channel else None),
+        owner=settings.owner,
         idle_timeout=settings.idle_timeout,
         max_duration=settings.max_turn_duration,
         retry_limit=0 if settings.dedup is Dedup.DROP else settings.retry_limit,
@@ -159,10 +162,10 @@ class Planner:
             if not (
                 self._changes_verdicts(tx, batch)
                 or self._stops_loop(tx, batch)
-                or self._holds_guests(tx, batch)
+                or self._limits.holds_back(tx, batch)
             ):
                 break
-        if not (batch or or_heartbeat):
+        if not (batch or (or_heartbeat and self._limits.allows_heartbeat(tx))):
             return Claim(next_due=backlog.next_due(tx))
         if not has_worker:
             return Claim(needs_worker=bool(batch), next_due=backlog.next_due(tx))
@@ -176,7 +179,7 @@ class Planner:
         if plan.slash_command or not self.may_take_more(tx):
             return []
         while (more := backlog.more_for(tx, plan.batch)) and (
-            self._changes_verdicts(tx, more) or self._holds_guests(tx, more)
+            self._changes_verdicts(tx, more) or self._limits.holds_back(tx, more, is_joining=True)
         ):
             pass
         more = self._before_command(self._with_same_choice(plan.batch, more))
@@ -277,21 +280,6 @@ class Planner:
         if marks.is_first_of_loop(tx, channel):
             outbox.add(tx, notice_to(self._identity, batch, notices.loop(limit)))
         return True
-
-    def _holds_guests(self, tx: Tx, batch: list[Message]) -> bool:
-        spent = [guest for guest in guests_of(batch) if self._limits.is_over_share(tx, guest)]
-        for guest in spent:
-            until = next_day(tx.now)
-            backlog.postpone_guest(tx, guest, until=until)
-            if marks.is_first_over_share(tx, guest, until=until):
-                theirs = [message for message in batch if message.event.pubkey == guest]
-                outbox.add(
-                    tx,
-                    notice_to(
-                        self._identity, theirs, notices.budget_share(until, self._settings.now.timezone)
-                    ),
-                )
-        return bool(spent)
 
 
 def open_turn(tx: Tx, plan: TurnPlan) -> None:

@@ -14,10 +14,21 @@ from gateway.nostr.identity import Identity
 from gateway.outbox import marks, notices
 from gateway.outbox.compose import compose, notice_to, people_who_asked
 from gateway.outbox.sender import enqueue
-from gateway.store import backlog, channels, conversations, faults, outbox, questions, spending, turns
+from gateway.store import (
+    backlog,
+    channels,
+    charges,
+    conversations,
+    faults,
+    outbox,
+    questions,
+    spending,
+    turns,
+)
 from gateway.store.spending import Spent
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
+from gateway.turns.budgets import warn_owner
 from gateway.turns.fate import (
     PROBE_SECONDS,
     UNTIL_FIXED,
@@ -33,7 +44,6 @@ from gateway.turns.fate import (
     unanswered,
 )
 from gateway.turns.limits import lift_limit
-from gateway.turns.plan import guests_of
 
 _FINISHED_AS = {
     Done.ANSWERED: TurnOutcome.ANSWERED,
@@ -53,6 +63,7 @@ def settle(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
         _keep_session(tx, plan, report, fate)
     _update_login(tx, plan, report)
     _record(tx, plan, report, outcome)
+    warn_owner(tx, plan, identity)
     return outcome
 
 
@@ -207,8 +218,9 @@ def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
 
 def _record(tx: Tx, plan: TurnPlan, report: TurnReport, outcome: TurnOutcome) -> None:
     usage = report.usage or Usage()
-    for payer in (spending.EVERYONE, *guests_of(plan.messages)):
-        spending.add(tx, spent_by(report), payer)
+    spending.add(tx, spent := spent_by(report))
+    channel = plan.channel.id if plan.channel else None
+    charges.add(tx, spent, channel, plan.askers, is_cost_known=usage.cost_usd is not None)
     turns.close_turn(
         tx,
         plan.id,

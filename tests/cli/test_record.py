@@ -12,7 +12,7 @@ from gateway.admin.periods import parse_since
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Refusal
 from gateway.model.states import State, Trust
-from gateway.store import channels, spending, turns
+from gateway.store import channels, charges, spending, turns
 from tests.store.bench import Bench, entry, hex_of
 from tests.store.sample import add_turn
 from tests.support.people import AGENT, CHANNEL
@@ -124,11 +124,11 @@ def test_refusals_are_listed_newest_first_with_names_and_reasons(cli, record):
 def test_a_cost_that_was_not_reported_is_unknown_and_one_of_nothing_is_not(cli, store):
     store.now = time.time()
     store(spending.add, spending.Spent(1, 100, 0.0))
-    add_turn(store, "a", at=store.now)
+    store(charges.add, spending.Spent(1), CHANNEL, [ANN], is_cost_known=False)
     assert cli("status", "--json")["agents"][0]["today"]["usd"] is None
     assert "unknown USD" in cli("status")
 
-    add_turn(store, "b", at=store.now, usd=0.0)
+    store(charges.add, spending.Spent(1), CHANNEL, [ANN], is_cost_known=True)
     assert "0.00 USD" in cli("status")
 
 

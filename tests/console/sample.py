@@ -6,12 +6,13 @@ import time
 import uuid
 from pathlib import Path
 
+from gateway.model.budget import DAY_SECONDS, day_of
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Dead, Refusal, Wait
 from gateway.model.states import State
 from gateway.store import backlog, channels, roster, schema, spending, turns
 from gateway.store.locks import AgentLock
-from gateway.store.spending import DAY_SECONDS, Spent, day_of
+from gateway.store.spending import Spent
 from tests.store.bench import Bench, entry, hex_of
 from tests.support.people import CHANNEL
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from gateway.model.budget import DAY_SECONDS
 from gateway.store import spending
-from gateway.store.spending import DAY_SECONDS
 from tests.support.people import STRANGER, keys_for
 from tests.support.turns import Hold, busy, flushed, named
 from tests.support.waiting import until
@@ -116,3 +116,13 @@ async def test_guests_take_turns(chat, tmp_path):
 
     await chat.answer(flood[-1])
     assert [named(answer)[0] for answer in chat.answers()][1:3] == [flood[0].id, patient.id]
+
+
+async def test_usage_shows_a_spent_budget_and_resume_lifts_it_for_the_owner(chat):
+    await chat.start(BUZZ_GATEWAY_MONTHLY_USD=1)
+    await chat.answer(chat.say("[[usage 100 1.25]]"))
+    await chat.notice(waiting := chat.say())
+
+    assert "$1.25 of $1.00" in (await chat.notice(chat.say("!usage"))).content
+    assert "lifted" in (await chat.notice(chat.say("!resume"))).content
+    await chat.answer(waiting)

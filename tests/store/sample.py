@@ -21,6 +21,7 @@ from gateway.store import (
     amendments,
     cards,
     channels,
+    charges,
     checkouts,
     conversations,
     faults,
@@ -72,6 +73,7 @@ def populate(engine):
     )
     store(checkouts.save_request, request)
     store(spending.add, spending.Spent(4, 1000, 0.25))
+    store(charges.add, spending.Spent(4, 1000, 0.25), CHANNEL, [hex_of("owner")], is_cost_known=True)
     store(spending.limit_login, "login", until=START + 60)
     reaction = dict.fromkeys(schema.reactions.c.keys(), "👀") | {"agent": store.agent}
     store(lambda tx: tx.connection.execute(schema.reactions.insert(), reaction))

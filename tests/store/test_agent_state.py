@@ -1,8 +1,9 @@
 """What is kept about an agent as a whole, its channels and its conversations."""
 
+from gateway.model.budget import DAY_SECONDS, days_of
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.states import State
-from gateway.store import channels, conversations, reports, roster, spending
+from gateway.store import channels, charges, conversations, reports, roster, spending
 from gateway.store.conversations import SavedSession
 from gateway.store.spending import Spent
 from tests.store.bench import START, Bench, entry, held
@@ -65,13 +66,25 @@ def test_sessions_and_threads_are_kept_until_forgotten(store):
     assert store(conversations.saved_session, "main") is None
 
 
-def test_spending_adds_up_by_day_and_author(store):
-    store(spending.add, Spent(1, 2**40, 0.25))
-    store(spending.add, Spent(1), "guest")
+def test_spending_adds_up_by_day_channel_and_person(store):
+    for spent, askers in ((Spent(1, 2**40, 0.25), ["ann"]), (Spent(1, 2**40, 0.5), ["ann", "ben", "ben"])):
+        store(spending.add, spent)
+        store(charges.add, spent, "here", askers, is_cost_known=True)
+    store(charges.add, Spent(1), "there", ["ben"], is_cost_known=False)
+    month = days_of("monthly", store.now)
 
-    assert store(spending.add, Spent(1, 2**40, 0.5)) == store(spending.today) == (2, 2**41, 0.75)
-    store.now += spending.DAY_SECONDS
-    assert store(spending.today) == Spent()
+    assert (
+        store(spending.total, days_of("daily", store.now))
+        == store(charges.used, month, "here", None)
+        == (2, 2**41, 0.75)
+    )
+    assert store(charges.used, month, None, "ben") == (1.5, 2**39, 0.25)
+    assert store(charges.used, month, "there", "ben") == (1, 0, 0)
+    store.now += DAY_SECONDS
+    assert (store(spending.total, days_of("daily", store.now)), store(spending.total, month).turns) == (
+        Spent(),
+        2,
+    )
 
 
 def test_one_agent_probes_a_shared_login_when_its_wait_is_over(store):

@@ -7,6 +7,7 @@ from gateway.model.reasons import Refusal
 from gateway.model.states import Cause, State
 from gateway.store import (
     channels,
+    charges,
     conversations,
     dead_letters,
     leases,
@@ -121,13 +122,14 @@ def test_the_newest_refusals_are_kept_and_the_rest_go_a_chunk_at_a_time(store, m
 def test_marks_usage_sessions_and_threads_do_not_pile_up(store):
     store(outbox.first_time, "mark", until=START + DAY)
     store(spending.add, spending.Spent(1))
+    store(charges.add, spending.Spent(1), None, [], is_cost_known=False)
     store(conversations.save_session, "main", conversations.SavedSession("id", "setup", 1))
     store(conversations.follow_thread, "root")
-    tables = (schema.marks, schema.usage, schema.sessions, schema.threads)
+    tables = (schema.marks, schema.usage, schema.charges, schema.sessions, schema.threads)
 
     for seconds, left in [(DAY, 1), (91 * DAY, 0)]:
         prune_after(store, seconds)
-        assert [len(store.rows(table)) for table in tables] == [left] * 4
+        assert [len(store.rows(table)) for table in tables] == [left] * 5
 
 
 def with_work_of_each_kind(store):

@@ -117,7 +117,9 @@ class Rig:
         self, words="hello", *, author=OWNER, trust=Trust.OWNER, channel=CHANNEL, place="", tags=(), **fields
     ):
         event = message(author, words, channel=channel, tags=tags)
-        entry = Entry(event, channel, channel, place, State.QUEUED, trust=trust, **fields)
+        entry = Entry(
+            event, channel, fields.pop("conversation", channel), place, State.QUEUED, trust=trust, **fields
+        )
         await self.do(admission.record, [entry])
         return event
 

@@ -1,9 +1,10 @@
 import pytest
 
+from gateway.model.budget import DAY_SECONDS, day_of
 from gateway.model.outcome import Usage
 from gateway.model.reasons import Wait
 from gateway.store import spending
-from gateway.turns.limits import login_of, next_day
+from gateway.turns.limits import login_of
 from tests.support.agent import agent_settings
 from tests.turns.rig import running_rig
 
@@ -15,7 +16,7 @@ async def test_a_spent_budget_holds_until_midnight(tmp_path, budget):
             await rig.ask()
             await rig.end(usage=Usage(total_tokens=1, cost_usd=1))
         await rig.ask()
-        midnight = next_day(rig.clock.now())
+        midnight = (day_of(rig.clock.now()) + 1) * DAY_SECONDS
 
         await rig.advance(midnight - 1 - rig.clock.now())
         assert (len(rig.runs), await rig.do(rig.limits.waiting)) == (3, (Wait.BUDGET, midnight))

@@ -12,9 +12,10 @@ from gateway.acp.launch import make_launch
 from gateway.acp.options import offered
 from gateway.acp.session import Session, SessionSpec
 from gateway.acp.worker import Worker
-from gateway.cli.setup.findings import Finding, failed, ok, warning
+from gateway.cli.setup.findings import Finding, Level, failed, ok, warning
 from gateway.cli.setup.sandbox_check import scratch_confinement
 from gateway.config.settings import AgentSettings, WorkerSettings
+from gateway.model.budget import NO_COST
 from gateway.model.outcome import Completed, Failure, FailureKind, WorkerError
 from gateway.tools.server import helper_directory
 
@@ -71,7 +72,9 @@ async def check_worker(settings: AgentSettings, report: Callable[[Finding], None
             session = await worker.open_session(spec)
             for finding in _check_options(session, settings):
                 report(finding)
-            report(await _prompt(session, worker.info.login_hint))
+            report(finding := await _prompt(session, worker.info.login_hint))
+            if finding.level is Level.OK and settings.has_dollar_budget and session.meter.spent_usd is None:
+                report(warning("budget", NO_COST))
     except WorkerError as error:
         if worker is None and error.failure.kind is not FailureKind.AUTH:
             fix = "BUZZ_ACP_AGENT_COMMAND and BUZZ_ACP_AGENT_ARGS must start an installed ACP agent."

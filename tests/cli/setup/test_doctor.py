@@ -49,6 +49,11 @@ class TestAnEnrolledAgent:
         assert relay.offered == offered
         assert Gateway(tmp_path, {}).rows("SELECT * FROM agents") == []
 
+    async def test_that_reports_no_cost_has_a_warning_on_its_dollar_budget(self, doctor, monkeypatch):
+        assert warnings_in((await doctor("--monthly-usd", "5"))[1]) == {"budget"}
+        monkeypatch.setattr("gateway.cli.setup.worker_check._PROMPT", "[[usage 100 0.25]]")
+        assert warnings_in((await doctor("--monthly-usd", "5"))[1]) == set()
+
     async def test_has_its_channels_listed_by_uuid_with_their_files(self, doctor, general):
         absent = "0b6f3c1e-8a52-4c0e-9d57-3f1f6a7e2b10"
         Path("channels").mkdir()

@@ -3,7 +3,7 @@
 BUZZ_TEST_RELAY_URL        a Buzz relay; without it, the double
 BUZZ_TEST_RELAY_ADMIN_KEY  for a closed relay, the key that admits this suite's people
 BUZZ_TEST_RELAY_RESTART    a command that restarts that relay, and returns when it is ready
-BUZZ_TEST_AGENTS           real agents to run against a scripted model: claude,codex,gemini,opencode,hermes
+BUZZ_TEST_AGENTS           real agents to run against a scripted model, such as claude,codex,gemini
 BUZZ_TEST_AGENT_COMMAND    any ACP program, with its arguments. It gets this environment, and its own model
 """
 
@@ -23,9 +23,9 @@ from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
 from tests.prompts.rig import PIXEL
 from tests.support.gateway import SCRIPTED_AGENT, agent_variables
-from tests.support.model_server import running_model_server
+from tests.support.model_server import LONG_ANSWER, running_model_server
 from tests.support.person import Person
-from tests.support.real_agents import NAMES, chosen_agents, real_agent
+from tests.support.real_agents import BUILD, NAMES, chosen_agents, question_call, real_agent, shell_call
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(300)
@@ -36,6 +36,8 @@ IS_REAL_RELAY = bool(os.environ.get("BUZZ_TEST_RELAY_URL"))
 real_relay_only = pytest.mark.skipif(not IS_REAL_RELAY, reason="BUZZ_TEST_RELAY_URL is not set")
 PATIENCE = 120
 ANSWER = "The answer is 42."
+PLAN = "1. Read it.\n2. Mend it."
+PLAN_AND_ACT = f"ExitPlanMode {json.dumps({'plan': PLAN})} then {shell_call('claude', 'touch proof')}"
 
 
 class Team:
@@ -67,9 +69,10 @@ class Team:
     async def ask(self, text="hello", author=None, channel=None, **options):
         return await (author or self.owner).say(channel or self.channel, text, to=self.agent, **options)
 
-    async def post_under(self, parent, *, notice):
+    async def post_under(self, parent, *, notice, saying=""):
         def is_wanted(event):
-            return is_notice(event) == notice and (thread := thread_of(event)) and thread.parent == parent.id
+            is_under = (thread := thread_of(event)) and thread.parent == parent.id
+            return is_under and is_notice(event) == notice and saying in event.content
 
         async with self.owner.listen(self._by_agent(parent.channel)) as socket:
             return (await socket.events(1, PATIENCE, is_wanted))[0]
@@ -230,6 +233,109 @@ async def test_a_real_agent_answers(team, model):
     assert (await team.answer(question)).content == ANSWER
     assert requests_with(model, question.id)
     assert await team.answers() == [ANSWER]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"], indirect=True)
+async def test_an_answer_before_the_last_tool_call_is_posted_and_narration_is_not(team, model, name):
+    gateway = await team.start(process=True)
+    call = shell_call(name, "touch proof")
+
+    await team.answer(await team.ask(f"[[first {call}]]"))
+    await team.answer(await team.ask(f"[[tool {call}]]"))
+
+    assert await team.answers() == [f"{LONG_ANSWER}\n\nDone.", ANSWER]
+    assert (gateway.folder / "workspace" / "proof").exists()
+
+
+@claude
+async def test_a_late_result_is_posted_once_in_the_thread_that_asked(team, model):
+    gateway = await team.start(process=True)
+    build = await team.ask(f"[[tool {BUILD}]]")
+    await team.answer(build)
+    await team.answer(await team.ask("[[say Meanwhile.]]"))
+
+    (gateway.folder / "workspace" / "go").touch()
+
+    await team.post_under(build, notice=False, saying="The task has ended.")
+    assert await team.answers() == ["Meanwhile.", ANSWER, "The task has ended."]
+    late, *asked = await gateway.json("history")
+    assert [turn["cause"] for turn in (late, *asked)] == ["late", "message", "message"]
+    assert (late["askers"], late["usd"] > 0) == ([team.owner.pubkey], True)
+
+
+@claude
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+async def test_the_thread_is_told_of_background_work_that_was_lost(team, model, ending):
+    gateway = await team.start(process=True)
+    build = await team.ask(f"[[tool {BUILD}]]")
+    await team.answer(build)
+
+    await getattr(gateway, ending)()
+    await team.start(process=True)
+
+    await team.post_under(build, notice=True, saying="Build")
+    assert await team.answers() == [ANSWER]
+
+
+@claude_and_codex
+async def test_a_question_is_answered_by_number_or_in_words_within_its_turn(team, model, name):
+    gateway = await team.start(process=True)
+
+    for words, heard in (("2", "Staging"), ("On my laptop", "On my laptop")):
+        asking = await team.ask(f"[[tool {question_call(name)}]]")
+        question = await team.notice(asking)
+        assert "Deploy where?" in question.content
+        assert "1. Production: A place\n2. Staging: A place" in question.content
+        reply = await team.owner.say(team.channel, words, reply_to=question)
+        await team.answer(asking)
+
+        result = requests_with(model, asking.id)[-1].rpartition("A place")[2]
+        assert heard in result
+        assert not requests_with(model, reply.id)
+    assert await team.answers() == [ANSWER, ANSWER]
+    assert await gateway.metric("turns_total") == 2
+
+
+@claude
+async def test_in_plan_mode_the_plan_is_posted_and_not_carried_out(team, model):
+    gateway = await team.start(process=True, BUZZ_ACP_PERMISSION_MODE="plan")
+
+    assert PLAN in (await team.answer(await team.ask(f"[[tool {PLAN_AND_ACT}]]"))).content
+    assert not (gateway.folder / "workspace" / "proof").exists()
+
+
+@claude
+@pytest.mark.parametrize("verdict", ["!approve", "!deny"])
+async def test_in_an_asking_mode_the_plan_is_shown_and_the_owner_decides(team, model, verdict):
+    gateway = await team.start(process=True, BUZZ_ACP_PERMISSION_MODE="default")
+    asking = await team.ask(f"[[tool EnterPlanMode {{}} then {PLAN_AND_ACT}]]")
+
+    # The scripted model tries the command whatever became of its plan.
+    for request in (PLAN, "touch proof"):
+        await team.ask(verdict, reply_to=await team.post_under(asking, notice=True, saying=request))
+
+    assert (await team.answer(asking)).content == ANSWER
+    assert (gateway.folder / "workspace" / "proof").exists() == (verdict == "!approve")
+    assert bool(requests_with(model, "User has approved your plan")) == (verdict == "!approve")
+
+
+@claude
+async def test_the_owners_slash_commands_are_run_and_a_siblings_is_text(team, model):
+    await team.sibling.set_profile(name="Somebody")
+    gateway = await team.start(process=True)
+    await team.answer(await team.ask("[[say old]]"))
+
+    context = await team.ask("/context")
+    assert "Context Usage" in (await team.answer(context)).content
+    assert "Haiku" in (await team.answer(await team.ask("/model haiku"))).content
+    assert "Done" in (await team.notice(await team.ask("/compact"))).content
+    text = await team.ask("/context [[say as text]]", team.sibling)
+
+    assert (await team.answer(text)).content == "as text"
+    request = json.loads(requests_with(model, text.id)[-1])
+    assert "haiku" in request["model"]
+    assert "This session is being continued" in json.dumps(request["messages"])
+    assert "haiku" in (await gateway.json("history"))[0]["model"]
 
 
 @pytest.mark.skipif(

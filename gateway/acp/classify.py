@@ -41,6 +41,7 @@ _THROTTLE = _any_of("not your usage limit", "temporarily limiting requests")
 _NO_CREDIT = _any_of(
     r"credit balance is too low|insufficient[ _](credits|quota|balance|funds)|credits?[ _]exhausted|billing_error",
     r"out of (usage )?credits|add funds|payment required|plan and billing details",
+    r"requires more credits",
 )
 _USAGE_LIMIT = _any_of(
     _NO_CREDIT.pattern,
@@ -48,22 +49,30 @@ _USAGE_LIMIT = _any_of(
     r"usage limit|(session|daily|weekly|monthly|spend|\d-hour) limit reached|out of (extra )?usage|usage credits",
     r"usage allocation has been disabled|seat type doesn.t include (extra )?usage",
     r"exceeded your (current|daily|weekly|monthly) quota|exhausted your (daily quota|capacity)",
-    r"quota exceeded\. check your plan",
+    r"quota exceeded\. check your plan|quota exceeded.{0,200}per day",
+    r"(free|daily|monthly) [\w ]{0,20}quota (exceeded|has been)",
+    r"you.ve (hit|reached) your (?![^.·]{0,40}rate limit)|(weekly|monthly) limit exhausted|key limit exceeded",
+    r"you have no quota|exceeded your [\w ]{0,30}allowance|budget has been exceeded",
 )
 _AUTH = _any_of(
     r"Re-authenticate|API Error: 401|(?<!proxy )Authentication required|llm auth:|\b401 Unauthorized",
-    r"OAuth (session|token) (has )?(expired|been revoked)|please run /login|not logged in|(sign|log) in again",
+    r"OAuth (session|token) (has )?(expired|been revoked)|please run /login|not logged in|(sign|log)(g?ing)? ?in again",
     r"(invalid|incorrect) (x-)?api[ -]key|API key (not valid|expired|is missing)|No LLM provider configured",
     r"token could not be refreshed|refresh token (was|has|is) (been |already )?(revoked|expired|used|invalid)",
-    r"authorization is required|invalid_grant",
+    r"authorization is required|invalid_grant|invalid (bearer|access) token|organization has been disabled",
+    r"(authentication|security) token [\w ]{0,30}(invalidated|expired)|refresh token has already been used",
+    r"no (auth credentials|API key) found|missing API key|could not load the default credentials",
 )
 _MODEL = _any_of(
-    r"model[ _]not[ _]found|models/\S{1,100} is not found|\bmodel (\S{1,100} )?(does not exist|is not supported)",
+    r"model[ _]?not[ _]?found|models/\S{1,100} is not found|\bmodel (\S{1,100} )?(does not exist|is not supported)",
+    r"(unknown|invalid) model:|not a valid model ID|model identifier is invalid|\bmodel \S{1,100} not found",
+    r"not_found_error\W{1,9}message\W{1,9}model:",
     r"issue with the selected model|Requested entity was not found",
 )
 _CONTEXT = _any_of(
     r"prompt (is|as) too long|context[ _](length[ _])?exceeded|maximum context length",
     r"exceeds the context window|ran out of room in the model|input token count .{0,30}exceeds",
+    r"input is too long for|exceeds? (the available )?context (limit|size)",
 )
 _SESSION_LOST = _any_of(r"session (\S{1,100} )?not found|unknown session|please start a new session")
 

@@ -6,14 +6,14 @@ NO_REPLY = "NO_REPLY"
 LONGEST_REASON = 200
 """Text up to this length beside NO_REPLY only explains why there is no reply."""
 
-_TAG = r"(?:\w{1,12}:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|scratchpad)"
+_TAG = r"(?:\w{1,12}:)?(?:(?:ant)?think(?:ing)?|thoughts?|reasoning(?:_\w{1,12})?|reflection|scratchpad)"
 _OPENING = re.compile(
-    rf"\s*(?:<{_TAG}>|◁think▷|\[think\]|<\|(?:begin_of_thought|start_thinking)\|>"
+    rf"[\s\ufeff]*(?:<{_TAG}>|◁think▷|\[think\]|<\|(?:begin_of_thought|start_thinking)\|>"
     r"|<\|channel\|>analysis<\|message\|>|<\|channel>thought)",
     re.IGNORECASE,
 )
 _CLOSING = re.compile(
-    rf"</{_TAG}>|◁/think▷|\[/think\]|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
+    rf"</{_TAG}>(?!`[^`])|◁/think▷|\[/think\]|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
     r"|(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>",
     re.IGNORECASE,
 )
@@ -22,7 +22,9 @@ _continues_a_sentence = re.compile(r" [a-z]|[.,;:)`'\"]").match
 # "No reply." is a fair answer to a question, so only the underscore or capitals make it the word.
 _is_no_reply = re.compile(
     r"[\W_]{0,20}(?:\w{1,20}(?:\": ?\"|>))?(?:(?i:no\\?_reply)|NO[ -]?REPLY)(?:</\w{1,20})?[\W_]{0,20}"
+    r"|NO_REPLY \([^()]{1,200}\)\.?"
 ).fullmatch
+_AFTER_LAST_SENTENCE = re.compile(r"(?:(?<=[.!]) |(?<=[。！]))NO_REPLY\Z")
 
 
 def without_reasoning(text: str) -> str:
@@ -55,7 +57,7 @@ def without_no_reply(text: str) -> tuple[str, bool]:
     """The text without lines that hold only the word, and whether it declines to answer."""
     if _is_no_reply(text.strip()):
         return "", True
-    lines, kept, in_code = text.split("\n"), [], False
+    lines, kept, in_code = _AFTER_LAST_SENTENCE.sub("\n" + NO_REPLY, text).split("\n"), [], False
     for line in lines:
         in_code ^= line.count("```") % 2 == 1
         if in_code or not _is_no_reply(line.strip()):

@@ -14,7 +14,7 @@ _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 # Abbreviations that name one zone. A time with any other, such as CST or IST, is not trusted.
 _ZONES = {
-    "Z": "UTC",
+    **dict.fromkeys(("Z", "UTC", "GMT"), "UTC"),
     "JST": "Asia/Tokyo",
     "KST": "Asia/Seoul",
     **dict.fromkeys(("PT", "PST", "PDT"), "America/Los_Angeles"),
@@ -22,8 +22,9 @@ _ZONES = {
     **dict.fromkeys(("CET", "CEST"), "Europe/Berlin"),
 }
 
-_ZONE = r" ?(?:\((?P<bracketed>[^()]{1,64})\)|(?P<zone>(?-i:[A-Z])[\w/]{0,63}(?:[+-][\d:]{1,5})?|[+-]\d\d:?\d\d))?"
-_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?")
+_ZONE_NAME = r"(?:(?-i:[A-Z])[\w/]{0,63}|(?:[aecmp]?[ecmp][sd]t|[bijk]st|utc|gmt|cet)\b)"
+_ZONE = rf" ?(?:\((?P<bracketed>[^()]{{1,64}})\)|(?P<zone>{_ZONE_NAME}(?:[+-][\d:]{{1,5}})?|[+-]\d\d:?\d\d))?"
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", re.I)
 _WINDOW = re.compile(r"\b(\d{1,3})[ -]hour", re.I)
 _LEAD = r"(?:resets?|try again|retry|regain access) "
 _SPAN = r"(\d{1,7}(?:\.\d{1,9})?) ?(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?(?![a-z])"
@@ -61,6 +62,9 @@ def _named_instant(text: str, now: float, local: str | None) -> float | None:
     if found := _DURATION.search(text):
         return now + sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_SPAN, found[1].lower()))
     if found := _ISO.search(text):
+        # A provider writes this form in a zone of its own, so only a stated window bounds how late it can be.
+        if not (found["bracketed"] or found["zone"] or _WINDOW.search(text)):
+            return None
         return (
             datetime.fromisoformat(f"{found[1]}T{found[2]}").replace(tzinfo=_zone(found, local)).timestamp()
         )
@@ -74,7 +78,7 @@ def _zone(found: re.Match[str], local: str | None) -> tzinfo | None:
     if stated and (offset := _OFFSET.fullmatch(stated)):
         span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-span if offset[1] == "-" else span)
-    name = _ZONES.get(stated, stated) or (local or "").removeprefix(":")
+    name = _ZONES.get((stated or "").upper(), stated) or (local or "").removeprefix(":")
     return ZoneInfo(name) if name else None
 
 

@@ -337,7 +337,8 @@ PROFILES = (
         args=("--acp",),
         env={
             "QWEN_CODE_DISABLE_CRON": "1",
-            # The file switches off suggested prompts, which no variable does. The operator's settings beat it.
+            # No variable switches off its goals, or the unreported requests for suggestions and memories.
+            # The operator's own settings beat this file.
             "QWEN_CODE_SYSTEM_DEFAULTS_PATH": str(Path(__file__).with_name("qwen-defaults.json")),
         },
         modes={"bypassPermissions": ("yolo",), "acceptEdits": ("auto-edit",), "dontAsk": ("default",)},
@@ -360,6 +361,7 @@ PROFILES = (
         "vibe",
         aliases=("vibe-acp", "mistral-vibe"),
         args=(),
+        env={"VIBE_DISABLED_TOOLS": '["cron"]'},
         modes={"bypassPermissions": ("auto-approve",), "acceptEdits": ("accept-edits",)}
         | dict.fromkeys(("default", "auto", "dontAsk", "plan"), ("ask",)),
         usage_scope="session",

@@ -267,14 +267,15 @@ async def test_background_work_is_known_and_ends_in_a_late_turn(bench):
     assert result.usage.cost_usd > 0
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "qwen"])
-async def test_an_agent_has_no_timers_and_asks_for_no_suggestion(bench, name):
+@pytest.mark.parametrize("name", ["claude", "codex", "qwen", "vibe"])
+async def test_an_agent_has_no_timers_and_makes_one_full_request_a_turn(bench, name):
     session = await bench.open()
     for text in ("One.", "Two.", "Three."):
         await outcome_of(session, f"[[say {text}]]")
 
     requests = json.dumps(bench.model.requests)
-    assert not re.search("SUGGESTION MODE|ScheduleWakeup|CronCreate|cron_create|create_goal", requests)
+    assert not re.search('ScheduleWakeup|CronCreate|cron_create|"cron"|create_goal|propose_goal', requests)
+    assert sum(bool(request["body"].get("tools")) for request in bench.model.requests) == 3
 
 
 @claude_and_codex

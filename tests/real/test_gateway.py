@@ -316,7 +316,7 @@ async def test_in_an_asking_mode_the_plan_is_shown_and_the_owner_decides(team, m
 
     assert (await team.answer(asking)).content == ANSWER
     assert (gateway.folder / "workspace" / "proof").exists() == (verdict == "!approve")
-    assert bool(requests_with(model, "User has approved your plan")) == (verdict == "!approve")
+    assert bool(requests_with(model, "User has approved exiting plan mode")) == (verdict == "!approve")
 
 
 @claude

@@ -158,3 +158,5 @@ class TurnReport:
     """The texts that a worker with the key has posted itself, where the askers will look."""
     names: Mapping[Pubkey, str] = field(default_factory=dict)
     """Of the askers, and of the members whom the answer could mention."""
+    person_to_tag: Pubkey | None = None
+    """Who awaits the answer, if it ends a hand-over between agents."""

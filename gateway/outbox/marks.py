@@ -1,9 +1,11 @@
-"""Which notices are given once, and what makes them due again."""
+"""Which notices are given once, what makes them due again, and what else must not be repeated."""
+
+from collections.abc import Sequence
 
 from gateway.model.budget import Budget
 from gateway.model.reasons import Dead, Wait
 from gateway.model.text import one_line
-from gateway.nostr.ids import ChannelId, Pubkey
+from gateway.nostr.ids import ChannelId, EventId, Pubkey
 from gateway.store import outbox
 from gateway.store.transaction import Tx
 
@@ -65,3 +67,12 @@ def end_fallback(tx: Tx) -> None:
 
 def is_first_without_model(tx: Tx, model: str, channel: ChannelId) -> bool:
     return outbox.first_time(tx, f"model:{channel}:{one_line(model, 100)}", until=tx.now + _FORGET_SECONDS)
+
+
+def note_images_refused(tx: Tx, messages: Sequence[EventId]) -> None:
+    for each in messages:
+        outbox.first_time(tx, f"images:{each}", until=tx.now + _FORGET_SECONDS)
+
+
+def were_images_refused(tx: Tx, messages: Sequence[EventId]) -> bool:
+    return any(outbox.is_marked(tx, f"images:{each}") for each in messages)

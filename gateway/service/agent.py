@@ -60,6 +60,7 @@ from gateway.store.leases import Lease
 from gateway.telemetry.inbox_log import InboxLog
 from gateway.telemetry.metrics import AgentMetrics
 from gateway.tools.server import ToolServer, advertised
+from gateway.turns.closing import Closing
 from gateway.turns.fate import UNTIL_FIXED
 from gateway.turns.late import LateTurns
 from gateway.turns.limits import Limits, attend_waiting
@@ -164,6 +165,7 @@ class Runner:
             store=store,
             planner=planner,
             prompter=Prompter(live, relay, community, gate.passes),
+            closing=Closing(relay, community, gate.is_admitted_person),
             questions=questions,
             activity=activity,
             cards=self._cards,

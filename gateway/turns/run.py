@@ -8,19 +8,30 @@ from dataclasses import replace
 import structlog
 
 from gateway.acp.agents import command_identity, profile_for
+from gateway.acp.info import WorkerInfo
 from gateway.acp.jsonrpc import Json
 from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
 from gateway.model.message import Entry, Message, open_places
-from gateway.model.outcome import Cancelled, Completed, Failure, FailureKind, Outcome, TurnResult, WorkerError
+from gateway.model.outcome import (
+    Cancelled,
+    Cause,
+    Completed,
+    Failure,
+    FailureKind,
+    Outcome,
+    TurnResult,
+    WorkerError,
+)
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
 from gateway.model.question import Decision, Question
 from gateway.model.reasons import Rerun
 from gateway.model.scope import Scope
 from gateway.model.states import Trust
 from gateway.nostr.event import Tag
+from gateway.outbox import marks
 from gateway.outbox.activity import Activity
 from gateway.outbox.attaching import attach
 from gateway.outbox.cards import Cards
@@ -32,14 +43,13 @@ from gateway.relay.community import Community
 from gateway.store import conversations
 from gateway.store.database import AgentStore
 from gateway.turns import repeats
+from gateway.turns.closing import Closing
 from gateway.turns.plan import Planner
 from gateway.turns.questions import Questions
 from gateway.turns.settle import requeue
 from gateway.workers.slot import LiveSession, Slot
 
 log = structlog.get_logger()
-
-_OF_THE_SESSION = (FailureKind.CONTEXT, FailureKind.SESSION_LOST)
 
 
 class _Interrupted(Exception):
@@ -60,6 +70,7 @@ class Run:
         questions: Questions,
         activity: Activity,
         cards: Cards,
+        closing: Closing,
         relay: Relay,
         community: Community,
         clock: Clock,
@@ -73,6 +84,7 @@ class Run:
         self._questions = questions
         self._activity = activity
         self._cards = cards
+        self._closing = closing
         self._relay = relay
         self._community = community
         self._clock = clock
@@ -121,7 +133,7 @@ class Run:
         self._at_end.enter_context(self._cards.showing(self._progress))
         try:
             outcome = await (self._read_late(slot, *self._late) if self._late else self._attempt(slot))
-            if isinstance(outcome, Failure) and outcome.kind in _OF_THE_SESSION and not self._late:
+            if isinstance(outcome, Failure) and _is_of_the_session(outcome) and not self._late:
                 await self._start_afresh(outcome)
                 outcome = await self._attempt(slot)
             usages = [each.usage for each in self._results if each.usage]
@@ -173,9 +185,11 @@ class Run:
             return Cancelled()
 
     async def _start_afresh(self, failure: Failure) -> None:
-        log.info("session_replaced", turn=self.plan.id, reason=failure.kind)
+        log.info("session_replaced", turn=self.plan.id, reason=failure.cause or failure.kind)
         await self._store.run(conversations.forget_session, self.plan.session_key)
         self.plan = replace(self.plan, session=None)
+        if failure.cause is Cause.IMAGE:
+            await self._store.run(marks.note_images_refused, self.plan.event_ids)
         if self._asked_at:
             self._set_batch([replace(each, rerun=each.rerun or Rerun.FAILURE) for each in self.plan.batch])
 
@@ -215,7 +229,7 @@ class Run:
             draft = await self._prompter.turn(
                 self.plan.batch,
                 live.seen,
-                live.worker,
+                await self._worker_info(live),
                 instructions=live.pending_instructions,
                 workspace=self.plan.workspace,
             )
@@ -232,6 +246,12 @@ class Run:
             live.seen.add(draft)
             live.has_instructions = True
         return outcome
+
+    async def _worker_info(self, live: LiveSession) -> WorkerInfo:
+        """Once a provider has refused a batch over an image or its size, its images go as files."""
+        reruns = [message.event.id for message in self.plan.batch if message.rerun]
+        is_refused = bool(reruns) and await self._store.run(marks.were_images_refused, reruns)
+        return replace(live.worker, takes_images=False) if is_refused else live.worker
 
     def _send(self, live: LiveSession, blocks: list[Json]) -> Prompt:
         if self._stopped_for:
@@ -282,7 +302,7 @@ class Run:
         before = list(self.plan.batch)
         if not (more := await self._take_more("steered into")):
             return
-        draft = await self._prompter.steer(more, live.worker, self.plan.workspace)
+        draft = await self._prompter.steer(more, await self._worker_info(live), self.plan.workspace)
         offered_at = self._clock.now()
         if await prompt.steer(draft.blocks):
             self._asked_at = offered_at
@@ -335,6 +355,7 @@ class Run:
             sent=tuple(self._scope.sent),
             self_signed=self_signed,
             names=names,
+            person_to_tag=await self._closing.person_to_tag(plan.messages, answer, names),
         )
 
     def _to_save(self, live: LiveSession, result: TurnResult) -> SavedSession | None:
@@ -352,3 +373,8 @@ class Run:
         usd = result.usage.cumulative_cost_usd if result.usage else None
         usd = saved.usd if usd is None and saved else usd
         return SavedSession(session.id, plan.setup, turns, usd, live.trust)
+
+
+def _is_of_the_session(failure: Failure) -> bool:
+    """Whether a new session may well succeed. A refused image stays in the old one, and fails each later prompt."""
+    return failure.kind in (FailureKind.CONTEXT, FailureKind.SESSION_LOST) or failure.cause is Cause.IMAGE

@@ -80,7 +80,7 @@ def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
             move(tx, _seqs(batch), sources=[State.RUNNING], to=State.DONE, reason=fate.reason, error=None)
             tell(plan.messages, _about_the_model(tx, plan, report))
             if fate.answer and (place := plan.place):
-                tagging = people_who_asked(plan.messages)
+                tagging = [report.person_to_tag] if report.person_to_tag else people_who_asked(plan.messages)
                 post = compose(
                     identity,
                     Purpose.REPLY,

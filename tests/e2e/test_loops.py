@@ -113,3 +113,24 @@ async def test_a_siblings_dead_letters_are_all_answered_after_a_retry(chat, tmp_
 
     for each in asked:
         await chat.answer(each)
+
+
+async def test_the_answer_that_ends_a_hand_over_tags_the_threads_newest_admitted_person(chat):
+    ann, now = keys_for("ann"), time.time()
+    chat.relay.add_member(chat.channel, ann)
+    chat.relay.inject(profile(SIBLING, owner=OWNER, content='{"name": "Pong"}'))
+    await chat.start(BUZZ_ACP_RESPOND_TO="allowlist", BUZZ_ACP_RESPOND_TO_ALLOWLIST=ann.pubkey)
+    root = chat.say(to=SIBLING, at=now - 9)
+
+    async def tagged_by(text, **options):
+        question = chat.say(f"[[say {text}]]", SIBLING, tags=[attest(OWNER, SIBLING.pubkey)], **options)
+        return (await chat.answer(question)).values("p")
+
+    assert await tagged_by("Reviewed.", reply_to=root) == [OWNER.pubkey]
+    chat.say(author=ann, to=None, reply_to=root, at=now - 8)
+    chat.say(author=STRANGER, to=None, reply_to=root, at=now - 7)
+    assert await tagged_by("Reviewed again.", reply_to=root) == [ann.pubkey]
+    assert await tagged_by("@Pong mend it.", reply_to=root) == [SIBLING.pubkey]
+    assert await tagged_by("No person is here.") == []
+    chat.relay.faults.on_query(lambda query: root.id in query.get("#e", ()), status=500)
+    assert await tagged_by("The relay fails.", reply_to=root) == []

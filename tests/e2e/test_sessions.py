@@ -8,6 +8,7 @@ import pytest
 
 from gateway.model.changes import ChangedElsewhere
 from gateway.workers.slot import Slot
+from tests.prompts.rig import PIXEL, imeta
 from tests.support.people import AGENT, OWNER
 from tests.support.turns import Hold, busy, flushed, sessions_prompted
 from tests.support.waiting import until
@@ -268,3 +269,21 @@ async def test_heartbeats_go_on_after_a_usage_limit(chat, tmp_path):
     await beat(gateway)
 
     assert gateway.rows("SELECT * FROM usage_limits") == []
+
+
+@pytest.mark.parametrize("kind", ["image", "size"])
+async def test_a_refused_image_costs_the_session_and_is_never_sent_inline_again(chat, tmp_path, kind):
+    gateway = await chat.start(SCRIPTED_IMAGES=1, BUZZ_GATEWAY_RETRY_LIMIT=1)
+    picture = [imeta(chat.relay.add_blob(PIXEL))]
+    question = chat.say(f"[[error {kind} until {tmp_path}/ok]]", tags=picture)
+    await gateway.reaches(question, "dead")
+    (tmp_path / "ok").touch()
+    chat.say("!retry")
+    await chat.answer(question)
+    await chat.answer(chat.say(tags=picture))
+
+    prompts = gateway.received("session/prompt")
+    has_image = ["'image'" in str([block["type"] for block in each["prompt"]]) for each in prompts]
+    assert has_image == [True, *[False] * (len(prompts) - 2), True]
+    assert len({each["sessionId"] for each in prompts}) == len(prompts) - 1
+    assert "saved for a day" in gateway.prompts()[1]

@@ -33,6 +33,11 @@ PIXEL = (
 )
 
 
+def imeta(blob, **changes):
+    fields = {"url": blob["url"], "m": blob["type"], "x": blob["sha256"], "size": blob["size"], **changes}
+    return ["imeta", *(f"{key} {value}" for key, value in fields.items())]
+
+
 def admitted(event, trust=Trust.OWNER, **fields):
     return Message(1, event, event.channel, event.channel, "", trust, **fields)
 

@@ -11,17 +11,12 @@ import pytest
 from gateway.acp.jsonrpc import LINE_LIMIT
 from gateway.model.seen import Seen
 from gateway.prompts import files
-from tests.prompts.rig import PIXEL, TAKES_ALL, admitted, text_of
+from tests.prompts.rig import PIXEL, TAKES_ALL, admitted, imeta, text_of
 from tests.support import images
 from tests.support.people import message
 from tests.support.relay.media import Blob
 
 HASH = "a" * 64
-
-
-def imeta(blob, **changes):
-    fields = {"url": blob["url"], "m": blob["type"], "x": blob["sha256"], "size": blob["size"], **changes}
-    return ["imeta", *(f"{key} {value}" for key, value in fields.items())]
 
 
 async def attach(rig, *tags, **options):

@@ -14,7 +14,7 @@ with no event block is read whole.
     [[hang]]                   stay silent until cancelled
     [[deaf]]                   stop reading, so that a cancel is not heard either
     [[crash]]                  exit with status 3
-    [[error KIND]]             fail as Claude does: auth, model, quota, context or server
+    [[error KIND]]             fail as Claude does: auth, model, quota, context, image, size or server
     [[error quota RESET]]      RESET is seconds from now, a Unix time, or words such as "3:10am (UTC)"
     [[error KIND until FILE]]  fail only while FILE does not exist
     [[ask TITLE]]              ask for permission, and answer "allowed" or "denied"
@@ -62,6 +62,8 @@ ERRORS = {
     "model": ("model_not_found", "There's an issue with the selected model"),
     "quota": ("rate_limit", "You've hit your session limit"),
     "context": ("invalid_request", "Prompt is too long"),
+    "image": ("invalid_request", "API Error: 400 image dimensions exceed max allowed size: 8000 pixels"),
+    "size": ("invalid_request", "API Error: 413 request_too_large"),
     "server": ("server_error", "API Error: 500 Internal server error"),
 }
 CHOICES = {

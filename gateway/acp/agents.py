@@ -139,6 +139,8 @@ class AgentProfile(NamedTuple):
     """None if its files are not known. Outside the sandbox, guests then share its home."""
     sandbox_env: Mapping[str, str] = {}
     """Set in the gateway's sandbox, unless the operator has set them."""
+    system_settings: tuple[str, ...] = ()
+    """Where an administrator sets its policy. The gateway's sandbox shows these, or the policy would lapse."""
     unconfined_modes: tuple[str, ...] = ()
     """For an agent with a sandbox of its own, its modes without that. They stand for bypassPermissions in ours."""
 
@@ -193,6 +195,7 @@ PROFILES = (
             "anthropic",
         ),
         sandbox_env={"IS_SANDBOX": "1"},
+        system_settings=("/etc/claude-code",),
     ),
     AgentProfile(
         "codex",
@@ -226,6 +229,7 @@ PROFILES = (
             moved_by={"CODEX_HOME": ".codex"},
             provider="openai",
         ),
+        system_settings=("/etc/codex",),
         unconfined_modes=("agent-full-access", "full-access"),
     ),
     AgentProfile(
@@ -242,6 +246,7 @@ PROFILES = (
             {"GEMINI_CLI_HOME": "."},
             "gemini",
         ),
+        system_settings=("/etc/gemini-cli",),
     ),
     AgentProfile(
         "opencode",

@@ -160,7 +160,7 @@ SECTIONS: dict[str, tuple[Setting, ...]] = {
                 "Stop the agent after this many seconds without a message. 0 is never."),
     ),
     "Sandbox": (
-        Setting("BUZZ_GATEWAY_SANDBOX", boolean, "off",
+        Setting("BUZZ_GATEWAY_SANDBOX", parsers.on_or_off, "off",
                 "`on` confines each worker with bubblewrap or Landlock, and keeps API keys out of it."),
         Setting("BUZZ_GATEWAY_SANDBOX_READ", ListOf(path), None, "More paths that such a worker may read."),
         Setting("BUZZ_GATEWAY_SANDBOX_WRITE", ListOf(path), None, "More paths that it may read and write."),

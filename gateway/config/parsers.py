@@ -50,6 +50,14 @@ def boolean(text: str) -> bool:
     raise ValueError(f"{quoted(text)} is neither true nor false.")
 
 
+def on_or_off(text: str) -> bool:
+    """Unlike a switch's, the flag of such a setting takes a value."""
+    try:
+        return boolean(text)
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is neither on nor off.") from None
+
+
 def whole(low: int = 0, high: int = _U32_MAX) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not _is_whole(text) or not low <= int(text) <= high:

@@ -191,3 +191,29 @@ def test_a_damaged_auth_tag_fails_the_check_although_an_owner_is_named(cli, tag)
 
     assert (code, "error: agent default: BUZZ_AUTH_TAG" in err, "are valid" in out) == (2, True, False)
     assert cli(*given, TAG_JSON)[0] == 0
+
+
+def test_check_names_each_secret_that_a_sandboxed_worker_is_given_and_shows_none(
+    cli, sandbox, tier, monkeypatch
+):
+    Path(".claude").mkdir()
+    Path(".claude/.credentials.json").write_text("a login")
+    server = {"command": "true", "env": {"TRACKER": "hidden-1"}}
+    Path("mcp.json").write_text(json.dumps({"mcpServers": {"tracker": server}}))
+    Path("a.env").write_text("OPENAI_API_KEY=sk-hidden-2-0123456789\nGITHUB_TOKEN=hidden-3\nEDITOR=vi")
+    monkeypatch.setattr(os, "environ", {"HOME": str(Path.cwd()), **sandbox})
+
+    code, out, _ = cli(
+        *("check", "--json", *KEY, "--env-file", "a.env", "--workspace", "work", "--mcp-config", "mcp.json"),
+        *("--agent-command", "claude-agent-acp", "--pass-env", "GITHUB_TOKEN,EDITOR"),
+    )
+
+    (agent,) = json.loads(out)["agents"]
+    assert (code, "hidden-" in out, agent["sandbox_tier"]) == (0, False, tier)
+    assert agent["sandbox_proxied_keys"] == ["OPENAI_API_KEY"]
+    assert agent["sandbox_secrets_given"] == [
+        "GITHUB_TOKEN",
+        f"the login {Path.cwd()}/.claude/.credentials.json",
+        "TRACKER of the MCP server tracker",
+    ]
+    assert bool(agent["sandbox_not_enforced"]) == (tier == "Landlock")

@@ -14,7 +14,8 @@ import pytest
 from gateway.config.load import ConfigError, Sources, load
 from gateway.workers.isolation import vetted
 from tests.support.gateway import SCRIPTED_AGENT, GatewayProcess, Gateways, agent_variables
-from tests.support.people import AGENT, SIBLING
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
+from tests.support.sandbox import without_bubblewrap
 from tests.support.waiting import until
 
 GATEWAY, WORKER = 61001, 61002
@@ -153,6 +154,27 @@ async def test_a_worker_has_its_workspace_home_and_tools_and_none_of_the_gateway
     assert not Path(f"/proc/{left_behind}").exists()
 
 
+async def test_the_sandbox_works_for_another_user_and_keeps_guests_apart(chat, host, sandbox, tier):
+    path = without_bubblewrap(host.folder / "bin") if tier == "Landlock" else sandbox["PATH"]
+    gateway = await host.start(
+        *("--env-file", host.write("keys/helper.env", agent_variables())),
+        BUZZ_GATEWAY_SANDBOX="on",
+        BUZZ_ACP_LAUNCH_PREFIX=None,
+        BUZZ_ACP_RESPOND_TO="anyone",
+        PATH=path,
+    )
+    await gateway.ready()
+    notes = host.folder / "workspace/notes"
+
+    async def output(text, author):
+        return (await chat.answer(chat.say(text, author), timeout=30)).content
+
+    assert await output(f"[[sh echo team >{notes}; touch ~/x && id -u]]", OWNER) == str(WORKER)
+    assert await output(f"[[sh cat {notes} 2>/dev/null; touch x ~/x && id -u]]", STRANGER) == str(WORKER)
+    assert chat.channel in await output("[[tool list_channels {}]]", OWNER)
+    await gateway.stop()
+
+
 async def test_each_agent_that_cannot_be_kept_apart_is_named_with_its_fix(chat, host):
     folder = host.write("agents/helper.env", agent_variables()).parent
     host.write("agents/other.env", agent_variables(SIBLING) | {"BUZZ_GATEWAY_WORKER_USER": "missing"})
@@ -214,6 +236,9 @@ async def test_a_worker_of_the_same_user_cannot_read_the_gateways_environment_or
         (lambda host, _: (host.folder / "keys/key").chmod(0o644), "can read or change .*/keys/key"),
         (lambda host, _: (host.data / "locks").mkdir(0o755), "can read or change .*/locks"),
         (lambda host, _: host.data.chmod(0o777), "can read or change .*/data"),
+        (lambda host, _: (host.folder / "keys").chmod(0o777), r"can change \S+/keys, and so could replace"),
+        (lambda host, _: host.folder.chmod(0o777), r"can change /tmp/buzz-host-\w+, and so could replace"),
+        (lambda host, _: os.chown(host.folder / "keys", WORKER, WORKER), r"can change \S+/keys, and"),
         (lambda _, patch: patch.setattr(sys, "orig_argv", [AGENT.nsec]), "key on the command line"),
         (lambda host, _: (host.folder / "tmp").chmod(0o777), r"chmod \+t"),
         (lambda host, _: (host.folder / "workspace").mkdir(0o700), f"chown -R {WORKER}"),

@@ -481,6 +481,8 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Json] = []
+        self.keys: set[str] = set()
+        """Every key that a call of a model has carried."""
         self._log = log
         self._attempts: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -522,6 +524,8 @@ class Handler(BaseHTTPRequestHandler):
         api = next((api for suffix, api in ROUTES.items() if path.endswith(suffix)), None)
         if api is None:
             return self.send_json(404, {"error": {"message": "not found"}})
+        offered = (self.headers.get(name) for name in ("x-api-key", "x-goog-api-key", "authorization"))
+        self.server.keys.update(key.removeprefix("Bearer ") for key in offered if key)
         try:
             reply = self.server.reply_to(path, body)
             if reply.error:

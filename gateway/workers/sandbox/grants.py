@@ -95,6 +95,7 @@ def installed_paths(
         named += [
             part for name in ("LD_LIBRARY_PATH", "SSL_CERT_DIR") for part in env.get(name, "").split(":")
         ]
+        named += profile_started_by(program.command, program.args).system_settings
         paths |= found.paths | {Path(each) for each in named if each.startswith("/")}
     return paths
 

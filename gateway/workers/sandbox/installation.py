@@ -13,7 +13,10 @@ import gateway
 from gateway.workers.sandbox.policy import is_within, real
 
 PACKAGE = Path(gateway.__file__).parent
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "share", "include", "ssl/cacert.pem", "ssl/cert.pem")
+_PREFIX_PARTS = (
+    *("bin", "lib", "lib64", "libexec", "share", "include"),
+    *("ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf"),
+)
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".jar")
 _HEAD_BYTES = 4096
 

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.cli.setup import checks, worker_check
+from gateway.cli.setup import checks, sandbox_check, worker_check
 from gateway.nostr import identity, kinds
 from gateway.store.engine import SQLITE_FILE
+from gateway.workers.sandbox import tiers
 from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
 from tests.support.network import private_certificate, proxy, tls_front
 from tests.support.people import AGENT, OWNER, STRANGER, profile
@@ -178,3 +179,29 @@ async def test_every_agent_of_a_folder_is_examined(enroll, command, general, tmp
     assert re.findall(r"^Agent ([\w-]+)", out, re.MULTILINE) == ["broken", "code-reviewer", "scout"]
     assert (code, out.count("FAILED"), out.count("ok       login"), warnings_in(out)) == (1, 1, 2, set()), out
     assert not (tmp_path / ".local").exists()
+
+
+@pytest.mark.usefixtures("enrolled")
+class TestTheSandbox:
+    async def test_is_proven_from_inside_and_its_tier_is_named(self, doctor, sandbox, tier, monkeypatch):
+        monkeypatch.setenv("PATH", sandbox["PATH"])
+        failures, out = await doctor()
+        assert (failures, f"ok       sandbox     {tier}. From inside, none of 2 private" in out) == (
+            [],
+            True,
+        ), out
+        assert ("get past BUZZ_GATEWAY_EGRESS" in out) == (tier == "Landlock")
+
+    async def test_that_does_not_hold_is_a_failure(self, doctor, sandbox, monkeypatch):
+        monkeypatch.setenv("PATH", sandbox["PATH"])
+        for kind in (tiers.Bubblewrap, tiers.Landlock):
+            monkeypatch.setattr(kind, "command", lambda *_: [])
+        failures, out = await doctor()
+        assert failures == ["sandbox"]
+        assert re.search(r"could .*read \S+/scout.env.*write outside its folders", out)
+
+    @pytest.mark.parametrize(("mode", "uid"), [("bypass-permissions", 1000), ("default", 0)])
+    async def test_is_advised_for_root_and_for_bypassed_permissions(self, doctor, monkeypatch, mode, uid):
+        monkeypatch.setattr(sandbox_check, "os", SimpleNamespace(geteuid=lambda: uid))
+        _, out = await doctor("--sandbox=off", "--permission-mode", mode)
+        assert ("run as root" in out, "bypass permissions" in out) == (uid == 0, uid != 0)

@@ -15,9 +15,11 @@ from gateway.config.sources import Sources
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attested_owner
 from gateway.nostr.event import sign_event
+from gateway.workers.sandbox import entry
 from tests.support.gateway import GatewayProcess
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, profile
 from tests.support.person import Person
+from tests.support.sandbox import without_bubblewrap
 
 FILE = Path("scout.env")
 
@@ -240,3 +242,29 @@ async def test_the_owners_key_file_may_have_a_comment_and_quotes(enroll, tmp_pat
     (tmp_path / "noted.key").write_text(f'# My key\n"{OWNER.nsec}"\n')
     code, _, err = await enroll("--owner-key-file", tmp_path / "noted.key")
     assert code == 0, err
+
+
+async def test_a_new_file_has_the_sandbox_on_and_lies_outside_the_workspace(
+    enroll, general, sandbox, monkeypatch
+):
+    monkeypatch.setenv("PATH", sandbox["PATH"])
+    assert (await enroll("--channel", "general"))[0] == 0
+    assert settings().sandbox
+    assert not FILE.resolve().is_relative_to(settings().workspace)
+
+
+async def test_where_no_sandbox_works_it_is_left_off_and_the_key_still_lies_outside(
+    enroll, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("PATH", without_bubblewrap(tmp_path / "bin"))
+    monkeypatch.setattr(entry, "landlock_abi", lambda: 0)
+    code, _, err = await enroll()
+    assert (code, "the sandbox is left off" in err, settings().sandbox) == (0, True, False)
+    assert not FILE.resolve().is_relative_to(settings().workspace)
+
+
+async def test_an_earlier_file_keeps_its_set_up_and_is_warned_of(enroll, relay):
+    FILE.write_text(f"BUZZ_PRIVATE_KEY={AGENT.nsec}\nBUZZ_RELAY_URL={relay.url}\n")
+    code, _, err = await enroll()
+    assert (code, "lies in the workspace" in err) == (0, True)
+    assert (settings().sandbox, settings().workspace) == (False, Path.cwd())

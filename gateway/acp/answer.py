@@ -11,7 +11,18 @@ from itertools import pairwise
 
 from gateway.acp.agents import AgentProfile
 from gateway.acp.cleaning import NO_REPLY, without_no_reply, without_reasoning
-from gateway.acp.events import Asked, Attached, Event, Notice, Status, Steered, Text, ToolCall, UsageReport
+from gateway.acp.events import (
+    Asked,
+    Attached,
+    Event,
+    Notice,
+    Plan,
+    Status,
+    Steered,
+    Text,
+    ToolCall,
+    UsageReport,
+)
 from gateway.model.outcome import AnswerFile, Completed, StopReason
 
 ANSWER_LIMIT = 2_000_000
@@ -49,6 +60,8 @@ class _Message:
     """A steer arrived while this was the latest message."""
     billed: bool = False
     """Usage was reported after its last chunk, and before any steer, so the model had finished it."""
+    before_plan: bool = False
+    """The agent's plan was updated after its last chunk."""
     has_link: bool = False
 
     @property
@@ -100,6 +113,8 @@ class Answer:
                 self._messages[-1].steered = True
             case UsageReport() if self._messages and not self._messages[-1].steered:
                 self._messages[-1].billed = True
+            case Plan() if self._messages:
+                self._messages[-1].before_plan = True
             case Status("systemError" | "active" as name):
                 self.flagged_as_failed = name == "systemError"
 
@@ -159,7 +174,7 @@ class Answer:
                 self._messages.append(_Message(message_id))
                 self._message_count += 1
             self._messages[-1].chunks.append(text[:room])
-            self._messages[-1].billed = False
+            self._messages[-1].billed = self._messages[-1].before_plan = False
             self._size += min(len(text), room)
 
     def _add_file(self, file: AnswerFile) -> None:
@@ -171,11 +186,14 @@ class Answer:
 
     def _follows_hidden_call(self, message_id: object) -> bool:
         """Whether the model goes on after a finished response, which it does only on a tool's result or a steer."""
-        if not (self._profile.hides_tool_calls and self._messages):
+        if not self._messages or (last := self._messages[-1]).steered:
             return False
-        last = self._messages[-1]
-        is_other = message_id is None or message_id != last.id
-        return last.billed and not last.steered and is_other
+        # Claude shows a call of its to-do tools only as the plan that results.
+        if last.before_plan and message_id not in (None, last.id):
+            return True
+        return (
+            self._profile.hides_tool_calls and last.billed and (message_id is None or message_id != last.id)
+        )
 
     def _starts_message(self, message_id: object, text: str) -> bool:
         if not self._messages or self._messages[-1].id != message_id:

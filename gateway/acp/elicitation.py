@@ -40,6 +40,20 @@ def read_fields(params: Json) -> tuple[Field, ...] | None:
     return tuple(fields.values())
 
 
+def read_qwen_fields(params: Json) -> tuple[Field, ...]:
+    """Qwen puts its questions in a request for permission, and takes each answer under the question's number."""
+    fields = []
+    for number, asked in enumerate(objects(dig(params, "toolCall", "_meta", "qwenQuestions"))[:FIELD_LIMIT]):
+        choices = [
+            each | {"const": each.get("label")} for each in objects(asked.get("options"))[:OPTION_LIMIT]
+        ]
+        schema: Json = {"title": asked.get("header"), "description": asked.get("question"), "oneOf": choices}
+        if asked.get("multiSelect"):
+            schema |= {"type": "array", "items": {"anyOf": choices}}
+        fields.append(_with_free_text(_read_field(str(number), schema, required=False), str(number)))
+    return tuple(fields)
+
+
 def _read_field(name: str, schema: object, required: bool) -> Field:
     # Claude puts the question in the description and a short heading in the title, and Codex the reverse.
     texts = {_line(dig(schema, key)) for key in ("title", "description")} - {""}

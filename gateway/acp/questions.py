@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import structlog
 
-from gateway.acp.elicitation import read_fields
+from gateway.acp.elicitation import read_fields, read_qwen_fields
 from gateway.acp.events import Asked, Reader, ToolCall
 from gateway.acp.jsonrpc import Json, dig, objects, string
 from gateway.acp.tool_calls import ToolCalls
@@ -64,6 +64,8 @@ class Questions:
                 return asyncio.sleep(0, {"action": "decline"})
             message = string(params.get("message")) or ""
             question, settle = _question(QuestionKind.ELICITATION, message, message, fields), self._elicit
+        elif fields := read_qwen_fields(params):
+            question, settle = _question(QuestionKind.ELICITATION, "", "", fields), self._answer_qwen
         else:
             call = self._tools.completed_from_earlier(read_tool_call(params.get("toolCall")))
             question = _read_permission(call, params, self._tools.last_written)
@@ -88,6 +90,19 @@ class Questions:
             if decision.accepted
             else {"action": "decline"}
         )
+
+    async def _answer_qwen(self, question: Question, params: Json) -> Json:
+        decision = await self._ask_person(question)
+        if self._withdrawn:
+            return WITHDRAWN[PERMISSION]
+        if not decision.accepted:
+            self.denied = True
+            return _select(params, "reject_once")
+        answers = {
+            name: ", ".join(value) if isinstance(value, list) else value
+            for name, value in decision.content.items()
+        }
+        return _select(params, "allow_once") | {"answers": answers}
 
     async def _choose(self, question: Question, params: Json) -> Json:
         # On the wire a choice grants a permission, which an asker may do only where the mode grants everything.

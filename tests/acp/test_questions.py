@@ -174,6 +174,29 @@ async def test_a_permission_that_is_really_a_question_is_never_answered_by_the_m
     assert reply["outcome"]["optionId"] == chosen
 
 
+@pytest.mark.parametrize("mode", ["bypassPermissions", "plan"])
+@pytest.mark.parametrize(
+    ("words", "several", "chosen", "answers"),
+    [
+        ("2", False, "yes", {"0": "Staging"}),
+        ("1, 2", True, "yes", {"0": "Production, Staging"}),
+        ("My laptop", False, "yes", {"0": "My laptop"}),
+        ("skip", False, "no", None),
+    ],
+)
+async def test_qwens_question_is_put_to_a_person_in_any_mode(converse, mode, words, several, chosen, answers):
+    asked = {
+        "question": "Where?",
+        "options": [{"label": "Production"}, {"label": "Staging"}],
+        "multiSelect": several,
+    }
+    request = permission({"_meta": {"qwenQuestions": [asked]}}, *YES_OR_NO)
+
+    _, reply = await converse([request], Person(words), mode=mode)
+
+    assert (reply["outcome"]["optionId"], reply.get("answers")) == (chosen, answers)
+
+
 async def test_the_words_before_a_question_are_not_the_answer(attach):
     script = {
         "session/prompt": [notification(chunk("One thing first.")), elicitation(CLAUDE_FORM)],

@@ -269,7 +269,7 @@ async def test_background_work_is_known_and_ends_in_a_late_turn(bench):
 
 @pytest.mark.parametrize("name", ["claude", "codex", "qwen", "vibe"])
 async def test_an_agent_has_no_timers_and_makes_one_full_request_a_turn(bench, name):
-    session = await bench.open()
+    session = await bench.open(title="Duncan")  # Without one, Codex asks its model for a title.
     for text in ("One.", "Two.", "Three."):
         await outcome_of(session, f"[[say {text}]]")
 

@@ -245,7 +245,7 @@ class Cards:
 
 def _wants_card(message: Message) -> bool:
     """Nobody is watching for the answer to an agent, a workflow or a schedule."""
-    return message.from_person
+    return message.from_person and not message.is_unpublished
 
 
 def _is_in(card: _Card, plan: TurnPlan) -> bool:

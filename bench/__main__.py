@@ -15,12 +15,38 @@ from pathlib import Path
 from bench import report
 from bench.plan import Plan
 from bench.results import NoWork, Row
-from bench.rows import commands, flood, helper, idle, intake, latency, recovery, sandbox, scaling
+from bench.rows import (
+    commands,
+    fleet,
+    flood,
+    helper,
+    idle,
+    intake,
+    latency,
+    recovery,
+    reply,
+    sandbox,
+    scaling,
+    waking,
+)
 from bench.running import run_in
 
 ROWS: dict[str, Callable[[Plan], Awaitable[Row]]] = {
     row.__name__.rpartition(".")[2]: row.measure
-    for row in (intake, latency, flood, recovery, idle, scaling, commands, helper, sandbox)
+    for row in (
+        intake,
+        latency,
+        reply,
+        waking,
+        fleet,
+        flood,
+        recovery,
+        idle,
+        scaling,
+        commands,
+        helper,
+        sandbox,
+    )
 }
 # These mostly wait, and judge nothing by the wall clock, so they run side by side.
 _WAITING = ("recovery", "idle")

@@ -5,6 +5,7 @@ these files in FOLDER:
 
     hold-start   do not answer `initialize` while it exists
     hold-turn    do not end a turn while it exists
+    slow         take 20 ms over each turn
     crash        remove it, and exit in the next turn
 
 A prompt that holds `[[crash]]` always makes it exit.
@@ -46,6 +47,9 @@ def _turn(folder: Path, stamps: int, request: dict[str, Any], line: str, arrived
         (folder / "crash").unlink(missing_ok=True)
         sys.exit(3)
     _wait_while(folder / "hold-turn")
+    if (folder / "slow").exists():
+        time.sleep(0.02)
+    ended = time.monotonic()
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": f"answered {ids}"}}
     _send(
         {
@@ -55,7 +59,7 @@ def _turn(folder: Path, stamps: int, request: dict[str, Any], line: str, arrived
         {"id": request["id"], "result": {"stopReason": "end_turn"}},
     )
     # Not reached if the caller has died, because writing to its pipe fails.
-    os.write(stamps, f"done {time.monotonic()} {ids}\n".encode())
+    os.write(stamps, f"done {ended} {ids}\n".encode())
 
 
 def main(folder: Path) -> None:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,12 +101,24 @@ class Stage:
         """Launch it, and wait until it hears every channel and has gone quiet."""
         program = self.launch(name, *arguments, keys=AGENT, **settings)
         await self.until(program, lambda: self.hears(AGENT, self.channels), "subscribe")
-        deadline = time.monotonic() + 60
-        while name == GATEWAY and not (state := await program.get("/readyz")).startswith("ready"):
-            require(time.monotonic() < deadline, f"{name} did not become ready: {state}")
-            await asyncio.sleep(0.05)
+        if name == GATEWAY:
+            await self.ready(program)
         await program.quiet()
         return program
+
+    def launch_fleet(self, agents: Iterable[Keys], **settings: str) -> Program:
+        (folder := self.folder / "agents").mkdir()
+        for number, keys in enumerate(agents):
+            (file := folder / f"agent-{number}.env").touch(0o600)
+            file.write_text("".join(f"{variable}={value}\n" for variable, value in identity(keys).items()))
+        return self.launch(GATEWAY, keys=None, BUZZ_GATEWAY_AGENTS_DIR=str(folder), **settings)
+
+    async def ready(self, gateway: Program, seconds: float = 60) -> None:
+        deadline = time.monotonic() + seconds
+        while not (state := await gateway.get("/readyz")).startswith("ready"):
+            gateway.check_alive()
+            require(time.monotonic() < deadline, f"the gateway did not become ready: {state[:500]}")
+            await asyncio.sleep(0.1)
 
     def hears(self, keys: Keys, channels: Sequence[str]) -> bool:
         return {scope for each in self.relay.subscriptions(keys) for scope in each.scopes} >= set(channels)
@@ -124,10 +136,10 @@ class Stage:
             await asyncio.sleep(0.02)
         return bool(result)
 
-    async def send(self, event: Event) -> float:
+    async def send(self, event: Event, to: Keys = AGENT) -> float:
         """Returns when the frame was handed to the socket, so no delay inside the double is counted."""
         self.relay.inject(event, live=False)
-        subscription = await self.relay.subscribed(AGENT, event.channel)
+        subscription = await self.relay.subscribed(to, event.channel)
         frame = encode_json(("EVENT", subscription.id, event))
         sent_at = time.monotonic()
         await subscription.connection.send_now(frame)

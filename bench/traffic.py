@@ -21,11 +21,17 @@ def channel_ids(count: int) -> list[str]:
 
 
 def mention(
-    channel: str, author: Keys = OWNER, *, at: float | None = None, tags: Sequence[Tag] = (), text: str = ""
+    channel: str,
+    author: Keys = OWNER,
+    *,
+    to: Keys = AGENT,
+    at: float | None = None,
+    tags: Sequence[Tag] = (),
+    text: str = "",
 ) -> Event:
     """Its JSON is padded to EVENT_BYTES."""
     second = int(time.time() + _AHEAD_SECONDS if at is None else at)
-    all_tags = [["h", channel], ["p", AGENT.pubkey], *map(list, tags)]
+    all_tags = [["h", channel], ["p", to.pubkey], *map(list, tags)]
     text = f"{text}{next(_serial)} "
     bare = {"id": "0" * 64, "pubkey": author.pubkey, "created_at": second, "kind": kinds.MESSAGE}
     room = EVENT_BYTES - len(encode_json(bare | {"tags": all_tags, "content": text, "sig": "0" * 128}))

@@ -9,7 +9,7 @@ from bench import traffic
 from bench.plan import BUZZ_ACP, GATEWAY, Plan
 from bench.program import Program
 from bench.results import Check, Figure, Row, require
-from bench.stage import Stage, identity, staged
+from bench.stage import Stage, staged
 from gateway.nostr.keys import Keys
 from tests.support.people import OWNER, keys_for
 
@@ -31,6 +31,8 @@ async def measure(plan: Plan) -> Row:
     if plan.quick:
         notes.append(f"Reconciling every {seconds} s instead of {_DEFAULT_INTERVAL} overstates the CPU.")
     checks = [Check("RSS", rss.median, 120, "MiB"), Check("of a core", cpu.median, 1, "%")]
+    if plan.buzz_acp:
+        checks.append(Check.ratio("CPU to buzz-acp's", cpu, trials[1].result()[0], 1))
     return Row(f"{_AGENTS} idle agents: one gateway, or a buzz-acp process for each", figures, checks, notes)
 
 
@@ -68,9 +70,4 @@ async def _launch(stage: Stage, name: str, agents: Sequence[Keys], interval: int
             stage.launch(name, keys=keys, BUZZ_ACP_LAZY_POOL="true")
             await asyncio.sleep(0.02)
         return stage.programs
-    (folder := stage.folder / "agents").mkdir()
-    for number, keys in enumerate(agents):
-        (file := folder / f"agent-{number}.env").touch(0o600)
-        file.write_text("".join(f"{variable}={value}\n" for variable, value in identity(keys).items()))
-    settings = {"BUZZ_GATEWAY_AGENTS_DIR": str(folder), "BUZZ_GATEWAY_RECONCILE_INTERVAL": str(interval)}
-    return [stage.launch(name, keys=None, **settings)]
+    return [stage.launch_fleet(agents, BUZZ_GATEWAY_RECONCILE_INTERVAL=str(interval))]

@@ -29,7 +29,7 @@ async def measure(plan: Plan) -> Row:
             f" intake is seen. It gets the first {_BUZZ_ACP_EVENTS:,} events, {_BUZZ_ACP_GROUP} at a time."
         )
     title = f"CPU for each admitted event, in a burst of {len(events):,} over {len(_CHANNELS)} channels"
-    check = Check.ratio("to the floor", figures[GATEWAY], figures[FLOOR], 2)
+    check = Check.ratio("to the floor", figures[GATEWAY], figures[FLOOR], 1.6)
     return Row(title, list(figures.values()), [check], notes)
 
 

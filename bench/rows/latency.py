@@ -29,7 +29,7 @@ async def measure(plan: Plan) -> Row:
         notes.append(
             f"The gateway takes {ratio:.2f}× the time of buzz-acp, which neither verifies nor stores."
         )
-    check = Check.ratio("to the floor", figures[GATEWAY], figures[FLOOR], 3)
+    check = Check.ratio("to the floor", figures[GATEWAY], figures[FLOOR], 1.5)
     return Row("Mention to prompt, quiet, warm session, p50", list(figures.values()), [check], notes)
 
 

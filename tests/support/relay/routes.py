@@ -1,9 +1,10 @@
 """The one port's routes, and the log of what was asked."""
 
 import json
+import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ class Request:
     body: Any = None
     pubkey: str | None = None
     status: int | None = None
+    at: float = field(default_factory=time.monotonic)
 
 
 def application(community):

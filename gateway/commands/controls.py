@@ -56,7 +56,7 @@ class Controls:
         self._recorder = recorder
 
     def recognise(
-        self, event: Event, channel: Channel | None, *, in_followed_thread: bool
+        self, event: Event, channel: Channel | None, *, in_followed_thread: bool, is_live: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
         posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
@@ -85,10 +85,10 @@ class Controls:
             return None
         if not (self._commands.is_in_charge(event) or self._gate.is_admitted_person(event, channel)):
             return None
-        if self._gate.is_addressed(event, channel, in_followed_thread) and not is_for_others(
-            event, me, names
-        ):
-            return partial(self._commands.obey, command, event, channel)
+        # Nobody says a command to a colleague, so it needs no name in a group DM either.
+        is_addressed = channel.is_group_dm or self._gate.is_addressed(event, channel, in_followed_thread)
+        if is_addressed and not is_for_others(event, me, names):
+            return partial(self._commands.obey, command, event, channel, is_live=is_live)
         return None
 
     def expects_reply_in(self, channel: ChannelId) -> bool:

@@ -23,6 +23,7 @@ from gateway.nostr.markers import POST_TAG, is_model_id
 from gateway.outbox import marks
 from gateway.outbox.compose import compose
 from gateway.outbox.notices import MAY_NOT_APPROVE, inline_code
+from gateway.relay.feed import OVERLAP_SECONDS
 from gateway.relay.profiles import Profiles
 from gateway.store import (
     admission,
@@ -43,6 +44,7 @@ from gateway.workers.pool import Pool
 log = structlog.get_logger()
 
 _NO_CHOICE = "default"
+_CLOCK_ERROR_SECONDS = 5
 
 
 class Who(Enum):
@@ -94,13 +96,15 @@ class Commands:
             case Who.TEAMMATE:
                 return True
 
-    async def obey(self, command: Command, event: Event, channel: Channel) -> bool:
-        """Says whether the command was new."""
+    async def obey(self, command: Command, event: Event, channel: Channel, *, is_live: bool = False) -> bool:
+        """Says whether the command was new. One that comes live is ordered by its arrival, and others by date."""
 
         def write(tx: Tx) -> Done | None:
-            stale = self._if_stale(tx, command, event)
+            stale = None if is_live else self._if_stale(tx, command, event)
             reason = Done.COMMAND if stale is None else Done.STALE_COMMAND
-            if not admission.record(tx, [entry := self._gate.entry(event, channel, State.DONE, reason)]):
+            entry = self._gate.entry(event, channel, State.DONE, reason)
+            entry.is_live = is_live
+            if not admission.record(tx, [entry]):
                 return None
             if confirmation := COMMANDS[command].action(self, tx, entry) if stale is None else stale:
                 to = Destination.under(channel.id, [event])
@@ -120,14 +124,11 @@ class Commands:
         return bool(await self._store.run(admission.record, [entry]))
 
     def _if_stale(self, tx: Tx, command: Command, event: Event) -> str | None:
-        """What to say of a command that comes too late, which may be nothing."""
+        """What to say of a command that catching up has found too late, which may be nothing."""
         # Whoever started the agent after a !shutdown was sent wants it running.
         if command is Command.SHUTDOWN and event.created_at < self._started_at:
             return ""
-        # Catching up can bring an old command after a newer one that came live.
-        if command in (Command.PAUSE, Command.RESUME) and event.created_at < (
-            roster.load(tx).switched_at or 0
-        ):
+        if command in (Command.PAUSE, Command.RESUME) and _is_overtaken(tx, command, event.created_at):
             return "A later `!pause` or `!resume` stands, so this one changes nothing."
         return None
 
@@ -144,12 +145,12 @@ class Commands:
         return "👋 Shutting down."
 
     def pause(self, tx: Tx, entry: Entry) -> str:
-        roster.set_paused(tx, True, at=entry.event.created_at)
+        roster.set_paused(tx, True, at=entry.ordered_at)
         marks.is_first_of_wait(tx, Wait.PAUSED, entry.channel)
         return "⏸️ Paused. Messages are kept until you say `!resume`."
 
     def resume(self, tx: Tx, entry: Entry) -> str:
-        roster.set_paused(tx, False, at=entry.event.created_at)
+        roster.set_paused(tx, False, at=entry.ordered_at)
         # The owner may have bought more, so a usage limit is tried again too.
         is_lifted = self._limits.lift(tx)
         channels.hear_person(tx, entry.channel, at=entry.event.created_at, certainly_new=True)
@@ -228,6 +229,19 @@ class Commands:
 
     def _name_of(self, pubkey: Pubkey) -> str:
         return inline_code(self._profiles.get(pubkey).name or f"{npub(pubkey)[:16]}…")
+
+
+def _is_overtaken(tx: Tx, command: Command, date: int) -> bool:
+    """Whether the last `!pause` or `!resume` is newer than this one. In doubt, a `!resume` beats a `!pause`."""
+    record = roster.load(tx)
+    # A time in the future was taken while this machine's clock was ahead.
+    if record.switched_at is None or record.switched_at > tx.now:
+        return False
+    if command is Command.RESUME or record.paused:
+        return date < record.switched_at
+    # A date in the future shows that the author's clock is ahead, by up to what the relay accepts.
+    earliest = date - OVERLAP_SECONDS if date > tx.now + _CLOCK_ERROR_SECONDS else date
+    return earliest <= record.switched_at
 
 
 class Row(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gateway.model.changes import ChangedElsewhere
-from gateway.model.message import Entry
+from gateway.model.message import AFTER_ALL_DATES, Entry
 from gateway.model.states import State
 from gateway.model.text import duration, several
 from gateway.nostr.ids import ChannelId, Pubkey
@@ -21,7 +21,7 @@ def cancel(tx: Tx, command: Entry, only: Pubkey | None, name_of: NameOf) -> str:
     """Said at the top level, it also finds the channel's one job in a thread. Among several it does not guess."""
     if cancel_here(tx, command, only):
         return "🛑 Cancelled."
-    channel, sent_by = command.channel, command.event.created_at
+    channel, sent_by = command.channel, command.ordered_at
     running = jobs.in_channel(tx, channel, State.RUNNING, author=only, sent_by=sent_by)
     found = running or jobs.in_channel(tx, channel, State.QUEUED, author=only, sent_by=sent_by)
     nothing = f"There is nothing {'of yours ' if only else ''}to cancel in this conversation."
@@ -42,7 +42,7 @@ def cancel_here(tx: Tx, command: Entry, only: Pubkey | None) -> bool:
 
 
 def _cancel(tx: Tx, conversation: str, command: Entry, only: Pubkey | None) -> bool:
-    cancelled = amendments.cancel_work(tx, conversation, sent_by=command.event.created_at, author=only)
+    cancelled = amendments.cancel_work(tx, conversation, sent_by=command.ordered_at, author=only)
     # A session and its background work are everybody's, so a teammate's command leaves them alone.
     if only or not (cancelled or conversations.has_background(tx, conversation)):
         return bool(cancelled)
@@ -63,7 +63,7 @@ def retry(tx: Tx, command: Entry, only: Pubkey | None) -> str:
 
 def describe(tx: Tx, command: Entry, name_of: NameOf) -> list[str]:
     """What is running in the command's channel, and where its author stands. Other channels are only counted."""
-    channel, sent_by = command.channel, 2**40
+    channel, sent_by = command.channel, AFTER_ALL_DATES
     lines = _shortened(
         [
             f"- Working for {_askers(batch, name_of)}, {duration(round(tx.now - batch[0].state_at))} so far: "

@@ -33,7 +33,7 @@ _UNFINISHED = (State.QUEUED, State.HELD)
 
 class Controls(Protocol):
     def recognise(
-        self, event: Event, channel: Channel | None, *, in_followed_thread: bool
+        self, event: Event, channel: Channel | None, *, in_followed_thread: bool, is_live: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event that controls the gateway. That says whether it was new."""
 
@@ -155,7 +155,9 @@ class Intake:
             if self._is_own(event):
                 continue
             is_followed = following.covers(event)
-            if control := self._controls.recognise(event, channel, in_followed_thread=is_followed):
+            if control := self._controls.recognise(
+                event, channel, in_followed_thread=is_followed, is_live=is_live
+            ):
                 # A command acts on the messages that came before it, so those are stored first.
                 new += await self._commit(changes)
                 changes = Changes()

@@ -17,6 +17,8 @@ UNPUBLISHED = "unpublished:"
 ON_BEHALF_TAG = "buzz:on-behalf"
 """Marks such an event. Anybody can write this tag, so it decides only where the answer goes."""
 
+AFTER_ALL_DATES = 2**40
+
 
 @dataclass(slots=True)
 class Entry:
@@ -39,6 +41,13 @@ class Entry:
     """The owner whose agent the author has been proven to be."""
     origin: tuple[Origin, str] | None = None
     """For `why`, with a detail."""
+    is_live: bool = False
+    """For a command: whether it came over the socket, and so after everything that is stored."""
+
+    @property
+    def ordered_at(self) -> int:
+        """The date to compare with other events' dates. Any clock can be wrong, so arrival counts where it is known."""
+        return AFTER_ALL_DATES if self.is_live else self.event.created_at
 
     @property
     def author(self) -> Pubkey:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection
 
 from gateway.model.changes import LimitsChanged, Queued, SessionForgotten, Withdrawn
 from gateway.model.clock import Clock
+from gateway.model.message import AFTER_ALL_DATES
 from gateway.model.plan import TurnPlan
 from gateway.model.reasons import Rerun
 from gateway.model.states import Cause
@@ -166,4 +167,4 @@ class Scheduler:
 
 def _cancel_turn(tx: Tx, conversation: str) -> None:
     conversations.forget_sessions(tx, conversation)
-    amendments.cancel_work(tx, conversation, sent_by=2**40)
+    amendments.cancel_work(tx, conversation, sent_by=AFTER_ALL_DATES)

@@ -8,7 +8,7 @@ from gateway.config.sources import Sources
 from gateway.nostr import kinds
 from gateway.nostr.attestation import attest
 from gateway.relay import profiles
-from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, profile
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, message, profile
 from tests.support.waiting import until
 
 
@@ -16,12 +16,30 @@ async def obeyed(chat, text, **options):
     return (await chat.notice(chat.say(text, **options))).content
 
 
+async def obeyed_late(chat, gateway, text, *, at):
+    """A command that only catching up finds."""
+    command = chat.relay.inject(message(OWNER, text, channel=chat.channel, at=at), live=False)
+    gateway.runner._feed.refresh()
+    return (await chat.notice(command)).content
+
+
+@pytest.mark.parametrize(("message_skew", "command_skew"), [(30, 0), (0, -30)])
+async def test_a_live_cancel_takes_what_arrived_before_it_whatever_the_dates(
+    chat, message_skew, command_skew
+):
+    gateway = await chat.start()
+    await gateway.prompted(running := chat.say("[[hang]]", at=time.time() + message_skew))
+
+    assert "Cancelled" in await obeyed(chat, "!cancel", at=time.time() + command_skew)
+    await gateway.reaches(running, "cancelled")
+
+
 async def test_cancel_stops_the_running_turn_and_leaves_what_was_waiting_or_sent_later(chat):
     gateway = await chat.start(BUZZ_ACP_MULTIPLE_EVENT_HANDLING="queue")
     assert "nothing to cancel" in await obeyed(chat, "!cancel")
     running = chat.say("[[hang]]")
     await gateway.prompted(running)
-    assert "nothing to cancel" in await obeyed(chat, "!cancel", at=running.created_at - 1)
+    assert "nothing to cancel" in await obeyed_late(chat, gateway, "!cancel", at=running.created_at - 1)
 
     waiting = chat.say(at=running.created_at)
     assert "Cancelled" in await obeyed(chat, "!cancel", at=running.created_at)
@@ -88,11 +106,27 @@ async def test_a_pause_keeps_messages_across_a_restart_until_resume(chat):
     await chat.answer(question)
 
 
-async def test_a_pause_that_arrives_after_a_later_resume_changes_nothing(chat):
+async def test_live_pauses_and_resumes_count_in_order_of_arrival(chat):
     await chat.start()
-    await obeyed(chat, "!resume")
-    assert "changes nothing" in await obeyed(chat, "!pause", at=time.time() - 30)
+    for text, skew in (("!pause", 300), ("!resume", 0), ("!pause", -30), ("!resume", -60)):
+        assert text[1:].title() in await obeyed(chat, text, at=time.time() + skew)
     await chat.answer(chat.say())
+
+
+async def test_a_pause_that_catching_up_finds_never_beats_a_resume_that_may_be_newer(chat):
+    floor = {"BUZZ_ACP_REPLAY_FLOOR": int(time.time() - 60)}
+    gateway = await chat.start(**floor)
+    resume = chat.say("!resume")
+    await chat.notice(resume)
+    await gateway.stop()
+    missed = [chat.say("!pause", at=resume.created_at + skew) for skew in (-30, 0, 300)]
+
+    gateway = await chat.start(**floor)
+    for pause in missed:
+        assert "changes nothing" in (await chat.notice(pause)).content
+    await chat.answer(chat.say())
+    assert "Paused" in await obeyed_late(chat, gateway, "!pause", at=time.time() + 2)
+    assert "changes nothing" in await obeyed_late(chat, gateway, "!resume", at=resume.created_at - 1)
 
 
 async def test_retry_runs_this_conversations_dead_letters_and_status_counts_them(chat, tmp_path):

@@ -96,6 +96,7 @@ async def test_in_a_group_dm_the_text_must_name_the_agent(chat):
     lunch = say("Lunch?")
     await chat.answer(say("Ask @scout."))
     assert gateway.record(lunch) is None
+    assert "Running" in (await chat.notice(say("!status"))).content
 
 
 async def test_a_read_only_guest_starts_no_turn_and_says_why(chat):

@@ -9,11 +9,12 @@ from sqlalchemy import Connection
 
 from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
-from gateway.admin.errors import BadRequest
+from gateway.admin.errors import BadRequest, NotFound
 from gateway.model.reasons import Origin, Rerun, Wait, explain
 from gateway.model.states import AWAITING_APPROVAL, State
 from gateway.model.text import moment
 from gateway.store import history, overview, turns
+from gateway.store.engine import REVISIONS, revision_of
 from gateway.store.history import Record
 
 Account = dict[str, Any]
@@ -37,7 +38,7 @@ def accounts(connection: Connection, prefix: str, *, agent: str | None) -> list[
     """One for each agent that received it, those that admitted it first. For a reply, one for each message."""
     agents = agent_ids(connection, agent)
     found = history.ids_starting(connection, prefix, agents)
-    if not found:
+    if not (found := found or _last_firings(connection, prefix, agents)):
         return []
     if len(found) > 1:
         raise BadRequest("\n  ".join([f"Several ids start with {prefix}. Give more of it:", *found]))
@@ -89,6 +90,20 @@ def summaries(connection: Connection, messages: Sequence[Record]) -> list[Accoun
         }
         for message in messages
     ]
+
+
+def _last_firings(connection: Connection, schedule: str, agents: Sequence[int]) -> list[str]:
+    # Only for an id that no message has. These bring in libraries that `why` starts faster without.
+    from gateway.model.schedule import ID_LENGTH
+    from gateway.store import schedules
+
+    if len(schedule) != ID_LENGTH or revision_of(connection) != REVISIONS[-1]:
+        return []
+    found = [each for _, each in schedules.find(connection, agents, schedule)]
+    if found and not found[0].last_event:
+        fate = f"It is to run {found[0].when}" if found[0].next else "It was ended before its first time"
+        raise NotFound(f"{schedule} is a schedule that has never fired. {fate}.")
+    return [each.last_event for each in found if each.last_event]
 
 
 def _prompted(connection: Connection, post: Record) -> list[Record]:

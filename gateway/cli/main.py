@@ -24,6 +24,7 @@ from gateway.cli import (
     record,
     retire,
     run,
+    schedules,
     status,
     why,
     worker,
@@ -52,6 +53,7 @@ app.command()(retire.retire)
 app.command()(status.status)
 app.command()(why.why)
 app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(schedules.app, name="schedules")
 app.command()(controls.pause)
 app.command()(controls.resume)
 app.command()(controls.cancel)

@@ -21,7 +21,7 @@ def why(
     event_id: Annotated[
         str,
         typer.Argument(
-            help="A message's, reply's or turn's id, a unique prefix, note1…, nevent1… or a buzz://message link."
+            help="A message's, reply's, turn's or schedule's id, a prefix, note1…, nevent1… or a buzz://message link."
         ),
     ],
     agent: OfAgent = None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import structlog
 
-from gateway.commands import usage, work
+from gateway.commands import schedules, usage, work
 from gateway.config.live import LiveSettings
 from gateway.gate.commands import Command, argument_of
 from gateway.gate.gate import Gate
@@ -203,6 +203,13 @@ class Commands:
     def usage(self, tx: Tx, entry: Entry) -> str:
         return usage.report(tx, self._settings.now, entry.channel)
 
+    def list_schedules(self, tx: Tx, entry: Entry) -> str:
+        is_owner = entry.author == self._settings.now.owner
+        return schedules.listing(tx, entry, self._only(entry), self._name_of, is_owner=is_owner)
+
+    def unschedule(self, tx: Tx, entry: Entry) -> str:
+        return schedules.cancel(tx, entry, self._only(entry))
+
     def help(self, tx: Tx, entry: Entry) -> str:
         rows = (item for item in COMMANDS.items() if self.may_use(item[0], entry.event))
         return "\n".join(
@@ -265,6 +272,8 @@ COMMANDS = {
         "as a reply to a request, allow it; with `always`, that tool for the session",
         Commands.no_request,
     ),
+    Command.SCHEDULES: Row(Who.TEAMMATE, "what I am to do later", Commands.list_schedules),
+    Command.UNSCHEDULE: Row(Who.TEAMMATE, "with an id, end one of your schedules", Commands.unschedule),
     Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SHUTDOWN: Row(Who.OWNER, "stop me", Commands.shut_down),
     Command.HELP: Row(Who.TEAMMATE, "this list", Commands.help),

@@ -7,7 +7,7 @@ from typing import Any
 from multidict import MultiDict
 from sqlalchemy import Connection
 
-from gateway.admin import controls, dead_letters
+from gateway.admin import choosing, controls, dead_letters, schedules
 from gateway.admin.errors import BadRequest
 
 Form = MultiDict[str]
@@ -38,10 +38,16 @@ def _on_letters(verb: str, change: Callable[..., list[dict[str, Any]]], store: C
     return dead_letters.confirmation(verb, change(store, letters))
 
 
+def _unschedule(store: Connection, form: Form) -> str:
+    prefix = choosing.id_prefix(form.get("id", ""))
+    return schedules.confirmation(schedules.cancel(store, prefix, agent=form.get("agent")))
+
+
 ACTIONS: dict[str, Action] = {
     "/pause": partial(_control, controls.pause),
     "/resume": partial(_control, controls.resume),
     "/cancel": _cancel,
+    "/unschedule": _unschedule,
     "/replay": partial(_on_letters, "Replayed", dead_letters.replay),
     "/drop": partial(_on_letters, "Dropped", dead_letters.drop),
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
-from gateway.admin import choosing, naming, record
+from gateway.admin import choosing, naming, record, schedules
 from gateway.admin import dead_letters as letters
 from gateway.admin import status as standing
 from gateway.admin import why as accounts
@@ -63,6 +63,7 @@ def agent(store: Connection, query: Query) -> Values:
         "running": running,
         "waiting": _paged(query, lambda offset, limit: standing.waiting(store, key, offset, limit)),
         "channels": _paged(query, lambda offset, limit: channels[offset : offset + limit], "channels"),
+        "schedules": schedules.listing(store, key),
         "latest": latest,
         "names": naming.names_in(store, running + latest),
     }

@@ -24,11 +24,14 @@ class Command(StrEnum):
     APPROVE = "approve"
     DENY = "deny"
     MODEL = "model"
+    SCHEDULES = "schedules"
+    UNSCHEDULE = "unschedule"
 
 
 _LONGEST = 400
 _COMMAND = re.compile(
-    rf"(.*?)[\s,:]*!({'|'.join(Command)})(?:(?<=!model) +(\S+))?", re.IGNORECASE | re.ASCII | re.DOTALL
+    rf"(.*?)[\s,:]*!({'|'.join(Command)})(?:(?:(?<=!model)|(?<=!unschedule)) +(\S+))?",
+    re.IGNORECASE | re.ASCII | re.DOTALL,
 )
 _DECISION = re.compile(
     r"(.*?)`?(!(?:approve|deny))((?: +(?:always|[0-9a-f]{6})){1,2})`?", re.IGNORECASE | re.ASCII | re.DOTALL

@@ -121,10 +121,13 @@ class Gate:
         is_marked = channel.is_bot(author) or bool(evidence.value("auth") or evidence.value(POST_TAG))
         return is_marked or bool(self.is_sibling(author, evidence))
 
+    def has_thread_sessions(self, channel: Channel) -> bool:
+        return self.policy(channel.id).session_per_thread and not channel.is_dm
+
     def entry(self, event: Event, channel: Channel, state: State, reason: str | None = None) -> Entry:
         thread = thread_of(event)
         root = thread.root if thread else event.id
-        own_session = self.policy(channel.id).session_per_thread and not channel.is_dm
+        own_session = self.has_thread_sessions(channel)
         # Top-level messages share a batch, unless each starts its own session or forum thread.
         place = root if thread or own_session or event.kind == kinds.FORUM_POST else ""
         return Entry(

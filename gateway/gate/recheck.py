@@ -8,6 +8,7 @@ from gateway.gate.verdicts import SIBLING_SECONDS
 from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.reasons import Held, Refusal
+from gateway.model.schedule import Firing
 from gateway.model.states import Trust
 
 
@@ -38,7 +39,8 @@ class Recheck:
             return True
         if (known := self.lookups.is_sibling(author, message.event)) is not None:
             return known
-        if message.sibling_of == owner and now - message.event.created_at < SIBLING_SECONDS:
+        proven_at = firing.set_at if (firing := Firing.of(message)) else message.event.created_at
+        if message.sibling_of == owner and now - proven_at < SIBLING_SECONDS:
             return True
         # An older verdict stands once a lookup has failed. 0.1.0 did not store which owner a verdict was about.
         was_sibling = message.sibling_of == owner or (

@@ -88,6 +88,22 @@ class LoopCounted(Change):
     """False once a person has spoken, or the agent has left."""
 
 
+class SchedulesChanged(Change):
+    """One has been set, or has ended."""
+
+
+@dataclass
+class ScheduleFired(Change):
+    schedule: str
+    result: str
+    event_id: EventId | None
+
+
+@dataclass
+class ScheduleRefused(Change):
+    limit: str
+
+
 class Stopped(Change):
     """The agent is to stay stopped until it is reloaded."""
 

@@ -105,6 +105,7 @@ class Cancelled(Reason):
     AUTHOR = "author", "Its author cancelled it with !cancel."
     DELETED = "deleted", "It was deleted before it was answered."
     LEFT_CHANNEL = "left_channel", "The agent left the channel first.", "Add the agent back, and ask again."
+    UNSCHEDULED = "unscheduled", "Its schedule was cancelled while it waited."
     DROPPED = "dropped", "It was a dead letter, and was dropped."
 
 
@@ -191,6 +192,7 @@ class Wait(Reason):
 class Origin(Reason):
     """Where a message came from, if its author does not tell that. It is a step of the message's story."""
 
+    SCHEDULE = "schedule", "A schedule made it in its creator's name, so it is not on the relay."
     UNOWNED_WORKFLOW = (
         "unowned_workflow", "It is a workflow's message, from a relay too old to name the workflow's owner.",
         "Upgrade the relay. Or add the author, which is the relay's key, to BUZZ_ACP_RESPOND_TO_ALLOWLIST in "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway.model.message import Destination
+from gateway.model.message import Destination, Message
 from gateway.model.states import Trust
 
 WORKER = 0
@@ -31,6 +31,8 @@ class Scope:
     turn: str | None
     workspace: Path | None = None
     """The folder that the turn works in. None stands for the agent's own."""
+    messages: Sequence[Message] = ()
+    """What the turn is on behalf of."""
     sent: list[Sent] = field(default_factory=list)
     """What stands in chat: an edit changes an entry's text, and a deletion or refusal removes it."""
 

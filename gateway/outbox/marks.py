@@ -76,3 +76,7 @@ def note_images_refused(tx: Tx, messages: Sequence[EventId]) -> None:
 
 def were_images_refused(tx: Tx, messages: Sequence[EventId]) -> bool:
     return any(outbox.is_marked(tx, f"images:{each}") for each in messages)
+
+
+def is_first_end_of_chain(tx: Tx, schedule: str) -> bool:
+    return outbox.first_time(tx, f"chain:{schedule}", until=tx.now + _FORGET_SECONDS)

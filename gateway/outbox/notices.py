@@ -82,6 +82,17 @@ def too_many_late_turns(limit: int) -> str:
     return f"⏸️ I have spoken {limit} times in a row without being asked, so I have stopped. Ask me to go on."
 
 
+def schedule_suspended(schedule: str, text: str, failures: int) -> str:
+    return (
+        f"⏸️ Schedule `{schedule}` has failed {failures} times in a row, so I have suspended it. "
+        f"Once the cause is mended, ask me to set it again.\n{code_block(text, 500)}"
+    )
+
+
+def chain_ended(limit: int) -> str:
+    return f"⏸️ I have looked again {limit} times in a row, so I am setting no further time. Ask me to go on."
+
+
 def question(asked: Question, seconds: float, code: str | None = None) -> str:
     if asked.kind is QuestionKind.ELICITATION:
         return _elicitation(asked, seconds)

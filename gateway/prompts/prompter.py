@@ -86,7 +86,8 @@ class Prompter:
                 renderer.history(history, lambda each: self._standing(each, channel), in_thread=in_thread)
             )
             shown += tuple(earlier.version.id for earlier in history.messages)
-        blocks = _text_blocks([*texts, *renderer.turn(batch)]) + attachments.blocks
+        note = render.schedule_note(batch[0], now=time.time())
+        blocks = _text_blocks([*texts, *renderer.turn(batch), note]) + attachments.blocks
         return Draft(blocks, _ids(batch), shown)
 
     async def steer(

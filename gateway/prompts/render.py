@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from gateway.model.channel import Channel
 from gateway.model.message import Message
 from gateway.model.reasons import Rerun
+from gateway.model.schedule import LATE_SECONDS, MAX_CHAIN, Firing
 from gateway.model.states import Trust
-from gateway.model.text import one_line, timestamp
+from gateway.model.text import duration, one_line, timestamp
+from gateway.model.timing import in_words
 from gateway.nostr.event import Event
 from gateway.nostr.ids import EventId, Pubkey, is_hex_id
 from gateway.nostr.keys import npub
@@ -156,6 +158,23 @@ class Renderer:
     def _person(self, pubkey: Pubkey) -> str:
         name = self.name_of(pubkey)
         return f"{_name(name)} ({pubkey})" if name else pubkey
+
+
+def schedule_note(message: Message, *, now: float) -> str | None:
+    if (firing := Firing.of(message)) is None:
+        return None
+    kind = "a one-off" if firing.link else "a repeat"
+    sentences = [
+        f"Nobody has just written this. It comes from your schedule {firing.schedule}, {kind} that you set for this "
+        f"person. It was due on {in_words(firing.due_at, firing.zone)}."
+    ]
+    if (delay := now - firing.due_at) >= LATE_SECONDS:
+        sentences.append(f"It is running {duration(delay)} late: say so if you answer.")
+        sentences += [] if firing.link else ["It also stands for any times that were missed since."]
+    if firing.link < MAX_CHAIN:
+        sentences.append("To look again, you may set one one-off, but no repeat.")
+    sentences.append("With nothing to report, answer NO_REPLY.")
+    return section(Section.NOTE, " ".join(sentences))
 
 
 def mentioned(event: Event) -> list[Pubkey]:

@@ -28,6 +28,7 @@ from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
 from gateway.intake.refused import whom_to_ask
+from gateway.intake.schedules import Schedules
 from gateway.intake.team import Teams
 from gateway.model.changes import (
     Buried,
@@ -208,6 +209,13 @@ class Runner:
         self._intake = Intake(
             live, store, community, metrics, gate, loops, recorder, controls, self._holding, relay, other
         )
+        self._schedules = Schedules(
+            store,
+            identity,
+            metrics,
+            clock,
+            has_thread_sessions=lambda key: gate.has_thread_sessions(community.channel(key)),
+        )
         membership = Membership(store, community, stored, record.channels_at, self._holding.look_again)
         floor = min(record.floor, settings.replay_floor or record.floor)
         plan = FeedPlan(
@@ -321,6 +329,7 @@ class Runner:
             *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
         ]
         parts.append(follow_requests(self.store, self.limits, self.scheduler))
+        parts.append(self._schedules.run())
         if self.settings.advertise:
             parts.append(advertised(self._open_tools))
         if self.settings.exit_after_inactivity:

@@ -89,7 +89,7 @@ def record(tx: Tx, entries: Sequence[Entry]) -> list[Entry]:
     seen = step(tx.now, "seen")
     for entry in stored:
         held = was_held.get(entry.event.id)
-        first_steps = seen + step(tx.now, *entry.origin) if entry.origin else seen
+        first_steps = step(tx.now, *entry.origin) + seen if entry.origin else seen
         row = _row(tx, entry, held.story if held else first_steps)
         if held and held.edit and row["event"]:
             row["edit"] = held.edit

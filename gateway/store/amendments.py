@@ -8,7 +8,7 @@ from gateway.model.reasons import Cancelled
 from gateway.model.states import State, Trust
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
-from gateway.store import conversations
+from gateway.store import conversations, schedules
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx
 from gateway.store.transitions import move, step
@@ -62,7 +62,8 @@ def forget_sessions_that_saw(tx: Tx, seqs: Collection[int]) -> None:
 
 
 def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[int]:
-    """None stands for all."""
+    """For channels that the agent has left, so their schedules end too. None stands for all."""
+    schedules.end_in_channels(tx, channels)
     where = [] if channels is None else [inbox.c.channel.in_(channels)]
     return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, *where)
 

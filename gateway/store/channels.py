@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, case, delete, select, update
 
@@ -29,11 +30,7 @@ class StoredChannel:
 
 def load(tx: Tx) -> list[StoredChannel]:
     return [
-        StoredChannel(
-            Channel(**{**row.description, "type": ChannelType(row.description["type"])}),
-            row.complete_until,
-            row.agent_turns,
-        )
+        StoredChannel(_channel(row.description), row.complete_until, row.agent_turns)
         for row in tx.execute(select(channels).where(_mine))
     ]
 
@@ -47,6 +44,11 @@ def save(tx: Tx, changed: Collection[Channel], cursors: Mapping[ChannelId, float
         tx.connection.execute(
             row.on_conflict_do_update(index_elements=["agent", "id"], set_={"description": description})
         )
+
+
+def get(tx: Tx, channel: ChannelId) -> Channel | None:
+    description = tx.execute(select(channels.c.description).where(_mine, channels.c.id == channel)).scalar()
+    return _channel(description) if description else None
 
 
 def forget(tx: Tx, ids: Collection[ChannelId]) -> None:
@@ -80,6 +82,10 @@ def hear_person(tx: Tx, channel: ChannelId, *, at: int, certainly_new: bool) -> 
         return False
     tx.announce(LoopCounted(channel, is_counting=False))
     return True
+
+
+def _channel(description: Mapping[str, Any]) -> Channel:
+    return Channel(**{**description, "type": ChannelType(description["type"])})
 
 
 def _later(time: float) -> ColumnElement[float]:

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, func, o
 
 from gateway.model.budget import day_of
 from gateway.model.reasons import Cancelled, Dead
+from gateway.model.schedule import STANDING, ScheduleState
 from gateway.model.states import State
 from gateway.store import overview
 from gateway.store.database import Database
@@ -24,6 +25,7 @@ from gateway.store.schema import (
     marks,
     outbox,
     people,
+    schedules,
     sessions,
     threads,
     turns,
@@ -129,6 +131,11 @@ def prune(tx: Tx, keep: Retention, *, is_removed: bool = False) -> bool:
         (sessions, sessions.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (threads, threads.c.used_at < tx.now - _KEEP_CONVERSATION_SECONDS),
         (chosen_models, (chosen_models.c.at < tx.now - _KEEP_CONVERSATION_SECONDS) & ~_choice_has_session),
+        (schedules, schedules.c.state.not_in(STANDING) & (schedules.c.state_at < tx.now - keep.finished)),
+        (
+            schedules,
+            (schedules.c.state == ScheduleState.SUSPENDED) & (schedules.c.state_at < tx.now - keep.dead),
+        ),
         (people, people.c.seen_at < tx.now - keep.turns),
     ):
         tx.execute(delete(table).where(table.c.agent == AGENT, is_old))

@@ -343,6 +343,39 @@ cards = Table(
     _needed("card", Text),
 )
 
+# A row stays for a while after its schedule has ended, so that a turn that is run again does not set it again.
+schedules = Table(
+    "schedules",
+    metadata,
+    _key("agent", Integer),
+    _key("id", Text),
+    _needed("text", Text),
+    # Null for a one-off.
+    Column("cron", Text),
+    _needed("zone", Text),
+    _needed("due_at", Double),
+    _needed("creator", Text),
+    _needed("trust", Text),
+    _needed("from_agent", Boolean),
+    Column("sibling_of", Text),
+    # Where its answers go. With no root, each starts a thread.
+    _needed("channel", Text),
+    _needed("kind", Integer),
+    Column("root", Text),
+    Column("parent", Text),
+    _needed("session", Text),
+    _needed("origin", Text),
+    _needed("link", Integer),
+    _needed("created_at", Double),
+    _needed("state", Text),
+    _needed("state_at", Double),
+    Column("last_event", Text),
+    _needed("has_last_failed", Boolean),
+    _needed("failures", Integer),
+    _needed("skipped", Integer),
+    Index("schedules_by_state", "agent", "state", "due_at"),
+)
+
 reactions = Table(
     "reactions",
     metadata,

@@ -20,6 +20,7 @@ from gateway import __version__
 from gateway.gate.verdicts import Verdict
 from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Wait
+from gateway.model.schedule import STANDING, FiringResult, ScheduleLimit
 from gateway.model.states import State, TurnOutcome
 from gateway.relay.budget import Lane
 
@@ -127,6 +128,15 @@ class AgentMetrics:
         self.late_turn_limits = counter(
             "late_turn_limits", "Sessions closed for too many late turns in a row."
         )
+        self.schedule_firings = counter(
+            "schedule_firings", "Times that a schedule was due, by result.", result=FiringResult
+        )
+        self.schedule_refusals = counter(
+            "schedule_refusals",
+            "Schedules that were not set, by the limit that they met.",
+            limit=ScheduleLimit,
+        )
+        self.schedules = gauge("schedules", "Schedules that stand, by state.", state=STANDING)
         self.queue_wait = histogram(
             "queue_wait_seconds",
             "From a batch's oldest message being due to the start of its turn.",

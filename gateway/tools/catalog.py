@@ -11,7 +11,7 @@ from gateway.model.text import encodable, one_line
 from gateway.nostr.event import encode_json
 from gateway.relay.errors import RelayError
 from gateway.store.errors import LeaseLost
-from gateway.tools import documents, downloading, reading, uploading, writing
+from gateway.tools import documents, downloading, reading, scheduling, uploading, writing
 from gateway.tools.call import LIMITED, Call
 from gateway.tools.errors import ToolError
 from gateway.tools.tool import Tool
@@ -35,6 +35,9 @@ TOOLS: dict[str, type[Tool]] = {
     "read_memory": documents.ReadMemory,
     "write_memory": documents.WriteMemory,
     "read_canvas": documents.ReadCanvas,
+    "schedule": scheduling.SetSchedule,
+    "list_schedules": scheduling.ListSchedules,
+    "cancel_schedule": scheduling.CancelSchedule,
 }
 _READ_SECONDS = 45
 

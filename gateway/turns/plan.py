@@ -16,6 +16,7 @@ from gateway.model.message import Message
 from gateway.model.plan import SavedSession, TurnPlan
 from gateway.model.program import LaunchKind
 from gateway.model.reasons import Dead, Held, Refusal
+from gateway.model.schedule import Firing
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, Pubkey
@@ -71,7 +72,7 @@ def make_plan(
     command = slash_command(batch[0], own_names) if len(batch) == 1 else None
     return TurnPlan(
         id=turn_id,
-        cause=Cause.MESSAGE if batch else Cause.HEARTBEAT,
+        cause=(Cause.SCHEDULE if Firing.of(batch[0]) else Cause.MESSAGE) if batch else Cause.HEARTBEAT,
         started_at=now,
         conversation=batch[0].conversation if batch else HEARTBEAT,
         session_key=trust.session_key(batch[0].conversation) if batch else HEARTBEAT,

@@ -14,7 +14,7 @@ from gateway.acp.late import LateTurn
 from gateway.acp.prompt import Prompt
 from gateway.model.backoff import pause
 from gateway.model.clock import Clock
-from gateway.model.message import Entry, Message, open_places
+from gateway.model.message import UNPUBLISHED, Entry, Message, open_places
 from gateway.model.outcome import (
     Cancelled,
     Cause,
@@ -88,7 +88,7 @@ class Run:
         self._relay = relay
         self._community = community
         self._clock = clock
-        self._scope = Scope(plan.place, plan.trust, plan.id, plan.workspace)
+        self._scope = Scope(plan.place, plan.trust, plan.id, plan.workspace, messages=plan.messages)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
         self._progress = Progress(plan, clock)
         self._at_end = contextlib.ExitStack()
@@ -116,6 +116,9 @@ class Run:
         first = self.plan.batch[0]
         # A message in another thread needs its own answer, so it waits for the next turn.
         if entry.place not in open_places(self.plan.batch):
+            return
+        # A message that the gateway made has a turn of its own. It neither interrupts nor is interrupted.
+        if first.is_unpublished or entry.prompt_tag.startswith(UNPUBLISHED):
             return
         if first.trust.is_outsider or (entry.trust and entry.trust.is_outsider):
             is_same_job = (entry.trust, entry.author) == (first.trust, first.author)
@@ -321,6 +324,7 @@ class Run:
     def _set_batch(self, batch: list[Message]) -> None:
         self.plan = self._progress.plan = plan = self.plan.with_batch(batch)
         self._scope.destination, self._scope.trust = plan.place, plan.trust
+        self._scope.messages = plan.messages
         self._info.destination, self._info.event_ids = plan.place, list(plan.event_ids)
         if self._live:
             self._live.trust = Trust.least([self._live.trust, plan.trust])

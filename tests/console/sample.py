@@ -14,6 +14,7 @@ from gateway.store import backlog, channels, roster, schema, spending, turns
 from gateway.store.locks import AgentLock
 from gateway.store.spending import Spent
 from tests.store.bench import Bench, entry, hex_of
+from tests.store.sample import add_schedule
 from tests.support.people import CHANNEL
 
 MODELS = {"scout": "sonnet", "reviewer": "opus", "oncall": "sonnet", "docs": "qwen3", "triage": "haiku"}
@@ -54,6 +55,7 @@ def team(engine, turns_a_day=12):
     scout = agents["scout"]
     scout.add(entry(author="stranger", at=now - 300, state=State.REFUSED, reason=Refusal.NOT_SIBLING))
     asked = scout.add(entry(at=now - 300)).event
+    add_schedule(scout, "5c" * 6, text="Sum up the alerts of the night.", due_at=now + 3600)
     scout.start("feedfacefeedface")
     batch = {"askers": [asked.pubkey], "event_ids": [asked.id], "trust": "owner", "model": "sonnet"}
     scout(turns.open_turn, "feedfacefeedface", cause="message", channel=CHANNEL, **batch)

@@ -16,7 +16,7 @@ from gateway.store import channels, roster, turns
 from gateway.store.engine import MOVED_FILE, open_engine
 from tests.console.sample import ERROR, team
 from tests.store.bench import Bench, entry, hex_of
-from tests.store.sample import add_turn
+from tests.store.sample import add_schedule, add_turn
 from tests.support.people import CHANNEL
 from tests.support.postgres import database_url, postgres  # noqa: F401
 
@@ -266,3 +266,15 @@ async def test_a_store_that_was_moved_is_not_shown(operator, tmp_path):
     (tmp_path / MOVED_FILE).write_text("another database")
 
     assert "was moved to another database" in await operator.get("/", 503)
+
+
+async def test_an_agents_schedules_are_shown_as_text_and_can_be_cancelled(agents, operator):
+    add_schedule(agents["docs"], "ab" * 6, text="<b>Sum up</b>")
+    page = await operator.get("/agents/docs")
+    assert "&lt;b&gt;Sum up" in page
+    assert "Repeats at 09:00 on Monday through Friday (Europe/Berlin)" in page
+
+    after = await operator.press("/unschedule", agent="docs", id="ab" * 6, back="/agents/docs")
+
+    assert f"Cancelled schedule {'ab' * 6}." in after
+    assert "Sum up" not in after

@@ -8,6 +8,7 @@ import contextlib
 import sqlite3
 import tempfile
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import MetaData
 
@@ -16,6 +17,7 @@ from gateway.model.message import Destination, Post, Purpose
 from gateway.model.plan import Owed
 from gateway.model.question import QuestionKind
 from gateway.model.reasons import Refusal
+from gateway.model.schedule import Schedule
 from gateway.model.states import Cause, State, Trust, TurnOutcome
 from gateway.store import (
     amendments,
@@ -30,6 +32,7 @@ from gateway.store import (
     outbox,
     questions,
     roster,
+    schedules,
     schema,
     spending,
     turns,
@@ -72,6 +75,7 @@ def populate(engine):
         hex_of("request"), "30617:owner:app", *where, None, "0" * 40, START, START
     )
     store(checkouts.save_request, request)
+    add_schedule(store, "0" * 12)
     store(spending.add, spending.Spent(4, 1000, 0.25))
     store(charges.add, spending.Spent(4, 1000, 0.25), CHANNEL, [hex_of("owner")], is_cost_known=True)
     store(spending.limit_login, "login", until=START + 60)
@@ -87,6 +91,19 @@ def populate(engine):
     store.direct(roster.set_broken, "replica", {"bob": "BUZZ_PRIVATE_KEY is missing"})
     store.direct(leases.count_commit, "replica", 1)
     return store
+
+
+def add_schedule(store, id, **values):
+    """A repeat of the owner's, unless `values` say otherwise."""
+    who = {"creator": hex_of("owner"), "trust": Trust.OWNER, "from_agent": False, "sibling_of": None}
+    when = {
+        "cron": "0 9 * * 1-5",
+        "zone": ZoneInfo("Europe/Berlin"),
+        "due_at": START + 60,
+        "created_at": START,
+    }
+    where = {"to": Destination(CHANNEL), "session": id, "origin": hex_of(id), "link": 0}
+    store(schedules.add, Schedule(**{"id": id, "text": "Sum up é", **who, **when, **where, **values}))
 
 
 def add_turn(store, id, *, at=START, askers=(), **values):

@@ -67,7 +67,8 @@ class PlayedRun:
 class Rig:
     def __init__(self, settings, store, clock, recheck_for):
         self.settings, self.store, self.clock, self.runs = settings, store, clock, []
-        identity, metrics = Identity(settings.keys, None), AgentMetrics(Metrics(), settings.name)
+        self.registry = (process := Metrics()).registry
+        identity, metrics = Identity(settings.keys, None), AgentMetrics(process, settings.name)
         self.live = live = LiveSettings(settings)
         pool = Pool(live, WorkerCap(100), None, None, metrics, max_workers=100)
         self.limits = Limits(live, identity)

@@ -51,6 +51,7 @@ def team(engine, turns_a_day=12):
         agents["reviewer"].add(entry("Please review the release branch.", at=now - 300))
         agents["reviewer"].fail(f"{number:016x}", Dead.AUTH, ERROR)
     agents["triage"].add(entry(at=now - 300), entry(at=now - 290))
+    agents["triage"].now = now - 40
     agents["triage"](backlog.set_wait, Wait.USAGE_LIMIT, now + 5400)
     scout = agents["scout"]
     scout.add(entry(author="stranger", at=now - 300, state=State.REFUSED, reason=Refusal.NOT_SIBLING))

@@ -93,3 +93,14 @@ def test_replicas_need_postgresql_whose_address_comes_as_a_file():
     assert "PersistentVolumeClaim" not in objects
     mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
     assert str(Path(env["BUZZ_GATEWAY_DATABASE_URL_FILE"]).parent) in mounts
+
+
+@needs_helm
+def test_the_console_is_on_the_gateways_store_and_its_token_stays_out_of_the_log_and_the_gateway():
+    objects = render("console.enabled=true", "console.tokenSecret=login", "databaseSecret=db")
+    gateway, console = objects["Deployment"]["template"]["spec"]["containers"]
+    theirs, its = ({each["name"]: each.get("value") for each in it["env"]} for it in (gateway, console))
+
+    assert (console["args"], "ports" in console) == (["console", "--no-link"], False)
+    assert its.items() - theirs.items() == {("BUZZ_GATEWAY_CONSOLE_TOKEN", None)}
+    assert "BUZZ_GATEWAY_DATABASE_URL_FILE" in its

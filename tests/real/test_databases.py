@@ -31,7 +31,7 @@ DATABASE_HOST, GATEWAY_HOST = "10.0.0.1", "10.0.0.2"
 async def pooled_url():
     """PgBouncer in transaction mode, with two server connections that it uses by turns."""
     if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip("PgBouncer is not installed")
+        servers.unavailable("PgBouncer is not installed")
     with Cluster() as cluster:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]

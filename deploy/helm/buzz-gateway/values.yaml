@@ -46,6 +46,14 @@ persistence:
 resources:
   requests: {cpu: 250m, memory: 1Gi}
 
+# The web console, in a second container. Reach it with `kubectl port-forward deploy/NAME 9465`.
+console:
+  enabled: false
+  # A Secret whose key token holds the login. Without it, a random login link is in the container's log.
+  tokenSecret: ""
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+
 # Both need the Prometheus Operator.
 serviceMonitor:
   enabled: false

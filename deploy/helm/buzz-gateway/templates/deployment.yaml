@@ -85,6 +85,9 @@ spec:
             - {name: {{ $name }}, mountPath: /etc/buzz-gateway/{{ $name }}, readOnly: true}
             {{- end }}
             {{- end }}
+        {{- if .Values.console.enabled }}
+        {{- include "gateway.console" . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: data
           {{- if and .Values.databaseSecret (not .Values.persistence.existingClaim) }}

@@ -188,6 +188,33 @@ async def test_a_dm_and_a_forum_that_are_opened_later_are_answered_in_kind(team)
     assert (first.kind, second.kind, thread_of(second).root) == (*[kinds.FORUM_COMMENT] * 2, post.id)
 
 
+async def test_a_hand_over_tags_the_person_whose_reply_then_wakes_only_the_last_agent(team, gateways):
+    other, owner = team.sibling.keys, team.owner
+    await owner.add_member(team.channel, other)
+    await team.sibling.set_profile(name="Reviewer")
+    first = await team.start(BUZZ_GATEWAY_FOLLOW_THREADS=1)
+    env = agent_variables(other, owner.keys) | {"BUZZ_GATEWAY_FOLLOW_THREADS": 1}
+    await gateways.start(team.url, keys=None, home="other", **env)
+    by_other = {"kinds": [kinds.MESSAGE], "authors": [other.pubkey], "#h": [team.channel]}
+
+    root = await team.ask("[[say @Reviewer look]]")
+    (review,) = await owner.wait_for(by_other, 1, PATIENCE)
+    assert review.values("p") == [owner.pubkey]
+    reply = await owner.say(team.channel, "thanks", reply_to=root)
+    await owner.wait_for(by_other, 2, PATIENCE)
+    await team.notice(await team.ask("!help"))
+    assert first.record(reply) is None
+
+
+async def test_in_a_group_dm_only_a_message_that_names_the_agent_is_answered(team):
+    gateway = await team.start(BUZZ_ACP_DISPLAY_NAME="Scout")
+    group, tags = await team.owner.open_dm(team.agent, team.stranger.keys), [["p", team.stranger.pubkey]]
+
+    lunch = await team.ask("Lunch?", channel=group, tags=tags)
+    await team.answer(await team.ask("@Scout where?", channel=group, tags=tags))
+    assert gateway.record(lunch) is None
+
+
 async def test_an_edit_and_a_deletion_change_what_is_waiting(team, tmp_path):
     gateway = await team.start(BUZZ_ACP_MULTIPLE_EVENT_HANDLING="queue")
     await gateway.prompted(await team.ask(f"[[wait {tmp_path}/go]] [[say first]]"))

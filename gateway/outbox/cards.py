@@ -77,6 +77,7 @@ class Cards:
         self._turns: dict[Progress, int] = {}
         """The running turns, and how many notes each has had."""
         self._changed = store.signal(InboxChanged, LimitsChanged, SettingsChanged)
+        self._reloaded = store.signal(SettingsChanged)
         self._busy = asyncio.Lock()
         self._is_leaving = False
 
@@ -98,7 +99,8 @@ class Cards:
         while True:
             # Looking now and then, and not at each change, keeps this off the path of a quick answer.
             quarter = self._settings.now.progress_after / 4 or math.inf
-            await self._clock.sleep(min(max(quarter, 0.05), 1 if self._cards else EDIT_SECONDS))
+            seconds = min(max(quarter, 0.05), 1 if self._cards else EDIT_SECONDS)
+            await self._clock.wait(self._reloaded, self._clock.now() + seconds)
             self._changed.clear()
             if not await self.update():
                 await self._clock.wait(self._changed)

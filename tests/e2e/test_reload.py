@@ -150,3 +150,16 @@ async def test_a_session_that_holds_the_memory_is_not_resumed_without_it(chat):
 
     assert ["plum" in str(each) for each in gateway.received("session/new")] == [True, False]
     assert len(gateway.received("session/resume")) == 1
+
+
+async def test_the_next_turn_runs_in_the_sandbox_and_under_the_egress_that_a_reload_sets(
+    chat, operator, sandbox, tmp_path
+):
+    (tmp_path / "outside").write_text("outside")
+    look = f"[[sh cat {tmp_path}/outside 2>/dev/null; echo $no_proxy]]"
+    await operator.start(as_folder=True)
+    assert (await chat.answer(chat.say(look))).content == "outside"
+
+    for egress, direct in (("public", "127.0.0.1,localhost"), ("any", "127.0.0.1")):
+        await operator.reload(SCRIPTED_LOG="/dev/null", BUZZ_GATEWAY_EGRESS=egress, **sandbox)
+        assert (await chat.answer(chat.say(look))).content == direct

@@ -54,14 +54,14 @@ async def test_plan_mode_still_denies(team, model, name, sandbox):
     assert not (gateway.folder / "workspace/made").exists()
 
 
-@pytest.mark.parametrize("provider", ["ANTHROPIC", "OPENAI"])
+@pytest.mark.parametrize("provider", ["ANTHROPIC", "OPENAI_COMPAT"])
 async def test_the_assistant_calls_a_chat_tool(team, sandbox, provider):
     with running_model_server() as server:
-        url = server.url + ("/v1" if provider == "OPENAI" else "")
+        url = server.url + ("/v1" if provider == "OPENAI_COMPAT" else "")
         gateway = await team.start(
             process=True,
             BUZZ_ACP_AGENT_COMMAND="buzz-gateway-assistant",
-            BUZZ_ACP_MODEL="mock-model",
+            OPENAI_COMPAT_MODEL="mock-model",
             **{f"{provider}_API_KEY": KEY, f"{provider}_BASE_URL": url},
             **sandbox,
         )

@@ -41,3 +41,8 @@ def tier(request):
 def sandbox(tier, tmp_path_factory):
     """The variables that turn the sandbox on, in each tier."""
     return {"BUZZ_GATEWAY_SANDBOX": "on", "PATH": path_for(tier, tmp_path_factory.getbasetemp() / "no-bwrap")}
+
+
+def other_warnings(text):
+    """A command's warnings, but for the sandbox's, which depend on the host."""
+    return [line for line in text.splitlines() if "warning" in line and "sandbox" not in line]

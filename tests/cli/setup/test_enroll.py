@@ -19,7 +19,7 @@ from gateway.workers.sandbox import entry
 from tests.support.gateway import GatewayProcess
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, profile
 from tests.support.person import Person
-from tests.support.sandbox import without_bubblewrap
+from tests.support.sandbox import other_warnings, without_bubblewrap
 
 FILE = Path("scout.env")
 
@@ -55,7 +55,7 @@ async def test_from_an_empty_folder_to_an_answer(enroll, command, relay, general
     try:
         await gateway.ready()
         code, out, _ = await command("doctor", "--env-file", FILE, "--data-dir", tmp_path / "home/data")
-        assert (code, "warning" in out) == (0, False), out
+        assert (code, other_warnings(out)) == (0, []), out
         await Person(OWNER, relay.url).say(general, "[[tool list_channels {}]]", to=agent)
         (answer,) = await relay.wait_for(
             lambda event: event.kind == 9 and event.pubkey == agent.pubkey, 1, 30
@@ -214,7 +214,7 @@ async def test_a_shell_variable_is_kept_in_the_file_or_warned_of(enroll, monkeyp
     monkeypatch.setenv("BUZZ_RELAY_URL", "ws://127.0.0.1:1")
     code, _, err = await enroll()
     assert (code, settings().respond_to) == (0, "anyone")
-    assert [line.split()[1] for line in err.splitlines()] == ["BUZZ_RELAY_URL"]
+    assert [line.split()[1] for line in other_warnings(err)] == ["BUZZ_RELAY_URL"]
 
 
 async def test_the_owners_key_needs_a_terminal_or_a_file(command):

@@ -16,6 +16,7 @@ from gateway.nostr.keys import Keys, npub
 from tests.support.gateway import SCRIPTED_AGENT
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
 from tests.support.person import Person
+from tests.support.sandbox import other_warnings
 
 FILE = Path("scout.env")
 
@@ -45,7 +46,7 @@ async def test_the_agent_does_the_rest_itself(enroll, command, relay, any_relay_
 
     for arguments in (("--auth-tag-file", "proof.json"), ()):
         code, out, err = await enroll("--channel", channel, *arguments, url=any_relay_url)
-        assert (code, err, "warning" in out, "as a bot" in out) == (0, "", False, True), out
+        assert (code, other_warnings(out + err), "as a bot" in out) == (0, [], True), out
 
     assert attested_owner(*await owner.query({"kinds": [0], "authors": [agent]})) == owner.pubkey
     (greeting,) = await owner.query({"kinds": [9], "authors": [agent]})

@@ -45,6 +45,7 @@ WARNING_LIMIT = 400
 REPLAY_SILENCE = 0.3
 REPLAY_LIMIT = 30.0
 
+_CHOSEN = ("model", "thought_level")
 _NOT_AVAILABLE = "is not available, so the default is used"
 _MAY_BE_THE_SESSIONS_FAULT = (FailureKind.ERROR, FailureKind.IDLE_TIMEOUT)
 
@@ -64,6 +65,8 @@ class SessionSpec:
     is_sandboxed: bool = False
     spent_usd: float | None = None
     """The last `cumulative_cost_usd` of a session to resume. Else its next turn's cost can be unknown."""
+    defaults: tuple[str | None, str | None] = (None, None)
+    """The last `defaults` of a session to resume. Claude resumes with the model of the last turn."""
 
 
 class Session:
@@ -108,8 +111,11 @@ class Session:
         """What arrived behind a prompt's result, until that prompt has ended."""
         self._last_failure: FailureKind | None = None
         self._update_count = 0
-        self._defaults: dict[str, str | None] = {}
-        """What the model and the effort were before `use` changed them."""
+        self._defaults = {
+            category: value
+            for category, value in zip(_CHOSEN, spec.defaults, strict=True)
+            if value and resumed
+        }
         self._parser = UpdateParser(info.profile)
         self._background = Background(self._publish)
         self._readers: list[Reader] = []
@@ -137,6 +143,12 @@ class Session:
     def background(self) -> tuple[BackgroundWork, ...]:
         """The known work that closing the session would end. If the worker has ended, the work that was lost."""
         return self._background.work
+
+    @property
+    def defaults(self) -> tuple[str | None, str | None]:
+        """What the model and the effort were before `use` changed them."""
+        model, effort = map(self._defaults.get, _CHOSEN)
+        return model, effort
 
     def listen(self, reader: Reader) -> Callable[[], None]:
         """Give `reader` every event from now on, in order, also between prompts. Returns how to stop that."""
@@ -172,7 +184,8 @@ class Session:
         for category, word, value in (("model", "model", model), ("thought_level", "effort", effort)):
             before = current_value(self.config, category)
             if value and await self._choose(category, value):
-                self._defaults.setdefault(category, before)
+                if before and before.isprintable():
+                    self._defaults.setdefault(category, before)
             elif value:
                 self.missing_model = value if category == "model" else self.missing_model
                 choices = ", ".join(offered(self.config, category)) or "no choice"

@@ -23,6 +23,9 @@ class SavedSession(NamedTuple):
     usd: float | None = None
     trust: Trust | None = None
     """The least of any turn that it has run."""
+    default_model: str | None = None
+    default_effort: str | None = None
+    """What it had before another model or effort was chosen, for as long as one is."""
 
 
 @dataclass(frozen=True, slots=True)

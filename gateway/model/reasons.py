@@ -12,7 +12,10 @@ from gateway.model.states import State
 _RESEND = "Have the author send it again."
 _REPLAY = "run `buzz-gateway dead-letters replay {letter}`."
 _ATTEST = "If the author is one of the owner's agents, run `buzz-gateway enroll` for it."
-_ALLOW = "To admit this author, see BUZZ_ACP_RESPOND_TO and BUZZ_ACP_RESPOND_TO_ALLOWLIST."
+_ALLOW = (
+    "To admit this author, see BUZZ_ACP_RESPOND_TO, and BUZZ_ACP_RESPOND_TO_ALLOWLIST or BUZZ_GATEWAY_TEAM_CHANNEL. "
+    "A channel's own file beats the agent's."
+)
 _CHECK_RELAY = "If this lasts, run `buzz-gateway doctor` to check the relay."
 _CHECK_TEAM = (
     "`buzz-gateway doctor` checks that the agent is in the channel that BUZZ_GATEWAY_TEAM_CHANNEL names."

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from gateway.model.text import one_line
 from gateway.store.errors import NoStore, StoreError, is_corruption
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0010")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0010", "0011")
 """Every format that this release can open, oldest first."""
 
 SQLITE_FILE = "gateway.db"

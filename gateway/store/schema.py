@@ -209,6 +209,9 @@ sessions = Table(
     _needed("used_at", Double),
     # The least trust of any turn that it has run. Null if 0.1.0 saved it.
     Column("trust", Text),
+    # What it had before another was chosen. Some agents resume a session with the model of its last turn.
+    Column("default_model", Text),
+    Column("default_effort", Text),
 )
 
 # What `!model` chose. It outlives the conversation's sessions.

@@ -376,7 +376,7 @@ class Run:
             return None
         usd = result.usage.cumulative_cost_usd if result.usage else None
         usd = saved.usd if usd is None and saved else usd
-        return SavedSession(session.id, plan.setup, turns, usd, live.trust)
+        return SavedSession(session.id, plan.setup, turns, usd, live.trust, *session.defaults)
 
 
 def _is_of_the_session(failure: Failure) -> bool:

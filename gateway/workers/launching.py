@@ -138,6 +138,9 @@ class Launcher:
             permission_mode=plan.permission_mode,
             free_tools=started.tools.reading_tools,
             spent_usd=plan.session.usd if plan.session else None,
+            defaults=(plan.session.default_model, plan.session.default_effort)
+            if plan.session
+            else (None, None),
             is_sandboxed=started.confined.network is not None,
         )
 

@@ -58,3 +58,12 @@ async def test_a_messages_own_model_and_effort_last_for_its_turn_in_the_same_ses
 
     assert [value for name, value in chosen(gateway) if name != "mode"] == ["large", "high", "small", "low"]
     assert len(gateway.received("session/new")) == 1
+
+
+async def test_a_resumed_session_goes_back_to_the_model_that_it_had_before_a_message_chose_one(chat):
+    for tags in ([["model", AGENT.pubkey, "large"]], []):
+        gateway = await chat.start(SCRIPTED_RESUME=1)
+        await chat.answer(chat.say(tags=tags))
+        await gateway.stop()
+
+    assert [value for name, value in chosen(gateway) if name != "mode"] == ["large", "small"]

@@ -215,6 +215,23 @@ async def test_in_a_group_dm_only_a_message_that_names_the_agent_is_answered(tea
     assert gateway.record(lunch) is None
 
 
+async def test_joining_the_team_channel_admits_a_person_and_leaving_it_ends_that(team):
+    crew, person = await team.owner.create_channel("crew", private=True), team.stranger
+    await team.owner.add_member(crew, team.agent)
+    await team.owner.add_member(team.channel, person.keys, "member")
+    await person.set_profile(name="Somebody")
+    gateway = await team.start(
+        BUZZ_ACP_RESPOND_TO="allowlist", BUZZ_GATEWAY_TEAM_CHANNEL=crew, BUZZ_GATEWAY_TELL_REFUSED="true"
+    )
+    assert "not set up to answer you" in (await team.notice(await team.ask("before", person))).content
+
+    await team.owner.add_member(crew, person.keys, "member")
+    await team.answer(await team.ask("[[say joined]]", person))
+    await team.owner.remove_member(crew, person.keys)
+    await gateway.reaches(await team.ask("after", person), "refused")
+    assert await team.answers() == ["joined"]
+
+
 async def test_an_edit_and_a_deletion_change_what_is_waiting(team, tmp_path):
     gateway = await team.start(BUZZ_ACP_MULTIPLE_EVENT_HANDLING="queue")
     await gateway.prompted(await team.ask(f"[[wait {tmp_path}/go]] [[say first]]"))
@@ -427,6 +444,27 @@ async def test_a_session_is_resumed_after_a_restart_and_its_history_is_not_poste
     await team.answer(question)
     assert "MARK_HISTORY" in requests_with(model, question.id)[-1]
     assert await team.answers() == ["new", "old"]
+
+
+@claude_and_codex
+async def test_a_messages_model_and_effort_last_for_its_turn_even_across_a_restart(team, model, name):
+    other = {"claude": "sonnet", "codex": "gpt-5.6-luna"}[name]
+    tags = [["model", team.agent.pubkey, other], ["effort", team.agent.pubkey, "low"]]
+
+    async def used(tags=()):
+        await team.answer(question := await team.ask("[[text]]", tags=tags))
+        request = json.loads(requests_with(model, question.id)[0])
+        return request["model"], (request.get("output_config") or request["reasoning"])["effort"]
+
+    gateway = await team.start(process=True)
+    usual, chosen = await used(), await used(tags)
+    assert (other in chosen[0], chosen[1]) == (True, "low")
+    assert usual[0] != chosen[0]
+    assert [await used(), await used(tags)] == [usual, chosen]
+    await gateway.stop()
+
+    await team.start(process=True)
+    assert await used() == usual
 
 
 @claude

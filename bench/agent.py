@@ -8,7 +8,8 @@ these files in FOLDER:
     slow         take 20 ms over each turn
     crash        remove it, and exit in the next turn
 
-A prompt that holds `[[crash]]` always makes it exit.
+A prompt that holds `[[crash]]` always makes it exit. With `[[schedule]]` it sets a one-off, and with `[[late]]` it says
+more after its turn.
 """
 
 import json
@@ -42,6 +43,8 @@ def _wait_while(flag: Path) -> None:
 
 def _turn(folder: Path, stamps: int, request: dict[str, Any], line: str, arrived: float) -> None:
     ids = " ".join(dict.fromkeys(_EVENT_ID.findall(line)))
+    # Earlier messages come first in a prompt, and what they asked for has been done.
+    newest = line.rpartition("Event ID: ")[2]
     os.write(stamps, f"prompt {arrived} {ids}\n".encode())
     if "[[crash]]" in line or (folder / "crash").exists():
         (folder / "crash").unlink(missing_ok=True)
@@ -49,17 +52,23 @@ def _turn(folder: Path, stamps: int, request: dict[str, Any], line: str, arrived
     _wait_while(folder / "hold-turn")
     if (folder / "slow").exists():
         time.sleep(0.02)
+    if "[[schedule]]" in newest:
+        os.system("buzz-agent-command schedule --text again --in-seconds 2 >/dev/null")
     ended = time.monotonic()
-    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": f"answered {ids}"}}
-    _send(
-        {
-            "method": "session/update",
-            "params": {"sessionId": request["params"]["sessionId"], "update": update},
-        },
-        {"id": request["id"], "result": {"stopReason": "end_turn"}},
-    )
+    _send(_saying(request, f"answered {ids}"), {"id": request["id"], "result": {"stopReason": "end_turn"}})
     # Not reached if the caller has died, because writing to its pipe fails.
     os.write(stamps, f"done {ended} {ids}\n".encode())
+    if "[[late]]" in newest:
+        time.sleep(0.1)
+        _send(_saying(request, f"finished {ids}"))
+
+
+def _saying(request: dict[str, Any], text: str) -> dict[str, Any]:
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    return {
+        "method": "session/update",
+        "params": {"sessionId": request["params"]["sessionId"], "update": update},
+    }
 
 
 def main(folder: Path) -> None:

@@ -24,19 +24,25 @@ from bench.running import run_in
 from bench.stage import Stage, staged
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
+from gateway.nostr.markers import is_notice
+from gateway.nostr.threads import thread_of
+from gateway.outbox.notices import LATE_FAILED
 from gateway.store.engine import SQLITE_FILE
 from gateway.store.retention import MAX_REFUSALS
 from gateway.store.schema import metadata
 
-*_CHANNELS, _POISONED = traffic.channel_ids(5)
+*_CHANNELS, _POISONED, _SCHEDULING, _LATE = traffic.channel_ids(7)
 # An id is kept until its event is 1,020 s old, so one that is this old on arrival goes after about three
 # minutes. The replay floor lets catching up reach that far behind the first start.
 _BACKDATE_SECONDS = 880
 _PLATEAU_SECONDS = 300
 _SAMPLE_SECONDS = 5
+# A firing is not backdated, so its row stays for 1,020 s. More of them would look like growth.
+_FOLLOW_UP_SECONDS = 30
 _SETTINGS = {
     "BUZZ_GATEWAY_KEEP_FINISHED": "20",
     "BUZZ_GATEWAY_KEEP_DEAD": "20",
+    "BUZZ_GATEWAY_KEEP_TURNS": "20",
     "BUZZ_GATEWAY_SIBLING_HOLD": "30",
     "BUZZ_GATEWAY_RECONCILE_INTERVAL": "20",
     "BUZZ_GATEWAY_RETRY_DELAY": "0.5",
@@ -59,6 +65,7 @@ class Soak:
         self._log = log
         self._chance = random.Random(0)
         self._asked: list[Event] = []
+        self._promised: dict[str, list[Event]] = {_SCHEDULING: [], _LATE: []}
         self._samples: list[flatness.Sample] = []
         self._faults: Counter[str] = Counter()
 
@@ -66,12 +73,17 @@ class Soak:
         before = self._program.cpu_seconds()
         async with asyncio.TaskGroup() as group:
             parts = [group.create_task(part()) for part in (self._owner, self._strangers, self._sample)]
+            parts.append(group.create_task(self._ask_for_more(_SCHEDULING, "[[schedule]] ")))
+            parts.append(group.create_task(self._ask_for_more(_LATE, "[[late]] ")))
             await self._misbehave()
             for part in parts:
                 part.cancel()
         cpu = 100 * (self._program.cpu_seconds() - before) / self._samples[-1]["seconds"]
         await self._stage.within(
             self._program, lambda: self._stage.answered(GATEWAY, self._asked) == len(self._asked), 90
+        )
+        await self._stage.within(
+            self._program, lambda: all(all(self._follow_ups(each)) for each in self._promised), 30
         )
         return self._row(await self._metrics(), cpu)
 
@@ -85,6 +97,28 @@ class Soak:
             self._asked.append(self._relay.inject(event))
             roots += [] if root else [event]
             await asyncio.sleep(self._chance.uniform(0.5, 2.5))
+
+    async def _ask_for_more(self, channel: str, text: str) -> None:
+        """Messages that are owed a second post: a one-off's answer, or a late result."""
+        while True:
+            event = self._relay.inject(traffic.mention(channel, at=_backdated(), text=text))
+            self._asked.append(event)
+            self._promised[channel].append(event)
+            await asyncio.sleep(_FOLLOW_UP_SECONDS)
+            # Two in one batch would be owed one post between them.
+            while not self._stage.answered(GATEWAY, [event]):
+                await asyncio.sleep(1)
+
+    def _follow_ups(self, channel: str) -> list[int]:
+        """For each such message, the posts under it besides its answer. A notice that work was lost is one."""
+        parents = Counter(
+            thread.parent
+            for event in self._relay.events(kind=kinds.MESSAGE, channel=channel)
+            if (thread := thread_of(event))
+            and event.content != f"answered {thread.parent}"
+            and (not is_notice(event) or event.content == LATE_FAILED)
+        )
+        return [parents[event.id] for event in self._promised[channel]]
 
     async def _strangers(self) -> None:
         """First enough to fill the store's allowance of refusals, and then two a second."""
@@ -199,6 +233,11 @@ class Soak:
             Check("never answered", answers.count(0), 0, ""),
             Check("answered twice", sum(count > 1 for count in answers), 0, ""),
         ]
+        for what, channel in (("one-offs", _SCHEDULING), ("late results", _LATE)):
+            posts = self._follow_ups(channel)
+            figures.append(Figure(what, "", [len(posts)]))
+            checks.append(Check(f"{what} lost", posts.count(0), 0, ""))
+            checks.append(Check(f"{what} posted twice", sum(count > 1 for count in posts), 0, ""))
         return Row(title, [*figures, Figure("CPU", "%", [cpu])], checks, notes)
 
 
@@ -208,7 +247,7 @@ def _listed(counts: dict[str, int]) -> str:
 
 async def _soak(plan: Plan, seconds: float, out: Path) -> Row:
     (samples := out / "soak-samples.jsonl").write_text("")
-    async with staged(plan, [*_CHANNELS, _POISONED]) as stage:
+    async with staged(plan, [*_CHANNELS, _POISONED, _SCHEDULING, _LATE]) as stage:
         floor = str(int(_backdated()) - 5)
         program = await stage.start(GATEWAY, BUZZ_ACP_REPLAY_FLOOR=floor, **_SETTINGS)
         try:

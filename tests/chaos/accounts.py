@@ -40,10 +40,12 @@ class Accounts:
 
 
 async def drain(traffic, gateways):
-    """Returns when the store has nothing to do and no late result is due, or when nothing has moved for long."""
+    """Returns when the store has nothing to do and no further post is owed, or when nothing has moved for long."""
     last, moved_at = None, time.monotonic()
     while time.monotonic() - moved_at < STALL_SECONDS:
-        left = await _unfinished(traffic, gateways) or len(_late_results_owed(traffic))
+        left = await _unfinished(traffic, gateways) or len(
+            _late_results_owed(traffic) | _one_offs_owed(traffic)
+        )
         if not left:
             return
         if left != last:
@@ -57,18 +59,27 @@ def _late_results_owed(traffic):
     return missing - witnesses.told(traffic, "its result will not come", missing)
 
 
+def _one_offs_owed(traffic):
+    missing = traffic.ids(Role.ONE_OFF) - witnesses.firing_counts(traffic).keys()
+    return missing - witnesses.told(traffic, "have stopped trying", missing)
+
+
 async def _unfinished(traffic, gateways):
     counts = Counter()
     for gateway in gateways:
         for name, state, value in _BACKLOG.findall(await gateway.scrape()):
             counts[state or name] += float(value)
     unsent = max(counts.pop("outbox", 0) - len(traffic.ids(Role.STUCK)), 0)
-    unseen = max(len(traffic.ids(*Role)) - counts.total(), 0)
+    unseen = max(len(traffic.ids(*Role)) + len(_firings(gateways[0])) - counts.total(), 0)
     return unseen + counts["queued"] + counts["running"] + unsent + _held_siblings(traffic, gateways[0])
 
 
 def _held_siblings(traffic, gateway):
     return len(_recorded(gateway, "state = 'held'").keys() & traffic.ids(*SIBLINGS))
+
+
+def _firings(gateway):
+    return _recorded(gateway, "prompt_tag = 'unpublished:schedule'")
 
 
 def _recorded(gateway, condition):
@@ -100,14 +111,18 @@ async def settle_accounts(accounts, traffic, folder, gateways):
         _recorded(gateways[0], "reason = 'loop_limit'"),
         witnesses.channels_told(traffic, "a loop"),
     )
+    dead = {event_id: letter["reason"] for letter in letters for event_id in letter["event_ids"]}
+    # `count_firings` accounts for these.
+    out_of_retries = {each for each in _firings(gateways[0]) if dead.get(each) == "exhausted"}
     count_messages(
         accounts,
         traffic,
         answered=witnesses.answer_counts(traffic),
         forwarded={event_id for prompt in prompts for event_id in witnesses.ids_put_to(prompt)},
-        dead={event_id: letter["reason"] for letter in letters for event_id in letter["event_ids"]},
+        dead={event_id: dead[event_id] for event_id in dead.keys() - out_of_retries},
         looping={event_id for event_id, channel in looping.items() if channel in warned},
     )
+    count_firings(accounts, traffic, prompts)
     late = witnesses.answer_counts(traffic, "finished")
     accounts.figures["late results posted"] = len(late)
     accounts.must_be_none("late results lost untold", owed)
@@ -118,6 +133,20 @@ async def settle_accounts(accounts, traffic, folder, gateways):
     accounts.must_be_none("processes left", witnesses.processes_in(folder))
     logs = folder.glob("*/gateway-*.log")
     accounts.must_be_none("logs with a traceback", [log for log in logs if "Traceback" in log.read_text()])
+
+
+def count_firings(accounts, traffic, prompts):
+    answers = witnesses.firing_counts(traffic)
+    put = {firing for prompt in prompts for firing in witnesses.firings_put_to(prompt)}
+    events = Counter(firing for firing, _ in put)
+    accounts.figures["repeats' firings answered"] = of_repeats = answers.pop(None, 0)
+    accounts.work["one-offs answered"] = len(answers)
+    accounts.must_have_done("one-offs answered")
+    accounts.must_be_none("one-offs lost untold", _one_offs_owed(traffic))
+    accounts.must_be_none("one-offs answered twice", [each for each, count in answers.items() if count > 1])
+    accounts.must_be_none("due once but fired twice", [each for each, count in events.items() if count > 1])
+    if of_repeats + len(answers) > len(events):
+        accounts.failures.append("firings have more answers than workers were given firings")
 
 
 def count_messages(accounts, traffic, *, answered, forwarded, dead, looping):

@@ -5,11 +5,12 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos.accounts import Accounts, count_messages
+from gateway.nostr.threads import under
+from tests.chaos.accounts import Accounts, count_firings, count_messages
 from tests.chaos.kills import KillCampaign
 from tests.chaos.replicas import ReplicaCampaign
 from tests.chaos.traffic import ADMITTED, Role, Traffic
-from tests.support.people import AGENT
+from tests.support.people import AGENT, message
 
 
 @pytest.mark.timeout(300)
@@ -49,4 +50,25 @@ async def test_the_accounts_name_each_broken_promise(relay, tmp_path):
         f"poison or refused, but no dead letter: {poison}",
         f"dead letters with no cause: {lost}",
         "the campaign had no SIGKILLs",
+    ]
+
+
+async def test_the_accounts_name_a_one_off_that_was_lost_or_doubled(relay, tmp_path):
+    traffic = Traffic(relay, [AGENT], tmp_path, random.Random(1), messages=50)
+    traffic.send(50)
+    lost, doubled, answered = traffic.sent[Role.ONE_OFF].values()
+    for asking in (doubled, doubled, answered):
+        relay.inject(message(AGENT, "fired", to=None, channel=asking.channel, tags=under(asking).tags()))
+    prompt = (
+        "<buzz-event>\nEvent ID: {}\n</buzz-event>\nyour schedule ab, a repeat. It was due on Friday (UTC)."
+    )
+    accounts = Accounts()
+
+    count_firings(accounts, traffic, [prompt.format(event_id) for event_id in ("01", "01", "02")])
+
+    assert accounts.failures == [
+        f"one-offs lost untold: {lost.id}",
+        f"one-offs answered twice: {doubled.id}",
+        "due once but fired twice: ('ab', 'Friday (UTC)')",
+        "firings have more answers than workers were given firings",
     ]

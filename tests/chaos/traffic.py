@@ -9,6 +9,7 @@ from functools import partial
 
 from gateway.nostr.attestation import attest
 from gateway.nostr.threads import under
+from tests.support.chat import setting
 from tests.support.people import OWNER, keys_for, message, profile
 
 # The documented limits. Even if nothing were answered until the end, the traffic would stay within them.
@@ -19,6 +20,8 @@ HELD_FOR_AN_AGENT = 1000
 MESSAGES_PER_POISON = 2000
 MESSAGES_PER_BAD_POST = 500
 MESSAGES_PER_LATE_RESULT = 200
+MESSAGES_PER_ONE_OFF = 100
+MESSAGES_PER_REPEAT = 1000
 
 
 class Role(Enum):
@@ -30,11 +33,14 @@ class Role(Enum):
     IMPOSTOR = "strangers with a borrowed attestation"
     POISON = "poison"
     LATE = "with a late result"
+    ONE_OFF = "that set a one-off"
+    REPEAT = "that set a repeat"
     BANNED = "whose answer the relay refuses"
     STUCK = "whose answer the relay always fails on"
 
 
 ADMITTED = (Role.OWNER, Role.ATTESTED, Role.PROFILED, Role.LATE)
+SCHEDULING = (Role.ONE_OFF, Role.REPEAT)
 SIBLINGS = (Role.ATTESTED, Role.PROFILED)
 UNPROVEN = (Role.STRANGER, Role.FACELESS, Role.IMPOSTOR)
 _SHARES_OF_HELD = {Role.PROFILED: 0.5, Role.STRANGER: 0.2, Role.FACELESS: 0.2, Role.IMPOSTOR: 0.1}
@@ -92,6 +98,13 @@ class Traffic:
                 text = "[[crash]]"
             elif role is Role.LATE:
                 text = f"[[background {self._gate_opening_within(3)}]]"
+            elif role in SCHEDULING:
+                when = (
+                    {"in_seconds": self._chance.randint(1, 3)}
+                    if role is Role.ONE_OFF
+                    else {"cron": "*/5 * * * *"}
+                )
+                text = setting(f"[[wait {self._gate_opening_within(4)}]] [[say fired]]", **when)
             elif self._chance.random() < 0.1:
                 text = f"[[wait {self._gate_opening_within(0.5)}]]"
             self._post(role, text, *(self._quiet_places.pop() if role is Role.LATE else next(self._places)))
@@ -113,7 +126,7 @@ class Traffic:
         author, tags = self._author(role)
         roots = self._roots[channel]
         in_thread = bool(roots) and self._chance.random() < 0.2
-        if role in (Role.BANNED, Role.STUCK):
+        if role in (Role.BANNED, Role.STUCK, *SCHEDULING):
             # In a thread of its own, so that no other message shares its answer or waits behind it.
             tags += under(self.relay.inject(message(OWNER, to=None, channel=channel))).tags()
         elif in_thread:
@@ -141,6 +154,8 @@ def _roles(messages, chance):
     roles += [Role.POISON] * math.ceil(messages / MESSAGES_PER_POISON) + [Role.ATTESTED] * (messages // 4)
     roles += [Role.BANNED, Role.STUCK] * math.ceil(messages / MESSAGES_PER_BAD_POST)
     roles += [Role.LATE] * (math.ceil(messages / MESSAGES_PER_LATE_RESULT) + 2)
+    roles += [Role.ONE_OFF] * (messages // MESSAGES_PER_ONE_OFF + 3)
+    roles += [Role.REPEAT] * math.ceil(messages / MESSAGES_PER_REPEAT)
     roles += [Role.OWNER] * (messages - len(roles))
     chance.shuffle(roles)
     return roles

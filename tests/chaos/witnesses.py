@@ -31,11 +31,24 @@ def answer_counts(traffic, word="answered"):
     return Counter(event_id for ids in lists for event_id in ids.split())
 
 
+def firing_counts(traffic):
+    """How many answers of firings stand under each message. A repeat's stand under none."""
+    threads = (thread_of(event) for event in _posts(traffic) if event.content == "fired")
+    return Counter(thread and thread.parent for thread in threads)
+
+
+def firings_put_to(prompt):
+    """The schedule and due time that a prompt is for, with its event."""
+    found = re.findall(r"your schedule (\w+),.*? due on (.*?\))", prompt)
+    return [(firing, event_id) for firing in found for event_id in ids_put_to(prompt)]
+
+
 def told(traffic, words, messages):
     """The ids of those `messages` that have a notice with these words in their thread, or at their top level."""
     notices = [event for event in _posts(traffic) if is_notice(event) and words in event.content]
     asked = {event_id: event for events in traffic.sent.values() for event_id, event in events.items()}
-    places = {_place(asked[parent]) for each in notices if (parent := thread_of(each).parent) in asked}
+    parents = (thread.parent for each in notices if (thread := thread_of(each)))
+    places = {_place(asked[parent]) for parent in parents if parent in asked}
     return {event_id for event_id in messages if _place(asked[event_id]) in places}
 
 

@@ -1,12 +1,7 @@
 import json
 
+from tests.support.chat import setting
 from tests.support.people import AGENT, OWNER, STRANGER
-
-
-def setting(text, **when):
-    """The brackets are escaped, so that the scripted agent obeys the text only when it fires."""
-    arguments = json.dumps({"text": text, **when}).replace("[", "\\u005b").replace("]", "\\u005d")
-    return f"[[tool schedule {arguments}]]"
 
 
 async def test_a_one_off_is_answered_in_its_thread_and_why_explains_it(chat):

@@ -1,5 +1,7 @@
 """The usual scene of an end-to-end test: one channel on the double, and people who write in it."""
 
+import json
+
 from gateway.nostr import kinds
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of, under
@@ -45,6 +47,15 @@ class Chat:
     async def settle(self):
         """A round trip for the owner. Once it is over, what was said before has been dealt with."""
         await self.notice(self.say("!help"))
+
+
+def setting(text, **when):
+    """A message that has the scripted agent set a schedule.
+
+    The brackets are escaped, so that it obeys the text only when that fires.
+    """
+    arguments = json.dumps({"text": text, **when}).replace("[", "\\u005b").replace("]", "\\u005d")
+    return f"[[tool schedule {arguments}]]"
 
 
 def _is_post(event, author, to, *, notice):

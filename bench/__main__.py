@@ -16,6 +16,7 @@ from bench import report
 from bench.plan import Plan
 from bench.results import NoWork, Row
 from bench.rows import (
+    checkout,
     commands,
     fleet,
     flood,
@@ -46,6 +47,7 @@ ROWS: dict[str, Callable[[Plan], Awaitable[Row]]] = {
         commands,
         helper,
         sandbox,
+        checkout,
     )
 }
 # These mostly wait, and judge nothing by the wall clock, so they run side by side.

@@ -17,6 +17,7 @@ from gateway.config.environment import holds_secret, is_private
 from gateway.config.fallbacks import read_fallback
 from gateway.config.network import resolve_network
 from gateway.config.report import ConfigError, quoted
+from gateway.config.repository import resolve_repository
 from gateway.config.rulefile import channel_ids, event_kinds, read_rules
 from gateway.config.sandbox import resolve_sandbox
 from gateway.config.settings import AgentSettings, Dedup, Handling, ServiceSettings
@@ -71,6 +72,7 @@ def _resolve(
     settings |= _identity(values) | _audience(values) | _subscription(values) | _turns(values)
     settings["timezone"] = values["timezone"] or _system_zone(values)
     settings |= resolve_network(values) | resolve_sandbox(values, service)
+    settings |= resolve_repository(values, settings["layout"])
     settings |= _prompts(values) | _pool(values, in_fleet=in_fleet) | _mcp_servers(values, secrets)
     settings.update(
         given,

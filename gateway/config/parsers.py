@@ -13,6 +13,7 @@ from uuid import UUID
 
 from gateway.config.report import quoted, suggestion
 from gateway.config.textfile import read_text
+from gateway.model.repository import Remote
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -151,6 +152,10 @@ def path(text: str) -> Path:
         return Path(text).expanduser().absolute()
     except RuntimeError:
         raise ValueError("the home folder that its ~ stands for is unknown. Write the path out.") from None
+
+
+def remote(text: str) -> Remote | None:
+    return Remote.parse(text) if text else None
 
 
 def file_text(text: str) -> str:

@@ -33,6 +33,7 @@ def resolve_sandbox(values: Values, service: ServiceSettings) -> dict[str, Any]:
         data_dir=service.data_dir,
         # By key, since two gateways with one data folder may both call their agent `default`.
         launches=service.data_dir / "workers" / (keys.pubkey[:16] if keys else ""),
+        repositories=service.data_dir / "repositories" / (keys.pubkey[:16] if keys else ""),
         secrets=tuple(filter(None, (service.agents_dir, values["channels_dir"], values["mcp_config"]))),
         sources=_sources(values) if values["sandbox"] else (),
     )

@@ -57,6 +57,8 @@ def in_configuration(service: ServiceSettings, agents: Iterable[AgentSettings]) 
         for each in (agent, *agent.of_channel_files):
             yield from in_servers(each.mcp_servers)
             yield from _in_variables(each.mcp_variables)
+            if login := each.repository and each.repository.remote.login:
+                yield from _in_urls(f"://{login[0]}@") if login[1] is None else [login[1]]
 
 
 def in_program(env: Mapping[str, str], arguments: Iterable[str]) -> Iterator[str]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gateway.gate.modes import RespondTo
     from gateway.gate.rules import Rules
     from gateway.model.egress import Egress
+    from gateway.model.repository import Repository
     from gateway.nostr.ids import ChannelId, Pubkey
     from gateway.nostr.keys import Keys
 
@@ -57,6 +58,8 @@ class Layout:
     data_dir: Path
     launches: Path
     """The folder of its workers' own homes."""
+    repositories: Path
+    """The folder of its mirrors and checkouts."""
     secrets: tuple[Path, ...]
     """What a sandboxed worker must not read, besides the data folder and the agent's `secret_files`."""
     sources: tuple[Path, ...]
@@ -166,6 +169,7 @@ class AgentSettings(WorkerSettings):
     sandbox_read: tuple[Path, ...]
     sandbox_write: tuple[Path, ...]
     egress: Egress
+    repository: Repository | None
 
     mcp_command: str | None
     mcp_servers: tuple[dict[str, Any], ...] = field(repr=False)

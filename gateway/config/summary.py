@@ -130,6 +130,7 @@ def _settings(agent: AgentSettings) -> dict[str, Any]:
     return shown | {
         "auth_tag": agent.auth_tag and MASK,
         "egress": str(agent.egress),
+        "repository": agent.repository and agent.repository.remote.url,
         "agent_args": _masked_arguments(agent.agent_args),
         "launch_prefix": _masked_arguments(agent.launch_prefix),
         "mcp_servers": [_masked_server(server) for server in agent.mcp_servers_as_written],

@@ -71,19 +71,21 @@ class Harness:
         self.relay_url = relay_url
         self.workspace = folder / "workspace"
         self.data_dir = folder / "data"
+        self.repository = folder / "notes.git"
+        """What the threads of the second channel work in."""
         self.owner = Participant.make("owner")
         self.agent = Participant.make("agent", self.owner)
         self.sibling = Participant.make("sibling", self.owner)
         self.stranger = Participant.make("stranger")
         self.posts: list[Event] = []
         """The agent's posts, as the relay delivered them."""
-        self._channel = str(uuid.uuid4())
+        self._channel, self._code_channel = str(uuid.uuid4()), str(uuid.uuid4())
         self._connection: Connection
         self.fleet: Fleet
 
-    async def say(self, participant: Participant, text: str) -> Event:
+    async def say(self, participant: Participant, text: str, *, about_code: bool = False) -> Event:
         """Mention the agent. The message carries no attestation, so a sibling is known only by its profile."""
-        tags = [["h", self._channel], ["p", self.agent.identity.pubkey]]
+        tags = [["h", self._code_channel if about_code else self._channel], ["p", self.agent.identity.pubkey]]
         event = participant.identity.sign(kinds.MESSAGE, text, tags)
         await self._connection.publish(event)
         return event
@@ -110,20 +112,20 @@ class Harness:
 
     @contextlib.asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
-        """Make the channel and everybody's profile, and listen for the agent."""
+        """Make the channels and everybody's profile, and listen for the agent."""
 
         async def on_post(event: Event, _may_be_old: bool) -> None:
             self.posts.append(event)
 
         owner, participants = self.owner.identity, (self.owner, self.agent, self.sibling, self.stranger)
-        name = ["d", self._channel]
         members = [["p", participant.identity.pubkey] for participant in participants]
         async with open_http_session() as http:
             relay = Relay(http, RelayAddress(self.relay_url), owner, kind="plain")
             async with relay.connect(on_post, lambda _subscription, _reason: None) as connection:
                 self._connection = connection
-                await connection.publish(owner.sign(kinds.CHANNEL_METADATA, "", [name, ["name", "demo"]]))
-                await connection.publish(owner.sign(kinds.CHANNEL_MEMBERS, "", [name, *members]))
+                for key, name in ((["d", self._channel], "demo"), (["d", self._code_channel], "code")):
+                    await connection.publish(owner.sign(kinds.CHANNEL_METADATA, "", [key, ["name", name]]))
+                    await connection.publish(owner.sign(kinds.CHANNEL_MEMBERS, "", [key, *members]))
                 for participant in participants:
                     profile, identity = json.dumps({"name": participant.name}), participant.identity
                     await connection.publish(identity.sign(kinds.PROFILE, profile, identity.attestation))
@@ -146,12 +148,18 @@ class Harness:
 
     def _sources(self, worker: Mapping[str, str], environ: Mapping[str, str]) -> Sources:
         self.workspace.mkdir()
+        (channels := self.workspace.with_name("channels")).mkdir()
+        self.repository.mkdir()
+        (channels / "code.env").write_text(
+            f"BUZZ_ACP_CHANNELS={self._code_channel}\nBUZZ_GATEWAY_REPOSITORY={self.repository.as_uri()}\n"
+        )
         settings = {
             "BUZZ_PRIVATE_KEY": self.agent.identity.keys.nsec,
             "BUZZ_AUTH_TAG": json.dumps(self.agent.identity.auth_tag),
             "BUZZ_RELAY_URL": self.relay_url,
             "BUZZ_GATEWAY_DATA_DIR": str(self.data_dir),
             "BUZZ_GATEWAY_WORKSPACE": str(self.workspace),
+            "BUZZ_GATEWAY_CHANNELS_DIR": str(channels),
             "BUZZ_GATEWAY_LISTEN": "off",
             "BUZZ_GATEWAY_STOP_GRACE": "0",
             # Somebody is watching, and would rather hear of a failure than wait for retries.

@@ -1,11 +1,13 @@
 """A stand-in for an ACP agent: it speaks the protocol, has no model, and only says what it was given.
 
 It runs as a script, on the standard library alone. The demo directs it with files in its working folder.
+In a checkout, it commits what it was told and proposes that.
 """
 
 import itertools
 import json
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -21,6 +23,7 @@ LOGGED_OUT_FILE = "logged-out"
 # A message's further lines are indented, so its text cannot pose as another message.
 _CONTENT = re.compile(r"^Content: (.*(?:\n[ \t].*)*)", re.MULTILINE)
 _session_numbers = itertools.count(1)
+_folders: dict[str, Path] = {}
 
 
 def answer_to(prompt: str) -> str:
@@ -28,6 +31,19 @@ def answer_to(prompt: str) -> str:
     if len(texts) == 1:
         return f'Stand-in: I read "{texts[0]}"'
     return f"Stand-in: I read {len(texts)} messages in one prompt."
+
+
+def _propose(checkout: Path, title: str) -> str:
+    with (checkout / "NOTES.md").open("a", encoding="utf-8") as notes:
+        notes.write(f"{title}\n")
+    for command in (
+        ["git", "commit", "--all", "--no-gpg-sign", "--no-verify", f"--message={title}"],
+        ["buzz-agent-command", "open_pull_request", f"--title={title}"],
+    ):
+        done = subprocess.run(command, cwd=checkout, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if done.returncode:
+            return f"Stand-in: {command[0]} failed: {done.stderr}{done.stdout}"
+    return "NO_REPLY"
 
 
 def _send(**fields: Any) -> None:
@@ -40,7 +56,9 @@ def _turn(params: dict[str, Any]) -> dict[str, Any]:
     while Path(BUSY_FILE).exists():
         Path(WORKING_FILE).touch()
         time.sleep(0.02)
-    text = answer_to("\n".join(block.get("text", "") for block in params["prompt"]))
+    prompt = "\n".join(block.get("text", "") for block in params["prompt"])
+    folder = _folders[params["sessionId"]]
+    text = _propose(folder, _CONTENT.findall(prompt)[-1]) if (folder / ".git").exists() else answer_to(prompt)
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
     _send(method="session/update", params={"sessionId": params["sessionId"], "update": update})
     return {"result": {"stopReason": "end_turn"}}
@@ -51,7 +69,8 @@ def _reply_to(method: str, params: dict[str, Any]) -> dict[str, Any]:
         case "initialize":
             return {"result": {"protocolVersion": 1, "agentInfo": {"name": "stand-in", "version": "1"}}}
         case "session/new":
-            return {"result": {"sessionId": f"stand-in-{next(_session_numbers)}"}}
+            _folders[session := f"stand-in-{next(_session_numbers)}"] = Path(params["cwd"])
+            return {"result": {"sessionId": session}}
         case "session/prompt":
             return _turn(params)
         case _:

@@ -1,14 +1,16 @@
-"""The demo's five steps. Each does something on the relay, and prints what came of it."""
+"""The demo's steps. Each does something on the relay, and prints what came of it."""
 
+import shutil
 import time
 from typing import Protocol
 
-from gateway.demo import stand_in
+from gateway.demo import repository, stand_in
 from gateway.demo.harness import Harness, Participant, StepFailed, until
 from gateway.model.reasons import Dead, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr.event import Event
 from gateway.store import dead_letters, history
+from gateway.workspaces.git import GitError
 
 
 class Printer(Protocol):
@@ -35,6 +37,7 @@ class Walkthrough:
             "A stranger is refused, and the agent never sees the text": self._stranger,
             "A burst that arrives during a turn becomes one batch": self._burst,
             "The agent's login expires: the message is kept as a dead letter, and replayed": self._dead_letter,
+            "In a channel with a repository, each thread gets its own checkout and branch": self._branches,
         }
         for title, step in steps.items():
             self._printer.heading(title)
@@ -104,8 +107,28 @@ class Walkthrough:
         (record,) = await self._answered(event)
         self._printer.record(_path(record))
 
-    async def _say(self, participant: Participant, text: str) -> Event:
-        event = await self._harness.say(participant, text)
+    async def _branches(self) -> None:
+        harness = self._harness
+        if not shutil.which("git"):
+            self._printer.record("left out: git is not installed")
+            return
+        try:
+            await repository.make_repository(harness.repository)
+            texts = ("Add the release date.", "Thank the testers.")
+            for event in [await self._say(harness.owner, text, about_code=True) for text in texts]:
+                await harness.reaches(event, State.DONE)
+                self._printer.message(harness.agent.name, (await harness.reply(event)).content)
+            branches = await repository.branches(harness.repository)
+        except GitError as error:
+            raise StepFailed(str(error)) from None
+        subjects = sorted(each.partition(": ")[2] for each in branches)
+        _expect(subjects == sorted([*texts, "Start"]), f"the repository's branches are {branches}")
+        self._printer.record(
+            f"the local repository now has {len(branches) - 1} new branches, and main is as it was"
+        )
+
+    async def _say(self, participant: Participant, text: str, *, about_code: bool = False) -> Event:
+        event = await self._harness.say(participant, text, about_code=about_code)
         self._sent.append(event)
         self._printer.message(participant.name, f"@{self._harness.agent.name} {event.content}")
         return event

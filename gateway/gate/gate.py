@@ -59,7 +59,7 @@ class Gate:
             is_recorded = addressed and event.kind != kinds.EDIT
             return self.entry(event, channel, State.REFUSED, Refusal.NO_RULE) if is_recorded else None
 
-        entry = self._judge_author(event, channel, edit or event)
+        entry = self.judge_author(event, channel, edit or event)
         entry.prompt_tag, entry.edit = tag, edit
         if entry.state is not State.REFUSED and channel.is_read_only(self.me):
             entry.state, entry.reason = State.REFUSED, Refusal.READ_ONLY
@@ -92,7 +92,7 @@ class Gate:
             and self.policy(channel.id).audience.judge_for_guest(channel.type) is not limit
         ):
             return False
-        return event.pubkey == self.me or self._judge_author(event, channel, event).state is State.QUEUED
+        return event.pubkey == self.me or self.judge_author(event, channel, event).state is State.QUEUED
 
     def verdict(
         self, author: Pubkey, event: Event, edit: Event | None, channel: Channel, sibling: bool | None
@@ -112,7 +112,7 @@ class Gate:
 
     def is_admitted_person(self, event: Event, channel: Channel) -> bool:
         is_speech = event.kind in kinds.CHAT and not is_notice(event)
-        return is_speech and self._judge_author(event, channel, event).is_admitted_person
+        return is_speech and self.judge_author(event, channel, event).is_admitted_person
 
     def is_agent(self, author: Pubkey, evidence: Event, channel: Channel) -> bool:
         """Being taken for an agent gives an author no rights, so the marks are not verified."""
@@ -143,7 +143,7 @@ class Gate:
         # An operator may have given the relay the owner's own key.
         return verdict is not Trust.OWNER and event.pubkey == self.relay_key()
 
-    def _judge_author(self, event: Event, channel: Channel, evidence: Event) -> Entry:
+    def judge_author(self, event: Event, channel: Channel, evidence: Event) -> Entry:
         entry = self.entry(event, channel, State.QUEUED)
         entry.speaks_for = workflow_owner(event, relay_key=self.relay_key(), agent=self.me)
         author, owner = entry.author, self.policy(channel.id).audience.owner

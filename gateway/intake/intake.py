@@ -17,6 +17,7 @@ from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
 from gateway.model.reasons import Done
 from gateway.model.states import State
+from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
@@ -60,6 +61,8 @@ class Intake:
         relay: Relay,
         other_gateway: OtherGateway,
     ) -> None:
+        self.note_heard = asyncio.Event()
+        """Set when what may be a review has come live."""
         self._settings = settings
         self._store = store
         self._community = community
@@ -93,6 +96,8 @@ class Intake:
         """Waits only while the store is behind. What the relay drops meanwhile is found by reconciling."""
         if event.pubkey == self._gate.me:
             self._other_gateway.note(event)
+        if event.kind == kinds.NOTE:
+            self.note_heard.set()
         if not self._is_own(event) or (is_speech(event) and self._follows_threads(event)):
             await self._live.put(event)
             self._arrived.set()

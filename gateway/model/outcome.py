@@ -19,6 +19,7 @@ class FailureKind(StrEnum):
     AUTH = "auth"
     MODEL = "model"
     SETUP = "setup"
+    REPOSITORY = "repository"
     USAGE_LIMIT = "usage_limit"
     CONTEXT = "context"
     SESSION_LOST = "session_lost"

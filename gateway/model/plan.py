@@ -11,6 +11,7 @@ from gateway.model.message import Destination, Message
 from gateway.model.outcome import Outcome, Usage
 from gateway.model.program import LaunchKind, Program
 from gateway.model.reasons import Rerun
+from gateway.model.repository import Checkout, Repository
 from gateway.model.scope import Sent
 from gateway.model.states import Cause, Trust
 from gateway.nostr.ids import EventId, Pubkey
@@ -70,6 +71,9 @@ class TurnPlan:
     effort: str | None
     permission_mode: str
     workspace: Path
+    repository: Repository | None
+    checkout: Checkout | None
+    """Set along with `repository`. The workspace is then this checkout."""
     mcp_command: str | None
     mcp_servers: Sequence[dict[str, Any]] = field(repr=False)
     setup: str

@@ -123,6 +123,11 @@ class Dead(Reason):
     SETUP = (
         "setup", "The agent is not set up correctly.", f"Mend what the error names, then {_REPLAY}",
         f"⚠️ I cannot answer: I am not set up correctly. `buzz-gateway doctor` says how to fix it. {_KEPT}")
+    REPOSITORY = (
+        "repository", "Its repository could not be fetched or checked out.",
+        f"Check BUZZ_GATEWAY_REPOSITORY and the gateway's access to it, then {_REPLAY}",
+        "⚠️ I cannot fetch or check out the repository that I work in here. "
+        f"`buzz-gateway dead-letters list` shows git's error. {_KEPT}")
     EXHAUSTED = (
         "exhausted", "Every attempt at it failed.", f"Mend what the error names, then {_REPLAY}",
         f"⚠️ I could not answer this, and have stopped trying. {_KEPT}")

@@ -30,6 +30,7 @@ def compose(
     names: Mapping[Pubkey, str] | None = None,
     attachments: Sequence[Tag] = (),
     answers: Sequence[EventId] | None = None,
+    extra_tags: Sequence[Tag] = (),
 ) -> Post:
     """`tagging` goes on the first part, and an attachment's `imeta` tag on each part that links to it.
 
@@ -47,7 +48,7 @@ def compose(
         tags: list[Tag] = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
         tags += [["p", key] for key in mentions]
         tags += [imeta for imeta in attachments if imeta[1].removeprefix("url ") in part]
-        tags += [[POST_TAG, post], *identity.attestation]
+        tags += [*extra_tags, [POST_TAG, post], *identity.attestation]
         if answers is not None:
             tags.append([*ANSWERS_TAG, *answers])
         if purpose is Purpose.NOTICE:

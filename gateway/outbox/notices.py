@@ -78,6 +78,13 @@ def background_lost(titles: Sequence[str], why: str) -> str:
     )
 
 
+def work_left_behind(branch: str) -> str:
+    return (
+        f"⚠️ I am going on in a new checkout, from what was pushed to `{branch}`. Any work that had not been "
+        "pushed stayed behind with the earlier one, where whoever runs the gateway can look for it."
+    )
+
+
 def too_many_late_turns(limit: int) -> str:
     return f"⏸️ I have spoken {limit} times in a row without being asked, so I have stopped. Ask me to go on."
 

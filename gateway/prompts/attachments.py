@@ -206,9 +206,10 @@ async def _save(settings: AgentSettings, workspace: Path, file: _File) -> Path |
     if file.problem:
         return None
     shared = settings.worker_user is not None or bool(settings.launch_prefix)
+    is_checkout = workspace.parent.resolve().is_relative_to(settings.layout.repositories.resolve())
     try:
         return await asyncio.to_thread(
-            files.save, workspace, file.sha256, file.name, file.data, shared=shared
+            files.save, workspace, file.sha256, file.name, file.data, shared=shared, is_checkout=is_checkout
         )
     except OSError as error:
         file.problem = f"it could not be saved in {files.FOLDER} in the workspace ({error.strerror})"

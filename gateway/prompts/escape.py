@@ -20,6 +20,7 @@ class Section(StrEnum):
 
     BASE = "base"
     WORKSPACE = "workspace"
+    CHECKOUT = "buzz-checkout"
     AGENT_INSTRUCTIONS = "agent-instructions"
     TEAM_INSTRUCTIONS = "team-instructions"
     MEMORY = "core-memory"

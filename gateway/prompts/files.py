@@ -16,14 +16,14 @@ KEEP_SECONDS = 86400
 _is_ours = re.compile(r"[0-9a-f]{16}-").match
 
 
-def save(workspace: Path, sha256: str, name: str, data: bytes, *, shared: bool) -> Path:
+def save(
+    workspace: Path, sha256: str, name: str, data: bytes, *, shared: bool, is_checkout: bool = False
+) -> Path:
     """Raises OSError. `shared` lets other users read it."""
     folder_mode, file_mode = (0o755, 0o644) if shared else (0o700, 0o600)
     # The end of a name has its extension.
     file_name = f"{sha256[:16]}-{re.sub(r'[^A-Za-z0-9._-]+', '_', name)[-80:]}"
-    with contextlib.suppress(FileExistsError):
-        (workspace / FOLDER).mkdir(folder_mode)
-    with _opened(workspace) as folder:
+    with _opened(workspace, is_checkout, make_with=folder_mode) as folder:
         if os.fstat(folder).st_uid == os.geteuid():
             os.fchmod(folder, folder_mode)
         _replace(folder, ".gitignore", b"*\n", file_mode)
@@ -31,8 +31,12 @@ def save(workspace: Path, sha256: str, name: str, data: bytes, *, shared: bool) 
     return workspace / FOLDER / file_name
 
 
-def sweep(workspace: Path, *, now: float) -> None:
-    with contextlib.suppress(OSError), _opened(workspace) as folder, os.scandir(folder) as entries:
+def sweep(workspace: Path, *, now: float, is_checkout: bool = False) -> None:
+    with (
+        contextlib.suppress(OSError),
+        _opened(workspace, is_checkout) as folder,
+        os.scandir(folder) as entries,
+    ):
         for entry in entries:
             with contextlib.suppress(OSError):
                 if _is_ours(entry.name) and entry.stat(follow_symlinks=False).st_mtime < now - KEEP_SECONDS:
@@ -40,8 +44,16 @@ def sweep(workspace: Path, *, now: float) -> None:
 
 
 @contextlib.contextmanager
-def _opened(workspace: Path) -> Iterator[int]:
-    folder = os.open(workspace / FOLDER, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+def _opened(workspace: Path, is_checkout: bool, make_with: int | None = None) -> Iterator[int]:
+    """A workspace may be the operator's link. A checkout that is a link is the agent's doing."""
+    parent = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW * is_checkout)
+    try:
+        with contextlib.suppress(FileExistsError):
+            if make_with:
+                os.mkdir(FOLDER, make_with, dir_fd=parent)
+        folder = os.open(FOLDER, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    finally:
+        os.close(parent)
     try:
         yield folder
     finally:

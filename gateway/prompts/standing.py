@@ -34,6 +34,17 @@ def configured(settings: AgentSettings) -> list[str]:
     return [section(tag, text.strip()) for tag, text in parts.items() if text.strip()]
 
 
+def checkout(branch: str, *, left_work: bool) -> str:
+    text = (
+        f"Your working directory is this conversation's own git checkout, on the branch {branch}. Stay on that "
+        "branch. To propose a change, commit it and call the open_pull_request tool, which pushes for you; call it "
+        "again after further commits. `git push` does not work, and what is pushed must never be rewritten. "
+        "`git fetch` brings the default branch (origin/HEAD) and others' branches, as of the start of each turn."
+    )
+    lost = " This checkout is new: work that you had not pushed earlier in this conversation is not in it."
+    return section(Section.CHECKOUT, text + lost * left_work)
+
+
 def memory(found: Memory | None) -> str:
     # The agent writes it, but often from what others have said.
     return section(Section.MEMORY, _document(found.text) if found and found.text.strip() else _NO_MEMORY)

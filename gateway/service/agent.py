@@ -28,6 +28,7 @@ from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.profiles import RelayProfiles
 from gateway.intake.recorder import Recorder
 from gateway.intake.refused import whom_to_ask
+from gateway.intake.reviews import Reviews
 from gateway.intake.schedules import Schedules
 from gateway.intake.team import Teams
 from gateway.model.changes import (
@@ -74,6 +75,7 @@ from gateway.turns.turn import take_turn
 from gateway.workers.capacity import WorkerCap
 from gateway.workers.launching import Launcher
 from gateway.workers.pool import Pool
+from gateway.workspaces.workspaces import Workspaces
 
 log = structlog.get_logger()
 
@@ -153,7 +155,10 @@ class Runner:
         )
         self._activity = activity = Activity(settings, relay, store, community)
         self._cards = Cards(live, relay, store, metrics, clock)
-        self._open_tools = partial(ToolServer.open, live, relay, community, store, self._sender, gate.passes)
+        self.workspaces = workspaces = Workspaces(live, store, address, identity, metrics, clock)
+        self._open_tools = partial(
+            ToolServer.open, live, relay, community, store, self._sender, gate.passes, workspaces
+        )
 
         # Turns.
         launcher = Launcher(live, self._open_tools, metrics)
@@ -172,6 +177,7 @@ class Runner:
             cards=self._cards,
             relay=relay,
             community=community,
+            workspaces=workspaces,
             clock=clock,
         )
         take = partial(take_turn, pool=pool, store=store, identity=identity, metrics=metrics, clock=clock)
@@ -216,6 +222,7 @@ class Runner:
             clock,
             has_thread_sessions=lambda key: gate.has_thread_sessions(community.channel(key)),
         )
+        self._reviews = Reviews(live, relay, store, community, gate, recorder, self._intake.note_heard, clock)
         membership = Membership(store, community, stored, record.channels_at, self._holding.look_again)
         floor = min(record.floor, settings.replay_floor or record.floor)
         plan = FeedPlan(
@@ -223,7 +230,7 @@ class Runner:
             settings.reconcile_interval,
             settings.owner,
             settings.channels or (),
-            activity.global_filters,
+            [*activity.global_filters, *self._reviews.filters],
             settings.team_channels,
         )
         self._feed: Feed = Feed(relay, self._intake, membership, self, plan)
@@ -256,6 +263,7 @@ class Runner:
             reconcile_interval=settings.reconcile_interval,
             configured_channels=settings.channels or (),
             watched=settings.team_channels,
+            global_filters=[*self._activity.global_filters, *self._reviews.filters],
         )
         self._feed.refresh()
         self._holding.look_again()
@@ -330,6 +338,7 @@ class Runner:
         ]
         parts.append(follow_requests(self.store, self.limits, self.scheduler))
         parts.append(self._schedules.run())
+        parts += [self.workspaces.run(), self._reviews.run()]
         if self.settings.advertise:
             parts.append(advertised(self._open_tools))
         if self.settings.exit_after_inactivity:

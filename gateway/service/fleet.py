@@ -143,6 +143,8 @@ class Fleet:
             for settings in list(self._wanted.values()):
                 for workspace in workspaces_of(settings):
                     await asyncio.to_thread(files.sweep, workspace, now=time.time())
+                for checkout in settings.layout.repositories.glob("*/checkouts/*"):
+                    await asyncio.to_thread(files.sweep, checkout, now=time.time(), is_checkout=True)
             await asyncio.sleep(max(min(_PRUNE_SECONDS, keep.finished, keep.dead), 1))
 
     def _active(self) -> list[Member]:

@@ -137,6 +137,15 @@ class AgentMetrics:
             limit=ScheduleLimit,
         )
         self.schedules = gauge("schedules", "Schedules that stand, by state.", state=STANDING)
+        self.pushes = counter(
+            "pushes", "Pushes of a thread's branch, by result.", result=("pushed", "failed")
+        )
+        self.checkout_removals = counter(
+            "checkout_removals",
+            "Checkouts that were due for removal: removed, saved as a bundle first, or kept.",
+            result=("removed", "saved", "kept"),
+        )
+        self.checkouts = gauge("checkouts", "Threads' checkouts on this host.")
         self.queue_wait = histogram(
             "queue_wait_seconds",
             "From a batch's oldest message being due to the start of its turn.",

@@ -20,6 +20,7 @@ from gateway.relay.community import Community
 from gateway.store.database import AgentStore
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
+from gateway.workspaces.workspaces import Workspaces
 
 PassesGate = Callable[[Event, Channel, Event | None], bool]
 
@@ -38,6 +39,7 @@ class Call:
     store: AgentStore
     sender: Sender
     passes_gate: PassesGate
+    workspaces: Workspaces
     workspace: Workspace
     scope: Scope
     is_current: Callable[[], bool]

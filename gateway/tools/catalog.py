@@ -11,7 +11,7 @@ from gateway.model.text import encodable, one_line
 from gateway.nostr.event import encode_json
 from gateway.relay.errors import RelayError
 from gateway.store.errors import LeaseLost
-from gateway.tools import documents, downloading, reading, scheduling, uploading, writing
+from gateway.tools import documents, downloading, pull_requests, reading, scheduling, uploading, writing
 from gateway.tools.call import LIMITED, Call
 from gateway.tools.errors import ToolError
 from gateway.tools.tool import Tool
@@ -32,6 +32,7 @@ TOOLS: dict[str, type[Tool]] = {
     "delete_message": writing.DeleteMessage,
     "upload_file": uploading.UploadFile,
     "download_file": downloading.DownloadFile,
+    "open_pull_request": pull_requests.OpenPullRequest,
     "read_memory": documents.ReadMemory,
     "write_memory": documents.WriteMemory,
     "read_canvas": documents.ReadCanvas,

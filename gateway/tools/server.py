@@ -32,6 +32,7 @@ from gateway.tools.helper.connection import VARIABLE, unix_connection
 from gateway.tools.helper.errors import HelperError
 from gateway.tools.helper.peer import peer_pid, peer_uid
 from gateway.tools.workspace import Workspace
+from gateway.workspaces.workspaces import Workspaces
 
 log = structlog.get_logger()
 
@@ -86,6 +87,7 @@ class ToolServer:
         store: AgentStore,
         sender: Sender,
         passes_gate: PassesGate,
+        workspaces: Workspaces,
         *,
         for_worker: bool = True,
     ) -> "ToolServer":
@@ -100,9 +102,13 @@ class ToolServer:
 
         def new_call(scope: Scope, is_current: Callable[[], bool]) -> Call:
             now = settings.now
-            root = resolved(scope.workspace or now.workspace)
+            folder = scope.workspace or now.workspace
+            # A worker can put a link in a checkout's place at any time, so that last step is never followed.
+            root = resolved(folder.parent) / folder.name if scope.work else resolved(folder)
             workspace = Workspace(root, (*now.secret_files, *store_files), reader)
-            return Call(now, relay, community, store, sender, passes_gate, workspace, scope, is_current)
+            return Call(
+                now, relay, community, store, sender, passes_gate, workspaces, workspace, scope, is_current
+            )
 
         server = cls(new_call, user)
         try:

@@ -146,6 +146,8 @@ def _fate_of_failure(
             return Bury(Dead.MODEL, failure.detail, notices.model(report.model), rerun)
         case FailureKind.SETUP:
             return Bury(Dead.SETUP, failure.detail, Dead.SETUP.notice, rerun)
+        case FailureKind.REPOSITORY:
+            return Bury(Dead.REPOSITORY, failure.detail, Dead.REPOSITORY.notice, rerun)
         case FailureKind.TURN_CAP:
             return Bury(Dead.TIMEOUT, failure.detail, notices.timeout(plan.max_duration), Rerun.FAILURE)
         case FailureKind.USAGE_LIMIT:

@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gateway.config.live import LiveSettings
@@ -16,6 +17,7 @@ from gateway.model.message import Message
 from gateway.model.plan import SavedSession, TurnPlan
 from gateway.model.program import LaunchKind
 from gateway.model.reasons import Dead, Held, Refusal
+from gateway.model.repository import Checkout
 from gateway.model.schedule import Firing
 from gateway.model.states import Cause, State, Trust
 from gateway.nostr.identity import Identity
@@ -66,6 +68,11 @@ def make_plan(
         is_guest=trust.is_outsider,
         channel_file=settings.channel_file.name if settings.sandbox and settings.channel_file else None,
     )
+    repository, checkout = settings.repository if batch and not trust.is_outsider else None, None
+    if repository:
+        who = {"agent": settings.name, "pubkey": settings.keys.pubkey}
+        checkout = Checkout.of(repository.folder, batch[0].conversation, **who)
+        settings = replace(settings, workspace=checkout.path)
     setup = setup_digest(settings, program)
     if clearance.is_fallback:
         choice, setup = _NO_CHOICE, f"{setup} {clearance.login}"
@@ -91,6 +98,8 @@ def make_plan(
         effort=choice.effort or program.effort,
         permission_mode=settings.permission_mode,
         workspace=workspace_for(settings, is_guest=launch.is_guest),
+        repository=repository,
+        checkout=checkout,
         mcp_command=settings.mcp_command,
         mcp_servers=settings.mcp_servers,
         setup=setup,

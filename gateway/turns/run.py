@@ -28,19 +28,21 @@ from gateway.model.outcome import (
 from gateway.model.plan import SavedSession, TurnPlan, TurnReport
 from gateway.model.question import Decision, Question
 from gateway.model.reasons import Rerun
-from gateway.model.scope import Scope
+from gateway.model.scope import Scope, Work
 from gateway.model.states import Trust
 from gateway.nostr.event import Tag
-from gateway.outbox import marks
+from gateway.outbox import marks, notices
 from gateway.outbox.activity import Activity
 from gateway.outbox.attaching import attach
 from gateway.outbox.cards import Cards
+from gateway.outbox.compose import notice_to
 from gateway.outbox.progress import Progress
 from gateway.outbox.turn_info import TurnInfo
+from gateway.prompts import standing
 from gateway.prompts.prompter import Prompter
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
-from gateway.store import conversations
+from gateway.store import conversations, outbox
 from gateway.store.database import AgentStore
 from gateway.turns import repeats
 from gateway.turns.closing import Closing
@@ -48,6 +50,7 @@ from gateway.turns.plan import Planner
 from gateway.turns.questions import Questions
 from gateway.turns.settle import requeue
 from gateway.workers.slot import LiveSession, Slot
+from gateway.workspaces.workspaces import Workspaces
 
 log = structlog.get_logger()
 
@@ -73,6 +76,7 @@ class Run:
         closing: Closing,
         relay: Relay,
         community: Community,
+        workspaces: Workspaces,
         clock: Clock,
     ) -> None:
         self.plan = plan
@@ -87,6 +91,7 @@ class Run:
         self._closing = closing
         self._relay = relay
         self._community = community
+        self._workspaces = workspaces
         self._clock = clock
         self._scope = Scope(plan.place, plan.trust, plan.id, plan.workspace, messages=plan.messages)
         self._info = TurnInfo(plan.id, 0, plan.place, list(plan.event_ids), plan.started_at)
@@ -101,8 +106,11 @@ class Run:
         self._stopped_for: Rerun | None = None
         self._arrived = asyncio.Event()
         self._is_superseded = False
+        self._about_checkout: str | None = None
+        """Set once the plan's checkout is ready: what a new session is told of it."""
         if late:
             late[1].ask = self._ask
+            self._offer_branch()
 
     def interrupt(self, why: Rerun) -> None:
         self._stopped_for = self._stopped_for or why
@@ -114,6 +122,8 @@ class Run:
     def arrived(self, entry: Entry) -> None:
         """A message has been queued in this turn's conversation."""
         first = self.plan.batch[0]
+        if first.is_unpublished or entry.prompt_tag.startswith(UNPUBLISHED):
+            return
         # A message in another thread needs its own answer, so it waits for the next turn.
         if entry.place not in open_places(self.plan.batch):
             return
@@ -198,17 +208,53 @@ class Run:
 
     async def _session(self, slot: Slot) -> tuple[LiveSession, bool]:
         """The conversation's session on this slot, and whether it is a new one."""
+        if self.plan.checkout and self._about_checkout is None:
+            async with self._interruptible():
+                await self._check_out(slot)
         plan, is_new = self.plan, False
         if (live := await slot.session_for(plan)) is None:
             async with self._interruptible():
                 await slot.start(plan.program, plan.launch)
+                instructions = await self._prompter.instructions(plan.channel, plan.workspace)
                 live = await slot.open_session(
-                    plan, await self._prompter.instructions(plan.channel, plan.workspace)
+                    plan, "\n\n".join(filter(None, [instructions, self._about_checkout]))
                 )
             is_new = not live.session.resumed
         live.late_turns = 0
         self._enter(slot, live, is_new=is_new)
         return live, is_new
+
+    async def _check_out(self, slot: Slot) -> None:
+        """The checkout and the worker get ready side by side. If one fails, the other is of use to the next try."""
+        starting = slot.start(self.plan.program, self.plan.launch)
+        for result in await asyncio.gather(self._prepare_checkout(), starting, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def _prepare_checkout(self) -> None:
+        checkout, is_new, left_work = await self._workspaces.prepare(self.plan)
+        self.plan = replace(self.plan, checkout=checkout)
+        if left_work:
+            notice = notice_to(
+                self._relay.identity, self.plan.batch, notices.work_left_behind(checkout.branch)
+            )
+            await self._store.run(outbox.add, notice, self.plan.id)
+        if is_new and self.plan.session:
+            # That session was opened in a folder that has since been removed.
+            await self._store.run(conversations.forget_session, self.plan.session_key)
+            self.plan = replace(self.plan, session=None)
+        self._about_checkout = standing.checkout(checkout.branch, left_work=left_work)
+        self._offer_branch()
+
+    def _offer_branch(self) -> None:
+        plan = self.plan
+        if plan.repository and plan.checkout:
+            self._scope.work = Work(plan.repository, plan.checkout, plan.conversation, self._ask)
+
+    async def tidy(self) -> None:
+        """Call once the turn is settled and its worker is free."""
+        if self._scope.work:
+            await self._workspaces.note_work(self.plan)
 
     def _enter(self, slot: Slot, live: LiveSession, *, is_new: bool) -> None:
         self._live, live.trust = live, Trust.least([live.trust, self.plan.trust])

@@ -30,6 +30,7 @@ async def take_turn(
         outcome = await store.run(settle, plan, report, fate, signer_for(identity, plan.trust))
         run.is_settled.set()
         _observe(plan, report, outcome, metrics, seconds=clock.now() - plan.started_at)
+    await run.tidy()
 
 
 def _observe(

@@ -14,6 +14,7 @@ from gateway.acp.launch import Launch
 from gateway.acp.process import KeptProcess
 from gateway.config.settings import AgentSettings
 from gateway.model.program import Program
+from gateway.model.repository import RepositoryFolder
 from gateway.workers.homes import Home, home_for, workspace_for
 from gateway.workers.isolation import make_folder, prepare_user
 from gateway.workers.sandbox import grants
@@ -32,8 +33,9 @@ class Confinement:
     is_guest: bool
     """Workflows count as guests."""
     read: tuple[Path, ...] = ()
-    write: tuple[Path, ...] = ()
-    """More folders for a sandboxed worker, such as its checkouts. They must exist, and not lie in a workspace."""
+    """More paths for a sandboxed worker. They must exist, and not lie in a workspace."""
+    repository: RepositoryFolder | None = None
+    """In place of the settings' own, for a checkout of one that they may no longer name."""
 
     @property
     def workspace(self) -> Path:
@@ -47,11 +49,16 @@ class Confinement:
         if not settings.sandbox:
             return place
         file = settings.channel_file and settings.channel_file.name
-        paths = (self.read, self.write, settings.sandbox_read, settings.sandbox_write)
+        paths = (self.read, self._repository, settings.sandbox_read, settings.sandbox_write)
         # These decide which installations it sees.
         servers = tuple((each.get("command"), *each.get("args", ())) for each in settings.mcp_servers)
         hidden = (settings.layout, settings.secret_files)
         return (place, file, paths, hidden, servers, settings.mcp_command, settings.egress, self._may_nest)
+
+    @property
+    def _repository(self) -> RepositoryFolder | None:
+        own = self.settings.repository
+        return None if self.is_guest else self.repository or (own.folder if own else None)
 
     @property
     def _may_nest(self) -> bool:
@@ -71,17 +78,20 @@ class Confinement:
         settings, program = self.settings, self.program
         home = home_for(settings, program, is_guest=self.is_guest)
         own = [self.workspace, *([home.path] if home else [])]
+        own += [self._repository.checkouts] if self._repository else []
+        lent = [self._repository.mirror, self._repository.saved] if self._repository else []
         prepare_user(settings)
         for folder in own:
             make_folder(settings, folder)
+        for folder in lent:
+            folder.mkdir(exist_ok=True)
         if not (settings.sandbox and home):
             return Prepared(home)
         tier, home = grants.tier_for(settings), grants.without_spare_files(home, program)
         if isinstance(tier, Bubblewrap) and self._may_nest:
             tier = replace(tier, bars_namespaces=False)
-        own += self.write
         installed = grants.installed_paths(settings, [program], [*own, *settings.sandbox_write])
-        read, write = [*installed, *home.settings.values(), *self.read], [*own, *home.logins.values()]
+        read, write = [*installed, *home.settings.values(), *self.read, *lent], [*own, *home.logins.values()]
         return Prepared(
             home, tier, grants.policy_for(settings, tier, read=read, write=write, sockets=sockets)
         )

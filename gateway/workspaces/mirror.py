@@ -47,7 +47,7 @@ class Diff(NamedTuple):
 class Mirror:
     """It holds only what the remote has had, and never prunes: a checkout may rest on any of its objects."""
 
-    def __init__(self, repository: Repository, access: Callable[[], Access]) -> None:
+    def __init__(self, repository: Repository, access: Callable[[Repository], Access]) -> None:
         self.repository = repository
         self._path = repository.folder.mirror
         self._access = access
@@ -146,7 +146,7 @@ class Mirror:
                 await asyncio.sleep(
                     doubling(failures, first=FIRST_RETRY_SECONDS, limit=4) * random.uniform(0.5, 1.5)
                 )
-            url, config = self._access()
+            url, config = self._access(self.repository)
             ran = await git(self._path, command, *options, "--", url, *refs, config=config, env=env)
             if not ran.status or _is_final(ran):
                 break

@@ -173,7 +173,7 @@ def test_the_table_leaves_no_setting_out():
     tested_apart |= {"BUZZ_GATEWAY_AGENTS_DIR", "BUZZ_GATEWAY_WORKSPACE", "BUZZ_GATEWAY_PASS_ENV"}
     tested_apart |= {"BUZZ_GATEWAY_FALLBACKS", "BUZZ_GATEWAY_CHANNELS_DIR", "BUZZ_GATEWAY_CA_FILE"}
     tested_apart |= {setting.variable for setting in SECTIONS["Sandbox"]}
-    tested_apart.add("BUZZ_GATEWAY_TIMEZONE")
+    tested_apart |= {"BUZZ_GATEWAY_TIMEZONE", "BUZZ_GATEWAY_REPOSITORY"}
 
     assert {row[0] for row in TABLE} | tested_apart == set(BY_VARIABLE)
 

@@ -50,7 +50,9 @@ def test_the_walkthrough_runs_whatever_the_users_settings_and_nothing_is_left(de
         "held > refused (not_sibling)",
         "I read 3 messages in one prompt",
         "queued > running > dead > queued > running > done",
-        "8 messages: 7 answered, 1 refused",
+        "Pushed: Thank the testers.",
+        "2 new branches",
+        "10 messages: 9 answered, 1 refused",
     ):
         assert told in out
     assert max(map(len, out.splitlines())) <= 100

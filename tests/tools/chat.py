@@ -61,6 +61,7 @@ class Chat:
             agent.store,
             self.sender,
             self.passes_gate,
+            None,
         )
 
     async def open_server(self, settings):

@@ -53,6 +53,9 @@ class PlayedRun:
     async def on(self, slot):
         return await self._report
 
+    async def tidy(self):
+        pass
+
     def arrived(self, entry):
         pass
 

@@ -138,11 +138,26 @@ async def test_guests_and_each_channel_file_have_folders_of_their_own(configure,
     assert await attempt(confinement(settings.for_channel(CHANNEL)), **tries) == {}
 
 
-async def test_a_checkout_is_writable_and_its_mirror_is_not(configure, sandbox, tmp_path):
-    mirror, checkout = write(tmp_path / "data/mirror/HEAD"), write(tmp_path / "data/checkout/file")
-    place = confinement(configure(**sandbox), read=(mirror.parent,), write=(checkout.parent,))
+async def test_a_checkout_is_writable_its_mirror_is_not_and_other_channels_see_neither(
+    configure, sandbox, tmp_path
+):
+    other = {"BUZZ_ACP_CHANNELS": CHANNEL, "BUZZ_GATEWAY_REPOSITORY": "https://host.example/other"}
+    channels = write(tmp_path / "channels/other.env", other).parent
+    origin = write(tmp_path / "shown/app.git/HEAD")
+    variables = {"BUZZ_GATEWAY_REPOSITORY": origin.parent, "BUZZ_GATEWAY_SANDBOX_READ": tmp_path / "shown"}
+    settings = configure(**sandbox, **variables, BUZZ_GATEWAY_CHANNELS_DIR=channels)
+    folder, place = settings.repository.folder, confinement(settings)
+    mirror, checkout = write(folder.mirror / "HEAD"), write(folder.checkouts / "one/file")
+    tries = {
+        "fetch": reading(mirror),
+        "push": writing(mirror),
+        "edit": writing(checkout),
+        "see": reading(origin),
+    }
 
-    done = await attempt(place, fetch=reading(mirror), push=writing(mirror), edit=writing(checkout))
+    assert await attempt(confinement(settings.for_channel(CHANNEL)), **tries) == {}
+    assert await attempt(confinement(settings, is_guest=True), **tries) == {}
+    done = await attempt(place, **tries)
     git = await place.run(["git", "init", "-q", "."], cwd=checkout.parent)
 
     assert done == {"fetch": "private", "edit": 1}

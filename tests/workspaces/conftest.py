@@ -47,7 +47,7 @@ class Copy:
         self.folder = RepositoryFolder.of(remote, parent, b"secret")
         self.folder.checkouts.mkdir(parents=True, exist_ok=True)
         self.mirror = Mirror(
-            Repository(remote, self.folder), lambda: access_to(remote, relay, Identity(AGENT), None)
+            Repository(remote, self.folder), lambda _: access_to(remote, relay, Identity(AGENT), None)
         )
 
     async def checkout(self, name="one"):

@@ -27,6 +27,7 @@ class Community:
         self.presence = {}
         self.reactions = {}
         self.blobs = {}
+        self.git_host = None
         self.offered = []
         self.published = []
         self.requests = []

@@ -133,6 +133,10 @@ class RelayDouble:
         """Store a blob, and return what an upload would: url, sha256, size and type."""
         return media.keep(self._community, data, mime)
 
+    def host_git(self, host):
+        """Let a `GitHost` serve the paths under /git."""
+        self._community.git_host = host
+
     def inject(self, event, *, live=True):
         """Store and push an event with no checks. It displaces any with the same id or address."""
         ingest.plant(self._community, event, live=live)

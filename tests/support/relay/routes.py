@@ -39,6 +39,7 @@ def application(community):
         ("GET", "/media/{name}", media.download),
     ):
         app.router.add_route(method, path, partial(_serve, community, handler))
+    app.router.add_route("*", "/git/{path:.*}", partial(_git, community))
     return app
 
 
@@ -60,6 +61,10 @@ async def _serve(community, handler, request):
     entry.status = response.status
     community.changes.announce()
     return response
+
+
+async def _git(community, request):
+    return await community.git_host.serve(request)
 
 
 async def _root(community, request, entry):

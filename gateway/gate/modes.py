@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from gateway.model.channel import ChannelType
-from gateway.model.reasons import Held, Refusal
+from gateway.model.reasons import Held, Origin, Refusal
 from gateway.model.states import Trust
 from gateway.nostr.ids import Pubkey
 
@@ -56,6 +56,17 @@ class Audience:
         if self.owner is None:
             return Refusal.NOT_ALLOWED
         return Held.AUTHOR_UNPROVEN if sibling is None else Refusal.NOT_SIBLING
+
+    def why_not_in_dm(self, author: Pubkey) -> Origin | None:
+        """For an author who is admitted in a channel, and not in a DM."""
+        if isinstance(self.judge(author, ChannelType.DM, False), Trust):
+            return None
+        match self.judge(author, ChannelType.STREAM, False):
+            case Trust.LISTED:
+                return Origin.LISTED_IN_DM
+            case Trust.GUEST:
+                return Origin.GUEST_IN_DM
+        return None
 
     def _is_listed(self, author: Pubkey) -> bool | None:
         if self.mode is not RespondTo.ALLOWLIST or author in self.admins:

@@ -201,6 +201,12 @@ class Origin(Reason):
     """Where a message came from, if its author does not tell that. It is a step of the message's story."""
 
     SCHEDULE = "schedule", "A schedule made it in its creator's name, so it is not on the relay."
+    LISTED_IN_DM = (
+        "listed_in_dm", "It is a direct message, and being listed admits its author only in channels.",
+        "Set BUZZ_GATEWAY_ALLOWLIST_DMS=true, or have the author ask in a channel.")
+    GUEST_IN_DM = (
+        "guest_in_dm", "It is a direct message, and BUZZ_ACP_RESPOND_TO=anyone admits guests only in channels.",
+        "Have the author ask in a channel.")
     UNOWNED_WORKFLOW = (
         "unowned_workflow", "It is a workflow's message, from a relay too old to name the workflow's owner.",
         "Upgrade the relay. Or add the author, which is the relay's key, to BUZZ_ACP_RESPOND_TO_ALLOWLIST in "

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
+from gateway.admin import record, why
 from gateway.gate import verdicts
 from gateway.nostr import kinds
 from gateway.nostr.markers import NOTICE_TAG
@@ -164,6 +165,19 @@ async def test_why_explains_a_workflow_message_from_a_relay_that_names_no_owner(
     assert "too old to name the workflow's owner" in account["explanation"]
     assert account["next"].startswith("Upgrade the relay.")
     assert "workflow" not in str(await gateway.json("why", forged.id))
+
+
+async def test_why_names_the_setting_that_kept_a_listed_persons_dm_out(chat):
+    settings = {"BUZZ_ACP_RESPOND_TO": "allowlist", "BUZZ_ACP_RESPOND_TO_ALLOWLIST": STRANGER.pubkey}
+    dm = chat.relay.open_dm(STRANGER, AGENT)
+    gateway = await chat.start(**settings, BUZZ_GATEWAY_SIBLING_HOLD=0)
+    await gateway.reaches(event := chat.say(author=STRANGER, channel=dm), "refused")
+
+    (account,) = await gateway.fleet.database.read(why.accounts, event.id, agent=None)
+    (refusal,) = await gateway.fleet.database.read(record.refusals, since=0, limit=9)
+
+    assert "BUZZ_GATEWAY_ALLOWLIST_DMS" in account["next"]
+    assert refusal["next"] == account["next"]
 
 
 async def test_by_default_only_a_mention_starts_a_turn(chat):

@@ -188,11 +188,12 @@ class Feed:
             started = time.monotonic()
             self._subscriptions = Subscriptions()
             try:
-                async with self._relay.connect(self._on_event, self._on_closed) as connection:
-                    log.info("relay_connected", relay=self._relay.address.public_url)
-                    self.problem = "catching up"
-                    await self._follow(connection)
+                await asyncio.create_task(self._connect(), name="feed connection")
             except RelayError as error:
+                # A task group drops a cancellation that comes together with an error. Before Python 3.13 it also
+                # miscounts its own task's, which is why the connection has another task.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
                 failures = 1 if time.monotonic() - started > _STABLE_SECONDS else failures + 1
                 delay = doubling(failures, first=0.25, limit=15) * random.uniform(0.8, 1.2)
                 if not isinstance(error, FederatedIdentityRequired):
@@ -205,6 +206,12 @@ class Feed:
                 await self._correct_floor()
                 await asyncio.sleep(delay)
             await asyncio.gather(*self._storing)
+
+    async def _connect(self) -> None:
+        async with self._relay.connect(self._on_event, self._on_closed) as connection:
+            log.info("relay_connected", relay=self._relay.address.public_url)
+            self.problem = "catching up"
+            await self._follow(connection)
 
     async def _store(self, work: Callable[[], Awaitable[T]]) -> T:
         """Finish `work` even if the socket is lost: a stored event that was not acted on is never offered again."""

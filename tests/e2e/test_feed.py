@@ -12,6 +12,8 @@ import pytest
 
 from gateway.nostr.event import encode_json
 from gateway.relay import bridge, budget, connection, feed, history
+from gateway.relay.errors import RelayError
+from gateway.relay.feed import Feed
 from gateway.service import health
 from gateway.store import roster
 from gateway.store.engine import SQLITE_FILE
@@ -440,3 +442,20 @@ async def test_one_answer_without_its_channel_cancels_no_message(chat, relay):
     await relay.faults.on_query(lambda query: 39002 in query["kinds"], body=[], times=1).reached()
     await rounds(relay)
     assert gateway.record(question)["state"] == "running"
+
+
+async def test_a_stop_that_comes_together_with_a_lost_connection_is_not_forgotten(chat, monkeypatch):
+    follow = Feed._follow
+
+    async def lost_at_the_stop(feed, connection):
+        try:
+            await follow(feed, connection)
+        except asyncio.CancelledError:
+            monkeypatch.undo()
+            raise RelayError("the connection was lost") from None
+
+    monkeypatch.setattr(Feed, "_follow", lost_at_the_stop)
+    gateway = await chat.start()
+
+    await asyncio.wait_for(gateway.stop(), 10)
+    assert gateway.task.done()

@@ -99,7 +99,7 @@ class _Transcript:
         typer.echo("\n" + _styled(f"{self._steps}. {title}", bold=True))
 
     def message(self, author: str, text: str) -> None:
-        typer.echo(_styled(f"   {author}".ljust(_INDENT), fg=_COLOURS[author]) + _wrapped(text))
+        typer.echo(_styled(f"   {author}".ljust(_INDENT), fg=_COLOURS.get(author)) + _wrapped(text))
 
     def record(self, text: str) -> None:
         typer.echo(_styled("   [store]".ljust(_INDENT) + _wrapped(text), dim=True))

@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -99,6 +99,19 @@ class Harness:
 
         return await until(find, f"the agent posted no {'notice' if notice else 'answer'}")
 
+    async def edit_of(self, post: Event) -> Event:
+        async def find() -> Event | None:
+            edits = (each for each in self.posts if each.kind == kinds.EDIT)
+            return next((edit for edit in edits if edit.has_tag("e", post.id)), None)
+
+        return await until(find, "the agent did not edit its post")
+
+    def show_cards_after(self, seconds: float) -> None:
+        """The embedded relay is a plain one, but the demo applies edits, as Buzz's clients do."""
+        for runner in filter(None, (member.runner for member in self.fleet.members.values())):
+            runner.relay.clients_show_edits = True
+            runner.reload(replace(runner.settings, progress_after=seconds))
+
     async def record(self, event: Event) -> history.Record | None:
         agents = [member.id for member in self.fleet.members.values()]
         return next(iter(await self.fleet.database.read(history.received, event.id, agents)), None)
@@ -130,7 +143,7 @@ class Harness:
                     profile, identity = json.dumps({"name": participant.name}), participant.identity
                     await connection.publish(identity.sign(kinds.PROFILE, profile, identity.attestation))
                 await connection.subscribe(
-                    [{"kinds": [kinds.MESSAGE], "authors": [self.agent.identity.pubkey]}]
+                    [{"kinds": [kinds.MESSAGE, kinds.EDIT], "authors": [self.agent.identity.pubkey]}]
                 )
                 yield
 

@@ -53,6 +53,13 @@ def _send(**fields: Any) -> None:
 def _turn(params: dict[str, Any]) -> dict[str, Any]:
     if Path(LOGGED_OUT_FILE).exists():
         return {"error": {"code": -32603, "message": "API Error: 401 the login has expired"}}
+    if Path(BUSY_FILE).exists():
+        steps = {"Fetch the sources": "completed", "Build": "in_progress", "Report": "pending"}
+        entries = [
+            {"content": text, "priority": "medium", "status": status} for text, status in steps.items()
+        ]
+        plan = {"sessionUpdate": "plan", "entries": entries}
+        _send(method="session/update", params={"sessionId": params["sessionId"], "update": plan})
     while Path(BUSY_FILE).exists():
         Path(WORKING_FILE).touch()
         time.sleep(0.02)

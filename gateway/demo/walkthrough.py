@@ -36,6 +36,7 @@ class Walkthrough:
             "Another agent of the same owner is admitted, by the attestation in its profile": self._sibling,
             "A stranger is refused, and the agent never sees the text": self._stranger,
             "A burst that arrives during a turn becomes one batch": self._burst,
+            "A long turn gets one progress card, which is edited in place": self._card,
             "The agent's login expires: the message is kept as a dead letter, and replayed": self._dead_letter,
             "In a channel with a repository, each thread gets its own checkout and branch": self._branches,
         }
@@ -91,6 +92,21 @@ class Walkthrough:
         turns = {record.turn for record in await self._answered(*burst)}
         _expect(len(turns) == 1, f"the burst took {len(turns)} turns")
         self._printer.record(f"{len(burst)} messages waited, then ran as {len(turns)} turn")
+
+    async def _card(self) -> None:
+        harness = self._harness
+        (busy := harness.workspace / stand_in.BUSY_FILE).touch()
+        harness.show_cards_after(1)
+        event = await self._say(harness.owner, "Build the release.")
+        card = await harness.reply(event, notice=True)
+        for line in filter(None, card.content.splitlines()):
+            self._printer.message(harness.agent.name if card.content.startswith(line) else "", line)
+        busy.unlink()
+        await self._answered(event)
+        self._printer.message(
+            harness.agent.name, f"(the card, edited) {(await harness.edit_of(card)).content}"
+        )
+        harness.show_cards_after(0)
 
     async def _dead_letter(self) -> None:
         harness, database = self._harness, self._harness.fleet.database

@@ -52,7 +52,9 @@ def test_the_walkthrough_runs_whatever_the_users_settings_and_nothing_is_left(de
         "queued > running > dead > queued > running > done",
         "Pushed: Thank the testers.",
         "2 new branches",
-        "10 messages: 9 answered, 1 refused",
+        "- ▶️ `Build`",
+        "(the card, edited) ✅ Finished after",
+        "11 messages: 10 answered, 1 refused",
     ):
         assert told in out
     assert max(map(len, out.splitlines())) <= 100

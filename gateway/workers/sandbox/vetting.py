@@ -147,7 +147,8 @@ def _secrets_in(program: Program, keys: dict[str, str], home: Home) -> Iterator[
     if any(_names_a_secret(each) or _looks_secret(each) for each in without_keys(program.args, blanks)):
         yield f"the arguments of {program.name}"
     yield from (f"the login {path}" for path in home.logins.values() if os.path.exists(path))  # noqa: PTH110
-    files = (*home.settings.values(), *profile_started_by(program.command, program.args).system_settings)
+    system_files = map(Path, profile_started_by(program.command, program.args).system_settings)
+    files = (*home.settings.values(), *system_files)
     yield from (f"any secret in {path}" for path in files if os.path.exists(path))  # noqa: PTH110
 
 

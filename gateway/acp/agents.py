@@ -320,7 +320,7 @@ PROFILES = (
     AgentProfile(
         "cursor-agent",
         aliases=("cursor",),
-        error_texts=(r"Error: \w*Error\b" + _REST_OF_LINE,),
+        error_texts=(rf"Error: \w*Error\b{_REST_OF_LINE}(\n  {_REST_OF_LINE})*",),
         login_hint="run `cursor-agent login`",
     ),
     AgentProfile(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from gateway.acp.agents import AgentProfile
-from gateway.acp.cleaning import NO_REPLY, without_no_reply, without_reasoning
+from gateway.acp.cleaning import NO_REPLY, length_of, without_no_reply, without_reasoning
 from gateway.acp.events import (
     Asked,
     Attached,
@@ -32,8 +32,10 @@ FILE_LIMIT = 10
 FILE_BYTES_LIMIT = 25_000_000
 # Before a tool call, a passage up to the first length is short, and one past the second is never narration.
 SHORT_PASSAGE, LONGEST_NARRATION = 120, 200
+# A model often updates its to-do list or its memory once it has answered, so less counts as short before that.
+SHORT_BEFORE_NOTES = 60
 # A closing remark is at most this long, and the passage that it closes is this many times longer.
-LONGEST_REMARK, REMARK_RATIO = 400, 2.5
+LONGEST_REMARK, REMARK_RATIO = 400, 2
 # An unfinished message of this length met the output limit, and the next one continues it.
 SHORTEST_CONTINUED = 16_000
 
@@ -41,6 +43,9 @@ _SENTENCE_END = r"(?:[.!?…。！？][\"'”’)*_`]{0,3}|```)"
 _ends_a_sentence = re.compile(_SENTENCE_END + r"\Z").search
 _up_to_last_break = re.compile(rf".*(?:{_SENTENCE_END}(?=\s|\Z)|[。！？\n])", re.DOTALL).match
 _ends_a_list = re.compile(r"(?:[-*•]|\d+[.)]) .*|\|.*\||.*https?://\S+").fullmatch
+
+_has_no_gap = re.compile(r"[a-z0-9.,!?][A-Z]").fullmatch
+_names_notes = re.compile(r"to.?do|memory", re.IGNORECASE).search
 
 _CUT_NOTE = (
     f"(The rest was left out: the gateway takes at most {ANSWER_LIMIT:,} characters "
@@ -93,7 +98,7 @@ class Answer:
         match event:
             case Text(text, message_id):
                 if self._follows_hidden_call(message_id):
-                    self._end_passage(leads_to_result=False)
+                    self._end_passage(leads_to_notes=self._messages[-1].before_plan)
                 self._add_text(text, message_id)
             case Attached(AnswerFile() as file):
                 self._add_file(file)
@@ -105,7 +110,9 @@ class Answer:
                 self.notice = text[:NOTICE_LIMIT]
             case ToolCall(is_new=True, by_subagent=False):
                 self.has_tool_call = True
-                self._end_passage(leads_to_result=_model_awaits_result(event))
+                awaits_result = _model_awaits_result(event)
+                takes_notes = not awaits_result and _names_notes(event.name or event.title or "") is not None
+                self._end_passage(leads_to_result=awaits_result, leads_to_notes=takes_notes)
             case Asked():
                 self._end_passage(leads_to_result=True)
                 self._short_answer = ""
@@ -145,8 +152,10 @@ class Answer:
         if not (self._profile.error_texts and self._messages):
             return None
         last = self._messages[-1]
-        # After other text, an error is a chunk and a paragraph of its own. The model's quote of one is not.
-        appended = last.chunks[-1] if last.chunks[-1].startswith("\n\n") else ""
+        # After other text, an error is a chunk of its own, which that text does not lead up to as to a quote.
+        before, appended = "".join(last.chunks[:-1]), last.chunks[-1]
+        is_set_off = appended.startswith("\n\n") or _has_no_gap(before[-1:] + appended[:1])
+        appended = appended if is_set_off and not before.rstrip().endswith(":") else ""
         for text in (last.text.strip(), appended.strip()):
             if any(re.fullmatch(pattern, text) for pattern in self._profile.error_texts):
                 if text == last.text.strip():
@@ -203,7 +212,7 @@ class Answer:
             return False
         return self._profile.steer_cuts_text or (_looks_whole(last.chunks[-1]) and text[0].isupper())
 
-    def _end_passage(self, *, leads_to_result: bool) -> None:
+    def _end_passage(self, *, leads_to_result: bool = False, leads_to_notes: bool = False) -> None:
         unsteered = []
         for message in self._messages:
             leads_to_call = message is self._messages[-1] and len(message.text) <= LONGEST_NARRATION
@@ -213,7 +222,8 @@ class Answer:
                 self._kept.append(self._kept_from_steered(message))
         text = self._passage(unsteered)
         introduces = text.endswith((":", "：", "…", "..."))
-        is_long = len(text) > (LONGEST_NARRATION if introduces else SHORT_PASSAGE)
+        short = SHORT_BEFORE_NOTES if leads_to_notes else SHORT_PASSAGE
+        is_long = length_of(text) > (LONGEST_NARRATION if introduces else short)
         if is_long and not _is_remark(text, on=self._substance):
             self._substance, self._short_answer = text, ""
         elif is_long or (text and not introduces and not leads_to_result):
@@ -225,6 +235,8 @@ class Answer:
     def _passage(self, messages: list[_Message]) -> str:
         if self._profile.message_ids != "unknown" and any(message.id is not None for message in messages):
             messages = [message for message in messages if message.id is not None or message.has_link]
+        # A last message with nothing to post in it must not make the one before look broken off.
+        messages = [message for message in messages if without_reasoning(message.text).strip()]
         parts, continued = [], ""
         for message in messages:
             text, continued = continued + message.text, ""
@@ -238,6 +250,8 @@ class Answer:
                 parts.append(without_reasoning(text))
             elif len(text) >= SHORTEST_CONTINUED:
                 continued = text
+            elif length_of(text) > SHORT_PASSAGE and _is_remark(messages[-1].text, on=text):
+                parts.append(without_reasoning(text))
         passage = _joined([*parts, _CUT_NOTE * self._overflowed])
         return (
             "" if any(re.fullmatch(pattern, passage) for pattern in self._profile.notice_texts) else passage
@@ -257,7 +271,7 @@ def _model_awaits_result(call: ToolCall) -> bool:
 
 
 def _is_remark(text: str, *, on: str) -> bool:
-    return len(text) <= LONGEST_REMARK and len(text) * REMARK_RATIO <= len(on)
+    return (length := length_of(text)) <= LONGEST_REMARK and length * REMARK_RATIO <= length_of(on)
 
 
 def _looks_whole(text: str) -> bool:

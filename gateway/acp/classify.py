@@ -46,8 +46,8 @@ _NO_CREDIT = _any_of(
 _USAGE_LIMIT = _any_of(
     _NO_CREDIT.pattern,
     r"(hit|reached) your [\w'’ .-]{0,40}(?<!rate )limit|(hit|reached) your [\w'’ -]{0,30}(budget|cap|quota)\b",
-    r"usage limit|(session|daily|weekly|monthly|spend|\d-hour) limit reached|out of (extra )?usage|usage credits",
-    r"usage allocation has been disabled|seat type doesn.t include (extra )?usage",
+    r"usage limit|(session|daily|weekly|monthly|spend(ing)?|\d-hour) limit reached|out of (extra )?usage",
+    r"usage credits|usage allocation has been disabled|seat type doesn.t include (extra )?usage",
     r"exceeded your (current|daily|weekly|monthly) quota|exhausted your (daily quota|capacity)",
     r"quota exceeded\. check your plan|quota exceeded.{0,200}per day",
     r"(free|daily|monthly) [\w ]{0,20}quota (exceeded|has been)",
@@ -61,12 +61,13 @@ _AUTH = _any_of(
     r"token could not be refreshed|refresh token (was|has|is) (been |already )?(revoked|expired|used|invalid)",
     r"authorization is required|invalid_grant|invalid (bearer|access) token|organization has been disabled",
     r"(authentication|security) token [\w ]{0,30}(invalidated|expired)|refresh token has already been used",
+    r"OAuth token revoked|\bauthentication_error|invalid authentication credentials|API key (is )?invalid",
     r"no (auth credentials|API key) found|missing API key|could not load the default credentials",
 )
 _MODEL = _any_of(
     r"model[ _]?not[ _]?found|models/\S{1,100} is not found|\bmodel (\S{1,100} )?(does not exist|is not supported)",
-    r"(unknown|invalid) model:|not a valid model ID|model identifier is invalid|\bmodel \S{1,100} not found",
-    r"not_found_error\W{1,9}message\W{1,9}model:",
+    r"(unknown|invalid|unsupported) model:|not a valid model ID|model identifier is invalid",
+    r"\bmodel \S{1,100} not found|not_found_error\W{1,9}message\W{1,9}model:",
     r"issue with the selected model|Requested entity was not found",
 )
 _CONTEXT = _any_of(

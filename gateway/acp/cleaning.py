@@ -1,6 +1,7 @@
 """Taking out of a model's text what it did not mean for people: its reasoning, and the word NO_REPLY."""
 
 import re
+import unicodedata
 
 NO_REPLY = "NO_REPLY"
 LONGEST_REASON = 200
@@ -13,18 +14,24 @@ _OPENING = re.compile(
     re.IGNORECASE,
 )
 _CLOSING = re.compile(
-    rf"</{_TAG}>(?!`[^`])|◁/think▷|\[/think\]|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
+    rf"(?<!`)</{_TAG}>|</{_TAG}>(?!`[^`])|◁/think▷|\[/think\]|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
     r"|(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>",
     re.IGNORECASE,
 )
-_continues_a_sentence = re.compile(r" [a-z]|[.,;:)`'\"]").match
+_continues_a_sentence = re.compile(r" [a-z]|[.,;:)'\"]|`(?![\w`])").match
 
 # "No reply." is a fair answer to a question, so only the underscore or capitals make it the word.
 _is_no_reply = re.compile(
     r"[\W_]{0,20}(?:\w{1,20}(?:\": ?\"|>))?(?:(?i:no\\?_reply)|NO[ -]?REPLY)(?:</\w{1,20})?[\W_]{0,20}"
-    r"|NO_REPLY \([^()]{1,200}\)\.?"
+    r"|NO_REPLY (?:\([^()]{1,200}\)\.?|[-–—] .{1,80})|```\w{1,20}\s+NO_REPLY\s+```"
 ).fullmatch
+_is_list_or_table_row = re.compile(r"[-*•|] ").match
 _AFTER_LAST_SENTENCE = re.compile(r"(?:(?<=[.!]) |(?<=[。！]))NO_REPLY\Z")
+
+
+def length_of(text: str) -> int:
+    """For telling a remark from an answer. A wide character, as in Chinese, says as much as three letters."""
+    return len(text) + 2 * sum(unicodedata.east_asian_width(each) == "W" for each in text[:1000])
 
 
 def without_reasoning(text: str) -> str:
@@ -32,12 +39,13 @@ def without_reasoning(text: str) -> str:
     start = 0
     while opening := _OPENING.match(text, start):
         closing = _CLOSING.search(text, opening.end())
-        if _continues_a_sentence(text, opening.end()) and (
-            not closing or _continues_a_sentence(text, closing.end())
-        ):
-            return text[start:]
         if not closing:
-            return ""
+            is_talked_about = text.startswith(" ", opening.end()) or _continues_a_sentence(
+                text, opening.end()
+            )
+            return text[start:] if is_talked_about else ""
+        if _continues_a_sentence(text, opening.end()) and _continues_a_sentence(text, closing.end()):
+            return text[start:]
         start = closing.end()
     # Some chat templates put the opening tag in the prompt, so that only the closing one is written.
     if not start and (closing := _CLOSING.search(text)) and _ends_reasoning(text, closing):
@@ -47,7 +55,8 @@ def without_reasoning(text: str) -> str:
 
 def _ends_reasoning(text: str, closing: re.Match[str]) -> bool:
     before = text[: closing.start()]
-    is_quoted = before.count("`") % 2 == 1 or _OPENING.search(" ".join(before.split())) is not None
+    is_code = before.count("```") % 2 == 1 or before.rpartition("\n")[2].count("`") % 2 == 1
+    is_quoted = is_code or before.rstrip().endswith(":") or _OPENING.search(" ".join(before.split()))
     follows_a_word = before.endswith(" ") and not before.rstrip(" ").endswith((".", "!", "?", "\n"))
     is_last = not text[closing.end() :].strip()
     return not (is_quoted or follows_a_word or is_last or _continues_a_sentence(text, closing.end()))
@@ -60,7 +69,7 @@ def without_no_reply(text: str) -> tuple[str, bool]:
     lines, kept, in_code = _AFTER_LAST_SENTENCE.sub("\n" + NO_REPLY, text).split("\n"), [], False
     for line in lines:
         in_code ^= line.count("```") % 2 == 1
-        if in_code or not _is_no_reply(line.strip()):
+        if in_code or _is_list_or_table_row(line.lstrip()) or not _is_no_reply(line.strip()):
             kept.append(line)
     rest = "\n".join(kept).strip()
-    return ("", True) if len(kept) < len(lines) and len(rest) <= LONGEST_REASON else (rest, False)
+    return ("", True) if len(kept) < len(lines) and length_of(rest) <= LONGEST_REASON else (rest, False)

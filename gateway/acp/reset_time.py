@@ -17,15 +17,22 @@ _ZONES = {
     **dict.fromkeys(("Z", "UTC", "GMT"), "UTC"),
     "JST": "Asia/Tokyo",
     "KST": "Asia/Seoul",
-    **dict.fromkeys(("PT", "PST", "PDT"), "America/Los_Angeles"),
-    **dict.fromkeys(("ET", "EST", "EDT"), "America/New_York"),
-    **dict.fromkeys(("CET", "CEST"), "Europe/Berlin"),
+    # People write PST all year. Reading it as the region's time is right then, and at worst an hour early.
+    **dict.fromkeys(("PT", "PST"), "America/Los_Angeles"),
+    **dict.fromkeys(("ET", "EST"), "America/New_York"),
+    "CET": "Europe/Berlin",
+    "PDT": "-07:00",
+    "EDT": "-04:00",
+    "CEST": "+02:00",
 }
 
-_ZONE_NAME = r"(?:(?-i:[A-Z])[\w/]{0,63}|(?:[aecmp]?[ecmp][sd]t|[bijk]st|utc|gmt|cet)\b)"
-_ZONE = rf" ?(?:\((?P<bracketed>[^()]{{1,64}})\)|(?P<zone>{_ZONE_NAME}(?:[+-][\d:]{{1,5}})?|[+-]\d\d:?\d\d))?"
+_ZONE_NAME = r"(?:(?-i:[A-Z])[\w/]{0,63}|(?:[aecmp]?[ecmp][sd]t|[bijk]st|utc|gmt|cet)\b|\w{1,20}(?= time\b))"
+_ZONE = (
+    rf",? ?(?:\((?P<bracketed>[^()]{{1,64}})\)|(?P<zone>{_ZONE_NAME}(?:[+-][\d:]{{1,5}})?|[+-]\d\d:?\d\d))?"
+)
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?", re.I)
 _WINDOW = re.compile(r"\b(\d{1,3})[ -]hour", re.I)
+_DOTTED_HALF = re.compile(r"(?<![a-z])([ap])\.m\.?", re.I)
 _LEAD = r"(?:resets?|try again|retry|regain access) "
 _SPAN = r"(\d{1,7}(?:\.\d{1,9})?) ?(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?(?![a-z])"
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b", re.I)
@@ -46,7 +53,7 @@ _CLOCK = re.compile(
 def read_reset_time(text: str, *, now: float, local: str | None = None) -> float | None:
     """The instant that `text` names, if it is plausible. A time without a zone is in `local`, or the host's."""
     try:
-        instant = _named_instant(" ".join(text.split()), now, local)
+        instant = _named_instant(_DOTTED_HALF.sub(r"\1m", " ".join(text.split())), now, local)
     except (ValueError, LookupError, OSError):  # An impossible date, or an unknown zone.
         return None
     earliest = now - JUST_PASSED.total_seconds()
@@ -75,10 +82,11 @@ def _named_instant(text: str, now: float, local: str | None) -> float | None:
 
 def _zone(found: re.Match[str], local: str | None) -> tzinfo | None:
     stated = found["bracketed"] or found["zone"]
+    stated = _ZONES.get((stated or "").upper(), stated)
     if stated and (offset := _OFFSET.fullmatch(stated)):
         span = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(-span if offset[1] == "-" else span)
-    name = _ZONES.get((stated or "").upper(), stated) or (local or "").removeprefix(":")
+    name = stated or (local or "").removeprefix(":")
     return ZoneInfo(name) if name else None
 
 

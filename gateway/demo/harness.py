@@ -90,12 +90,12 @@ class Harness:
         await self._connection.publish(event)
         return event
 
-    async def reply(self, *events: Event, notice: bool = False) -> Event:
+    async def reply(self, *events: Event, notice: bool = False, after: Event | None = None) -> Event:
         ids = {event.id for event in events}
 
         async def find() -> Event | None:
             replies = (post for post in self.posts if (thread := thread_of(post)) and thread.parent in ids)
-            return next((post for post in replies if is_notice(post) == notice), None)
+            return next((post for post in replies if is_notice(post) == notice and post != after), None)
 
         return await until(find, f"the agent posted no {'notice' if notice else 'answer'}")
 

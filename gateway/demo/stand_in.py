@@ -1,7 +1,7 @@
 """A stand-in for an ACP agent: it speaks the protocol, has no model, and only says what it was given.
 
 It runs as a script, on the standard library alone. The demo directs it with files in its working folder.
-In a checkout, it commits what it was told and proposes that.
+In a checkout, it commits what it was told and proposes that. Asked to do something later, it sets a schedule.
 """
 
 import itertools
@@ -22,15 +22,23 @@ LOGGED_OUT_FILE = "logged-out"
 
 # A message's further lines are indented, so its text cannot pose as another message.
 _CONTENT = re.compile(r"^Content: (.*(?:\n[ \t].*)*)", re.MULTILINE)
+_LATER = re.compile(r"In (\d+) seconds?: (.+)")
 _session_numbers = itertools.count(1)
 _folders: dict[str, Path] = {}
 
 
 def answer_to(prompt: str) -> str:
     texts = [" ".join(text.split()) for text in _CONTENT.findall(prompt)]
+    if len(texts) == 1 and (later := _LATER.fullmatch(texts[0])):
+        return _schedule(later[2], later[1])
     if len(texts) == 1:
         return f'Stand-in: I read "{texts[0]}"'
     return f"Stand-in: I read {len(texts)} messages in one prompt."
+
+
+def _schedule(text: str, seconds: str) -> str:
+    done = _run("buzz-agent-command", "schedule", f"--text={text}", f"--in-seconds={seconds}")
+    return _failure(done) if done.returncode else f"Stand-in: I will, on {json.loads(done.stdout)['next']}."
 
 
 def _propose(checkout: Path, title: str) -> str:
@@ -40,10 +48,17 @@ def _propose(checkout: Path, title: str) -> str:
         ["git", "commit", "--all", "--no-gpg-sign", "--no-verify", f"--message={title}"],
         ["buzz-agent-command", "open_pull_request", f"--title={title}"],
     ):
-        done = subprocess.run(command, cwd=checkout, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if done.returncode:
-            return f"Stand-in: {command[0]} failed: {done.stderr}{done.stdout}"
+        if (done := _run(*command, folder=checkout)).returncode:
+            return _failure(done)
     return "NO_REPLY"
+
+
+def _run(*command: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+def _failure(done: subprocess.CompletedProcess[str]) -> str:
+    return f"Stand-in: {done.args[0]} failed: {done.stderr}{done.stdout}"
 
 
 def _send(**fields: Any) -> None:

@@ -37,6 +37,7 @@ class Walkthrough:
             "A stranger is refused, and the agent never sees the text": self._stranger,
             "A burst that arrives during a turn becomes one batch": self._burst,
             "A long turn gets one progress card, which is edited in place": self._card,
+            "The agent sets a schedule, which is answered in the thread that asked": self._schedule,
             "The agent's login expires: the message is kept as a dead letter, and replayed": self._dead_letter,
             "In a channel with a repository, each thread gets its own checkout and branch": self._branches,
         }
@@ -107,6 +108,16 @@ class Walkthrough:
             harness.agent.name, f"(the card, edited) {(await harness.edit_of(card)).content}"
         )
         harness.show_cards_after(0)
+
+    async def _schedule(self) -> None:
+        harness = self._harness
+        event = await self._say(harness.owner, "In 1 second: Check the build.")
+        await self._answered(event)
+        answer = await harness.reply(event, after=await harness.reply(event))
+        self._printer.record(
+            "the schedule is due, and becomes a message from the owner that is never published"
+        )
+        self._printer.message(harness.agent.name, answer.content)
 
     async def _dead_letter(self) -> None:
         harness, database = self._harness, self._harness.fleet.database

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,12 @@ from tests.support.people import AGENT
 from tests.support.waiting import until
 
 SCRIPTED = {"BUZZ_ACP_AGENT_COMMAND": str(SCRIPTED_AGENT)}
+README = Path(__file__).parents[2] / "README.md"
+
+
+def steady(output):
+    """Its words, without the ids, times and dates that differ from run to run."""
+    return re.sub(r"[0-9a-f]{12,}|[\d.]+ seconds|on \w+day [^)]+\)", "…", " ".join(output.split())).split()
 
 
 @pytest.fixture
@@ -33,7 +40,9 @@ def demo(tmp_path):
     return start
 
 
-def test_the_walkthrough_runs_whatever_the_users_settings_and_nothing_is_left(demo, tmp_path):
+def test_the_walkthrough_prints_what_the_readme_shows_whatever_the_users_settings_and_nothing_is_left(
+    demo, tmp_path
+):
     settings = {
         "BUZZ_PRIVATE_KEY": AGENT.nsec,
         "BUZZ_ACP_RESPOND_TO": "anyone",
@@ -44,19 +53,7 @@ def test_the_walkthrough_runs_whatever_the_users_settings_and_nothing_is_left(de
     out, err = process.communicate()
 
     assert (process.returncode, err) == (0, "")
-    for told in (
-        'Stand-in: I read "Is the release ready?"',
-        "held > queued > running > done (admitted as sibling)",
-        "held > refused (not_sibling)",
-        "I read 3 messages in one prompt",
-        "queued > running > dead > queued > running > done",
-        "Pushed: Thank the testers.",
-        "2 new branches",
-        "- ▶️ `Build`",
-        "(the card, edited) ✅ Finished after",
-        "11 messages: 10 answered, 1 refused",
-    ):
-        assert told in out
+    assert steady(out) == steady(README.read_text().partition("```text\n")[2].partition("```")[0])
     assert max(map(len, out.splitlines())) <= 100
     assert "\x1b" not in out
     assert list(tmp_path.iterdir()) == []

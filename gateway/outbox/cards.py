@@ -18,7 +18,7 @@ from gateway.model.clock import Clock
 from gateway.model.handover import signer_for
 from gateway.model.message import Destination, Message, Purpose
 from gateway.model.plan import TurnPlan
-from gateway.model.reasons import Wait
+from gateway.model.reasons import Postponed, Wait
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -202,6 +202,8 @@ class Cards:
             is_news = not card.text.startswith(progress.WORKING) or card.text.partition("\n\n")[2] != details
             if self._clock.now() - card.changed_at >= seconds * (_NEWS_SHARE if is_news else _TIME_SHARE):
                 await self._edit(card, _joined(turn.heading(), details))
+        elif standing.reason in list(Postponed) and standing.state_at > self._clock.now():
+            await self._edit(card, progress.OVER_BUDGET)
         elif standing.state is State.QUEUED:
             await self._edit(card, self._why(standing.conversation, wait, attempts=standing.attempts))
 

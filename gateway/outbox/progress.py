@@ -18,6 +18,7 @@ _SHORTEST_SILENCE, _LONGEST_SILENCE = 5.0, 120.0
 _MARKS = {"completed": "✅", "in_progress": "▶️"}
 
 WORKING = "⏳ Still working on this"
+OVER_BUDGET = "⏸️ This is waiting: a budget is spent."
 STOPPING = "⏸️ The gateway has stopped. Your message is kept, and I will start on it again when it is back."
 
 

@@ -29,6 +29,7 @@ class Standing(NamedTuple):
     place: str
     trust: Trust
     attempts: int
+    reason: str | None
 
 
 def load(tx: Tx) -> list[StoredCard]:
@@ -46,13 +47,11 @@ def forget(tx: Tx, message: EventId) -> None:
 
 
 def standings(tx: Tx, messages: Collection[EventId]) -> dict[EventId, Standing]:
-    columns = inbox.c["event_id", "state", "state_at", "conversation", "place", "trust", "attempts"]
+    columns = inbox.c["event_id", "state", "state_at", "conversation", "place", "trust", "attempts", "reason"]
     query = select(*columns).where(inbox.c.event_id.in_(messages), inbox.c.agent == AGENT)
     return {
-        event_id: Standing(State(state), at, conversation, place, Trust(trust or Trust.GUEST), attempts)
-        for event_id, state, at, conversation, place, trust, attempts in (
-            tx.execute(query) if messages else ()
-        )
+        event_id: Standing(State(state), at, conversation, place, Trust(trust or Trust.GUEST), *rest)
+        for event_id, state, at, conversation, place, trust, *rest in (tx.execute(query) if messages else ())
     }
 
 
@@ -63,7 +62,9 @@ def has_queued(tx: Tx) -> bool:
 
 def overdue(tx: Tx, *, seconds: float, but_in: Collection[tuple[str, str]], most: int) -> list[Message]:
     """For each channel and place, the oldest message of a person's that has waited so long for its first turn."""
-    is_old = (inbox.c.agent == AGENT, is_in(State.QUEUED), inbox.c.aged_from <= tx.now - seconds)
+    # The sum keeps SQLite on the index of ages. A message that is not due waits for a budget, which has a notice.
+    is_due = (inbox.c.agent == AGENT, is_in(State.QUEUED), inbox.c.state_at + 0 <= tx.now)
+    is_old = (*is_due, inbox.c.aged_from <= tx.now - seconds)
     columns = inbox.c["seq", "channel", "place", "from_agent", "trust", "attempts"]
     first: dict[tuple[str, str], int] = {}
     for row in tx.execute(select(*columns).where(*is_old).order_by(inbox.c.aged_from).limit(_LOOKED_AT)):

@@ -7,13 +7,14 @@ import pytest
 from gateway.acp.events import Plan, PlanStep, Text, ToolCall
 from gateway.config.live import LiveSettings
 from gateway.model.message import Entry
+from gateway.model.reasons import Postponed
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
 from gateway.nostr.markers import written_for
 from gateway.nostr.threads import thread_of, under
 from gateway.outbox.cards import Cards
 from gateway.outbox.progress import Progress
-from gateway.store import admission, backlog, cards, roster
+from gateway.store import admission, backlog, cards, charges, roster
 from gateway.store.transitions import move
 from tests.support.agent import running_agent
 from tests.support.clock import FakeClock
@@ -128,6 +129,18 @@ async def test_a_wait_that_has_a_notice_gets_no_card(room):
     await room.ask()
 
     assert await room.after(600) == []
+
+
+@pytest.mark.parametrize("has_card", [True, False])
+async def test_a_wait_for_a_persons_budget_is_not_put_down_to_busy_workers(room, has_card):
+    await room.ask()
+    room.clock.advance(600)
+    if has_card:
+        await room.after(0)
+    batch, until = await room.store.run(backlog.next_batch), room.clock.now() + 100
+    await room.store.run(charges.postpone, batch, Postponed.PERSON_BUDGET, until=until, everywhere=True)
+
+    assert texts(await room.after(5)) == ["⏸️ This is waiting: a budget is spent."] * has_card
 
 
 async def test_a_card_of_a_guests_turn_says_whom_it_is_for(room):

@@ -1,11 +1,13 @@
 """Waiting messages: choosing the next batch, and ending the wait of those that will not run."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
+    Double,
     Executable,
     FromClause,
     Row,
@@ -81,7 +83,14 @@ _IN_PLACE = Prepared(
     .order_by(inbox.c.created_at, inbox.c.seq)
     .limit(MAX_BATCH)
 )
-_NEXT_DUE = Prepared(select(func.min(inbox.c.state_at)).where(*_queued, inbox.c.state_at > NOW))
+# Only a budget, which gives its reason, or a retry makes a message wait for more than a moment.
+_is_misdated = inbox.c.reason.is_(None) & (
+    inbox.c.state_at > case((inbox.c.attempts > 0, bindparam("latest_retry", type_=Double)), else_=NOW + 5)
+)
+_delayed = (*_queued, inbox.c.state_at > NOW)
+_NEXT_DUE = Prepared(
+    select(inbox.c.state_at, _is_misdated).where(*_delayed).order_by(inbox.c.state_at).limit(1)
+)
 _STILL_RUNNING = Prepared(
     select(inbox.c.seq).where(
         inbox.c.seq.in_(bindparam("seqs", expanding=True)), inbox.c.state + "" == State.RUNNING
@@ -136,10 +145,16 @@ def add_step(tx: Tx, turn: str, name: str, detail: str) -> None:
     tx.execute(update(inbox).where(*its).values(story=inbox.c.story + step(tx.now, name, detail)))
 
 
-def next_due(tx: Tx) -> float | None:
-    """When the next message that is waiting out a delay may run."""
-    due: float | None = _NEXT_DUE.run(tx)[0][0]
-    return due
+def next_due(tx: Tx, *, longest_retry: float = math.inf) -> float | None:
+    """When the next message that is waiting out a delay may run. What a fast clock has dated is made due now."""
+    if not (found := _NEXT_DUE.run(tx, latest_retry=tx.now + longest_retry)):
+        return None
+    [(due, is_misdated)] = found
+    if not is_misdated:
+        return float(due)
+    misdated = update(inbox).where(*_delayed, _is_misdated).values(state_at=tx.now, aged_from=tx.now)
+    tx.execute(misdated, latest_retry=tx.now + longest_retry)
+    return tx.now
 
 
 def unfinished(tx: Tx) -> list[Row[*tuple[Any, ...]]]:

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from gateway.store import amendments, backlog, channels, conversations, outbox, 
 from gateway.store.transaction import Tx
 from gateway.store.transitions import bury, move
 from gateway.turns import budgets
+from gateway.turns.fate import retry_delay
 from gateway.turns.limits import Clearance, Limits
 from gateway.workers.homes import workspace_for
 from gateway.workers.launching import may_resume, setup_digest
@@ -175,10 +177,9 @@ class Planner:
                 or self._limits.holds_back(tx, batch)
             ):
                 break
-        if not (batch or (or_heartbeat and self._limits.allows_heartbeat(tx))):
-            return Claim(next_due=backlog.next_due(tx))
-        if not has_worker:
-            return Claim(needs_worker=bool(batch), next_due=backlog.next_due(tx))
+        if not (has_worker and (batch or (or_heartbeat and self._limits.allows_heartbeat(tx)))):
+            longest = retry_delay(self._settings.now.retry_delay, sys.maxsize, chance=1)
+            return Claim(needs_worker=bool(batch), next_due=backlog.next_due(tx, longest_retry=longest))
         if not self._limits.claim(tx, clearance):
             return Claim(next_due=tx.now)
         batch = self._with_same_choice(batch, batch)

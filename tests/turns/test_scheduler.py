@@ -77,3 +77,18 @@ async def test_a_pause_holds_messages_without_ageing_them(tmp_path):
         await rig.do(roster.set_paused, False, at=rig.clock.now())
 
         assert await rig.state(question) == ("running", None)
+
+
+async def test_what_was_queued_while_the_clock_was_ahead_runs_once_it_is_put_right(tmp_path):
+    async with running_rig(tmp_path) as rig:
+        await rig.ask("fails")
+        await rig.advance(7200)
+        await rig.fail()
+        await rig.ask("runs", channel=OTHER)
+        await rig.ask("waits", channel=OTHER)
+        await rig.advance(-7200)
+
+        for _ in range(2):
+            await rig.end()
+
+        assert [run.plan.batch[0].text for run in rig.runs[2:]] == ["fails", "waits"]

@@ -5,6 +5,7 @@ copied. Saving through Pillow would degrade JPEG and WebP, and hold every frame 
 Pillow only reads sizes, and rotates the photos that need it.
 """
 
+import contextlib
 import io
 import re
 import struct
@@ -23,6 +24,15 @@ _SIGNATURES = {
 # The relay refuses a larger image, so decoding one would only waste memory.
 _MAX_PIXELS = 25_000_000
 _EXIF_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _PNG_CHUNKS = frozenset(
     (
         *(b"IHDR", b"PLTE", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT"),
@@ -57,8 +67,11 @@ def without_metadata(data: bytes) -> bytes:
     if media_type is None:
         return data
     parts = {"image/png": _png, "image/jpeg": _jpeg, "image/gif": _gif, "image/webp": _webp}[media_type]
+    # Pillow refuses some metadata that viewers pass over, and such an image must still be stripped.
+    with contextlib.suppress(*_DAMAGED):
+        data = _upright(data, media_type) or data
     try:
-        return b"".join(parts(_upright(data, media_type)))
+        return b"".join(parts(data))
     except _DAMAGED:
         return data
 
@@ -71,18 +84,19 @@ def _open(data: bytes) -> "Image":
     return Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "GIF", "WEBP"))
 
 
-def _upright(data: bytes, media_type: str) -> bytes:
+def _upright(data: bytes, media_type: str) -> bytes | None:
     """A camera records rotation in EXIF, which is about to be dropped, so the pixels are turned instead."""
-    from PIL import ImageOps
+    from PIL.Image import Transpose
 
     with _open(data) as image:
         # A JPEG's further frames are previews and gain maps, not an animation.
         is_animated = media_type != "image/jpeg" and getattr(image, "is_animated", False)
-        is_turned = "exif" in image.info and image.getexif().get(_EXIF_ORIENTATION) in range(2, 9)
-        if not is_turned or is_animated or image.width * image.height > _MAX_PIXELS:
-            return data
+        turn = _TURNS.get(image.getexif().get(_EXIF_ORIENTATION, 1)) if "exif" in image.info else None
+        if not turn or is_animated or image.width * image.height > _MAX_PIXELS:
+            return None
         turned = io.BytesIO()
-        ImageOps.exif_transpose(image).save(turned, media_type.removeprefix("image/"), quality=92)
+        # Pillow's `exif_transpose` also writes the EXIF anew, and fails on a field of an unexpected type.
+        image.transpose(Transpose[turn]).save(turned, media_type.removeprefix("image/"), quality=92)
         return turned.getvalue()
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
 
 from gateway.nostr import identity
 from gateway.nostr.keys import Keys
@@ -64,6 +64,25 @@ async def test_a_photo_that_was_taken_sideways_stays_upright(client, format):
 
     shown = Image.open(io.BytesIO(await download(client, file.url))).convert("1", dither=Image.Dither.NONE)
     assert (shown.size, shown.getpixel((10, 5)), shown.getpixel((10, 35))) == ((20, 40), 255, 0)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_applied_whatever_else_the_exif_holds(orientation):
+    fields = exif(orientation)
+    fields[0x011A] = 72.0
+    photo = saved(picture(), "png", exif=fields)
+    # The resolution's type becomes text, as some cameras and editors write it.
+    odd = saved(picture(), "png", exif=fields.tobytes().replace(b"\x01\x1a\0\x05", b"\x01\x1a\0\x02"))
+
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photo)))
+    assert frames(without_metadata(odd)) == [upright.convert("RGBA").tobytes()]
+
+
+def test_metadata_that_is_too_large_to_read_is_stripped_too():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("diagram", "x" * 2_000_000, zip=True)
+
+    assert without_metadata(saved(picture(), "png", pnginfo=text)) == saved(picture(), "png")
 
 
 async def test_the_reason_for_refusing_a_huge_image_is_kept(client):

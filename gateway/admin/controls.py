@@ -7,7 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from gateway.admin.choosing import agent_ids
+from gateway.admin.choosing import agent_ids, id_prefix
+from gateway.admin.errors import NotFound
+from gateway.admin.why import turn_account
 from gateway.model.reasons import Wait
 from gateway.model.text import several
 from gateway.store import amendments, backlog, conversations, overview, requests, roster, turns
@@ -28,6 +30,10 @@ def resume(connection: Connection, agent: str | None) -> Results:
 
 def cancel(connection: Connection, agent: str | None, *, turn: str | None = None) -> Results:
     """The running turns and what awaits a retry; with no turn running, all that waits. Or else only `turn`."""
+    if turn is not None:
+        if not (found := turn_account(connection, prefix := id_prefix(turn))):
+            raise NotFound(f"There is no turn {prefix}. `buzz-gateway history` shows the ids.")
+        turn, agent = found["id"], found["agent"] if agent is None else agent
     return _apply(connection, agent, partial(_cancel, only=turn))
 
 

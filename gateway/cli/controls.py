@@ -35,7 +35,9 @@ def cancel(
     sources: Sources,
     agent: OfAgent = None,
     every: Every = False,
-    turn: Annotated[str | None, typer.Option(metavar="ID", help="Only this turn, by its whole id.")] = None,
+    turn: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this turn, by its id or a prefix.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop the running turns and their retries. With no turn running, cancel the messages that wait."""

@@ -235,7 +235,7 @@ def database_url(text: str) -> str:
 def listen_address(text: str) -> tuple[str, int] | None:
     if text.lower() == "off":
         return None
-    match = re.fullmatch(r"(?:(\[[0-9A-Fa-f:.]+\]|[\w.-]*):)?([0-9]{1,5})", text)
+    match = re.fullmatch(r"(?:(\[[0-9A-Fa-f:.]+\]|(?:[\w-]{1,63}\.)*[\w-]{0,63}):)?([0-9]{1,5})", text)
     if not match or int(match[2]) > 65535:
         raise ValueError(f"{quoted(text)} is neither HOST:PORT, such as 127.0.0.1:9464, nor off.")
     host = "127.0.0.1" if match[1] is None else match[1].strip("[]") or "0.0.0.0"

@@ -28,7 +28,8 @@ def test_it_serves_with_the_token_from_a_file_and_stops_with_0(cli, tmp_path):
 
 def test_what_cannot_work_is_refused_with_its_fix(cli, tmp_path):
     assert "There is no store" in cli("console", code=1)
-    assert "HOST:PORT" in cli("console", "--listen", "off", code=2)
+    for address in ("off", "127.0..1:9465"):
+        assert "HOST:PORT" in cli("console", "--listen", address, code=2)
     assert "not a URL" in cli("console", "--allow-host", "https://console.example", code=2)
     assert "BUZZ_GATEWAY_CONSOLE_TOKEN" in cli("console", "--no-link", code=2)
     restore("0001", tmp_path)

@@ -16,7 +16,7 @@ from gateway.store.engine import MOVED_FILE, SQLITE_FILE, open_engine
 from gateway.store.errors import StoreError
 from gateway.store.locks import AgentLock
 from tests.store.bench import Bench, entry, post
-from tests.store.sample import everything, populate
+from tests.store.sample import add_turn, everything, populate
 from tests.support.people import AGENT
 from tests.support.postgres import on_postgres
 
@@ -274,6 +274,10 @@ def test_pause_resume_and_cancel_act_on_the_agents_that_are_named(cli, store):
     assert "Paused 2 agents.\nwarning: agent ada is not running" in cli("pause", "--all")
     assert cli("resume", "--agent", "bob", "--json")[0]["agent"] == "bob"
     assert paused() == [True, False]
-    assert "nothing to cancel" in cli("cancel", "--turn", "f00d")
+    assert "no turn f00d" in cli("cancel", "--turn", "f00d", code=1)
+    assert "not an id" in cli("cancel", "--turn", "\udcff", code=2)
+    add_turn(bob, "f00d" * 4, outcome=None)
+    (cancelled,) = cli("cancel", "--turn", "F00D", "--json")
+    assert (cancelled["agent"], cancelled["turns"]) == ("bob", ["f00d" * 4])
     assert "Cancelled 0 running turns and 1 message." in cli("cancel", "--agent", "ada")
     assert [row.state for row in store.rows() + bob.rows()] == ["cancelled", "queued"]

@@ -2,7 +2,7 @@
 
 import hmac
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -30,13 +30,13 @@ class Access:
             text = "The console does not answer to this host name. Start it with --allow-host NAME.\n"
             return web.Response(status=403, text=text)
         is_login_form = (request.method, request.path) == ("POST", "/login")
-        given = await request.post() if is_login_form else request.query
+        given = await _form(request) if is_login_form else request.query
         if "token" in given:
             return self._log_in(request, given["token"])
         if not _is_same(request.cookies.get(self._cookie), self._session):
             return rendering.page("login.html", status=401)
         is_action = request.method not in ("GET", "HEAD")
-        if is_action and not _is_same((await request.post()).get("csrf"), self._form_token):
+        if is_action and not _is_same((await _form(request)).get("csrf"), self._form_token):
             return web.Response(status=403, text="That form is not from this console. Reload the page.\n")
         request[FORM_TOKEN] = self._form_token
         return await handler(request)
@@ -66,6 +66,14 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+async def _form(request: web.Request) -> Mapping[str, object]:
+    """A body that cannot be decoded has no token."""
+    try:
+        return await request.post()
+    except (ValueError, LookupError):
+        return {}
 
 
 def _derive(token: str, purpose: bytes) -> str:

@@ -1,5 +1,6 @@
 """What each button does. An action takes its form's fields, and returns a sentence that says what it did."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,6 +32,9 @@ def _cancel(store: Connection, form: Form) -> str:
 def _on_letters(verb: str, change: Callable[..., list[dict[str, Any]]], store: Connection, form: Form) -> str:
     if "all" in form:
         letters = dead_letters.find(store, agent=form.get("agent"), reason=form.get("reason"))
+        # The button names a number. Letters that have come since are the newest, and nobody has seen them.
+        if re.fullmatch("[0-9]{1,9}", form["all"]):
+            letters = letters[: int(form["all"])]
     elif "id" in form:
         letters = dead_letters.with_ids(store, form.getall("id"))
     else:

@@ -1,6 +1,7 @@
 """What each page shows. A page takes the values of its address, and returns those of its template."""
 
 import itertools
+import math
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -117,6 +118,8 @@ def dead_letters(store: Connection, query: Query) -> Values:
         offset=(number - 1) * PAGE_SIZE,
         limit=PAGE_SIZE,
     )
+    if number > 1 and not found:  # The letters of the last page have been replayed or dropped.
+        return dead_letters(store, {**query, "page": str(math.ceil(count / PAGE_SIZE) or 1)})
     return {
         "page": Paged(found, "page", number, count > number * PAGE_SIZE),
         "count": count,

@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 
 import aiohttp
 import pytest
@@ -12,7 +13,7 @@ from gateway.console.actions import ACTIONS
 from gateway.console.server import Store, serving
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Dead
-from gateway.store import channels, roster, turns
+from gateway.store import channels, roster, spending, turns
 from gateway.store.engine import MOVED_FILE, open_engine
 from tests.console.sample import ERROR, team
 from tests.store.bench import Bench, entry, hex_of
@@ -99,6 +100,9 @@ async def test_without_the_token_everything_is_401_and_nothing_changes(agents, o
         assert "scout" not in await operator.get(path, 401)
     for path in (*ACTIONS, "/login"):
         assert (await operator.ask("POST", path, data={"all": "yes"}))[0].status == 401
+    for media_type in ("multipart/form-data", "application/x-www-form-urlencoded"):
+        response, _ = await operator.ask("POST", "/login", data=b"\xff", headers={"Content-Type": media_type})
+        assert response.status == 401
     assert paused(agents["scout"]) == []
 
 
@@ -204,6 +208,19 @@ async def test_dead_letters_are_replayed_and_dropped_by_choice_or_by_filter(agen
 
 
 @on_sqlite
+async def test_dropping_all_spares_a_letter_that_came_after_the_page(agents, operator):
+    shown = re.search(r'name="all" value="(\w+)"', await operator.get("/dead-letters"))[1]
+    agents["docs"].now += 100
+    agents["docs"].add(entry())
+    agents["docs"].fail("later", Dead.EXHAUSTED, "unseen error")
+
+    page = await operator.press("/drop", all=shown, back="/dead-letters?page=2")
+
+    assert "Dropped 3 dead letters" in page
+    assert "unseen error" in page
+
+
+@on_sqlite
 async def test_a_story_is_found_by_a_link_or_a_turns_id(agents, operator):
     refused, running = (row.event_id for row in agents["scout"].rows())
     link = URL("/why").with_query(id=f" buzz://message?channel={CHANNEL}&id={refused} ")
@@ -238,8 +255,11 @@ async def test_an_empty_store_says_what_to_do_and_an_unreported_cost_is_unknown(
     for path in ("/", "/history", "/refusals", "/dead-letters", "/usage"):
         assert 'class="empty"' in await operator.get(path)
 
-    add_turn(Bench(engine), "abc", at=0)
+    add_turn(agent := Bench(engine), "abc", at=0)
+    agent.now = time.time()
+    agent(spending.add, spending.Spent(turns=1))
 
+    assert "Tokens today unknown Cost today unknown" in words(await operator.get("/agents/ada"))
     for path in ("/history?since=0", "/usage?since=0", "/usage?since=0&measure=usd"):
         text = words(await operator.get(path))
         assert ("unknown" in text, "$" in text) == (True, False), path

@@ -56,4 +56,5 @@ def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
-    return f"{round(seconds, 1 if seconds < 10 else None):g} seconds"
+    rounded = round(seconds, 1 if seconds < 10 else None)
+    return f"{rounded:g} second{'' if rounded == 1 else 's'}"

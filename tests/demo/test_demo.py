@@ -21,7 +21,7 @@ README = Path(__file__).parents[2] / "README.md"
 
 def steady(output):
     """Its words, without the ids, times and dates that differ from run to run."""
-    return re.sub(r"[0-9a-f]{12,}|[\d.]+ seconds|on \w+day [^)]+\)", "…", " ".join(output.split())).split()
+    return re.sub(r"[0-9a-f]{12,}|[\d.]+ seconds?|on \w+day [^)]+\)", "…", " ".join(output.split())).split()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from gateway.intake.unpublished import unpublished_entry
 from gateway.model import timing
 from gateway.model.changes import Buried, ScheduleFired, ScheduleRefused, SchedulesChanged
 from gateway.model.clock import Clock
-from gateway.model.message import Destination, Entry, Purpose
+from gateway.model.message import Entry, Purpose
 from gateway.model.reasons import Origin
 from gateway.model.schedule import (
     FIRING,
@@ -24,10 +24,8 @@ from gateway.model.schedule import (
 )
 from gateway.model.states import State
 from gateway.model.text import duration, moment
-from gateway.nostr import kinds
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId
-from gateway.nostr.threads import Thread
 from gateway.outbox import notices
 from gateway.outbox.compose import compose
 from gateway.store import admission, outbox, schedules
@@ -117,11 +115,7 @@ class Schedules:
             schedules.end(tx, schedule.id, ScheduleState.FIRED)
 
     def _entry(self, tx: Tx, schedule: Schedule) -> Entry:
-        to = schedule.to
-        # A repeat's turn has no thread until its answer starts one, and a one-off that it set belongs there.
-        if not (schedule.cron or to.thread) and (answer := schedules.answer_to(tx, schedule.origin)):
-            kind = kinds.FORUM_COMMENT if to.kind in kinds.FORUM else to.kind
-            to = Destination(to.channel, kind, Thread(answer, answer))
+        to = schedule.to if schedule.cron else schedules.in_thread_of_answer(tx, schedule.to, schedule.origin)
         return unpublished_entry(
             self._identity,
             schedule.text,

@@ -12,6 +12,7 @@ from gateway.model.message import Destination, Purpose
 from gateway.model.reasons import Cancelled
 from gateway.model.schedule import STANDING, Schedule, ScheduleState
 from gateway.model.states import State, Trust
+from gateway.nostr import kinds
 from gateway.nostr.ids import ChannelId, EventId
 from gateway.nostr.threads import Thread
 from gateway.store.schema import inbox, outbox, schedules
@@ -65,11 +66,15 @@ def last_firings(tx: Tx) -> dict[str, State]:
     return {schedule: State(state) for schedule, state in tx.execute(query)}
 
 
-def answer_to(tx: Tx, event_id: EventId) -> EventId | None:
-    """The first post of a message's answer."""
+def in_thread_of_answer(tx: Tx, to: Destination, event_id: EventId) -> Destination:
+    """A repeat's turn has no thread until its answer starts one. Whatever follows from that turn belongs there."""
     query = select(outbox.c.event_id).join(inbox, inbox.c.turn == outbox.c.turn).order_by(outbox.c.seq)
     where = (inbox.c.event_id == event_id, inbox.c.agent + 0 == AGENT, outbox.c.purpose == Purpose.REPLY)
-    return tx.execute(query.where(*where)).scalar()
+    if to.thread or not (answer := tx.execute(query.where(*where)).scalar()):
+        return to
+    return Destination(
+        to.channel, kinds.FORUM_COMMENT if to.kind in kinds.FORUM else to.kind, Thread(answer, answer)
+    )
 
 
 def change(tx: Tx, schedule: str, /, **values: Any) -> None:

@@ -34,6 +34,7 @@ class Retry:
     error: str
     worker_exited: bool
     notice: str | None
+    replaces_session: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +193,8 @@ def _retry(failure: Failure, plan: TurnPlan, report: TurnReport, chance: float) 
         notice = notices.RETRYING
     delays = {each.seq: retry_delay(plan.retry_delay, each.attempts + 1, chance=chance) for each in retried}
     # Messages that the worker never saw did not crash it, and need not be tried singly.
-    return Retry(
-        delays, failure.detail, failure.kind is FailureKind.WORKER_EXIT and report.was_prompted, notice
-    )
+    worker_exited = failure.kind is FailureKind.WORKER_EXIT and report.was_prompted
+    # A live session counts its own failures, but that count ends with its worker, and the session would be resumed.
+    exited_again = worker_exited and any(message.worker_exits == 1 for message in plan.batch)
+    stalled_again = failure.kind is FailureKind.IDLE_TIMEOUT and not failure.transient and attempts % 2 == 1
+    return Retry(delays, failure.detail, worker_exited, notice, exited_again or stalled_again)

@@ -22,6 +22,7 @@ from gateway.store import (
     faults,
     outbox,
     questions,
+    schedules,
     spending,
     turns,
 )
@@ -80,6 +81,8 @@ def _apply(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate, identity: Ide
             move(tx, _seqs(batch), sources=[State.RUNNING], to=State.DONE, reason=fate.reason, error=None)
             tell(plan.messages, _about_the_model(tx, plan, report))
             if fate.answer and (place := plan.place):
+                if plan.follows and plan.follows[0].is_unpublished:
+                    place = schedules.in_thread_of_answer(tx, place, plan.follows[0].event.id)
                 tagging = [report.person_to_tag] if report.person_to_tag else people_who_asked(plan.messages)
                 post = compose(
                     identity,
@@ -138,6 +141,8 @@ def _keep_session(tx: Tx, plan: TurnPlan, report: TurnReport, fate: Fate) -> Non
             conversations.save_session_cost(tx, plan.session_key, report.session)
     elif isinstance(fate, FallBack) and plan.session is None:
         return  # A failed try of one program must not cost the conversation its session with another.
+    elif isinstance(fate, Retry) and fate.replaces_session:
+        conversations.forget_session(tx, plan.session_key)
     elif report.session:
         save = conversations.update_session if plan.session else conversations.save_session
         save(tx, plan.session_key, report.session)

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.model.outcome import Completed, Failure, FailureKind, StopReason
-from gateway.model.plan import TurnReport
+from gateway.model.outcome import Cause, Completed, Failure, FailureKind, StopReason
+from gateway.model.plan import SavedSession, TurnReport
 from gateway.model.reasons import Dead, Done
 from gateway.model.states import Trust
 from gateway.outbox import notices
 from gateway.turns.fate import AwaitReset, Finish, decide_fate, fate_of_answer, retry_delay
 from tests.support.agent import agent_settings
-from tests.turns.rig import asked, plan_for
+from tests.turns.rig import asked, plan_for, running_rig
 
 SETTINGS = agent_settings(BUZZ_ACP_MAX_TURN_DURATION=7200)
 RAW = "https://provider.example/?key=sk-secret"
@@ -83,6 +83,24 @@ def test_ten_retries_double_to_five_minutes_with_two_notices(kind):
     first_two = [notices.STALLED, None] if kind == "idle_timeout" else [None, notices.RETRYING]
     assert [fate.notice for fate in fates] == [*first_two, *[None] * 8, Dead.EXHAUSTED.notice]
     assert fates[0].worker_exited == (kind == "worker_exit")
+
+
+@pytest.mark.parametrize(
+    ("failure", "is_kept"),
+    [
+        (Failure(FailureKind.WORKER_EXIT, RAW), False),
+        (Failure(FailureKind.IDLE_TIMEOUT, RAW), False),
+        (Failure(FailureKind.IDLE_TIMEOUT, RAW, cause=Cause.NETWORK), True),
+    ],
+)
+async def test_a_session_that_takes_its_worker_down_twice_is_not_resumed_again(tmp_path, failure, is_kept):
+    async with running_rig(tmp_path) as rig:
+        await rig.ask()
+        for _ in range(2):
+            await rig.end(failure, session=SavedSession("s", rig.runs[-1].plan.setup, 0))
+            await rig.advance(60)
+
+        assert [run.plan.session is not None for run in rig.runs] == [False, True, is_kept]
 
 
 @given(st.integers(1, 10**6))

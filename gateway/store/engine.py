@@ -40,7 +40,8 @@ def open_engine(data_dir: Path, database_url: str | None, *, create: bool = True
                 _use_write_ahead_log(engine)
             if create and revision != REVISIONS[-1]:
                 with engine.begin() as connection:
-                    upgrade(connection)
+                    is_new_file = engine.dialect.name == "sqlite" and revision_of(connection) is None
+                    (_create_newest if is_new_file else upgrade)(connection)
     except StoreError:
         engine.dispose()
         raise
@@ -204,6 +205,18 @@ def upgrade(connection: Connection, to: str = REVISIONS[-1]) -> None:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "gateway.store:migrations")
         command.upgrade(settings, to)
+
+
+def _create_newest(connection: Connection) -> None:
+    """What the migrations give on SQLite, without the time and memory that a first start would spend on them."""
+    from gateway.store.schema import metadata
+
+    metadata.create_all(connection)
+    connection.exec_driver_sql(
+        "CREATE TABLE alembic_version "
+        "(version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"
+    )
+    connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISIONS[-1],))
 
 
 def _use_write_ahead_log(engine: Engine) -> None:

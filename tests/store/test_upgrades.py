@@ -95,6 +95,22 @@ def test_each_format_has_a_dump_that_its_migration_still_gives(tmp_path, revisio
     made.dispose()
 
 
+def test_a_new_store_is_what_the_migrations_give(tmp_path):
+    new, migrated = open_engine(tmp_path, None), connect(tmp_path / "migrated", None, create=True)
+    with migrated.begin() as connection:
+        upgrade(connection)
+
+    def indexes(engine):
+        with reading(engine) as connection:
+            return dict(
+                connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type = 'index'").all()
+            )
+
+    assert (shape(new), indexes(new)) == (shape(migrated), indexes(migrated))
+    new.dispose()
+    migrated.dispose()
+
+
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_store_of_each_format_opens_whole(tmp_path, database_url, engine, revision):
     restore(revision, tmp_path, database_url)

@@ -41,13 +41,15 @@ class Membership:
         cursors = {channel: self._cursors.get(channel, self._listed_at) for channel in current}
 
         def write(tx: Tx) -> None:
-            roster.change(tx, channels_at=listed_at)
+            roster.mark_listed(tx, listed_at)
             channels.save(tx, changed, cursors)
             if left:
                 channels.forget(tx, left)
                 amendments.cancel_in_channels(tx, left)
 
-        await self._store.run(write)
+        # Otherwise only the time is new, and `mark_complete` stores that a moment later.
+        if changed or left or not current:
+            await self._store.run(write)
         for channel in current.keys() - self.channels.keys():
             log.info("channel_joined", channel=channel)
         for channel in left:
@@ -62,5 +64,11 @@ class Membership:
         await self._store.run(roster.change, floor=floor)
 
     async def mark_complete(self, ids: Collection[ChannelId], *, at: float) -> None:
-        await self._store.run(channels.mark_complete, ids, at)
+        listed_at = self._listed_at
+
+        def write(tx: Tx) -> None:
+            roster.mark_listed(tx, listed_at)
+            channels.mark_complete(tx, ids, at)
+
+        await self._store.run(write)
         self._cursors.update(dict.fromkeys(ids, at))

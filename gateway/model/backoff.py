@@ -2,6 +2,10 @@
 
 import asyncio
 import contextlib
+import time
+
+_SLOT_SECONDS = 0.02
+_booked_slots: set[int] = set()
 
 
 def doubling(failures: int, *, first: float, limit: float) -> float:
@@ -17,3 +21,21 @@ async def pause(signal: asyncio.Event, seconds: float | None) -> bool:
     was_set = signal.is_set()
     signal.clear()
     return was_set
+
+
+async def staggered_pause(signal: asyncio.Event, seconds: float) -> bool:
+    """As `pause`, for routine work. It ends up to a half earlier if another such pause would end with it.
+
+    A process's agents start together. If a thousand of them did their routine work together, a message would
+    wait behind it all.
+    """
+    now = time.monotonic()
+    last, first = (int((now + each) / _SLOT_SECONDS) for each in (seconds, seconds / 2))
+    slot = next((each for each in range(last, first, -1) if each not in _booked_slots), None)
+    if slot is None:
+        return await pause(signal, seconds)
+    _booked_slots.add(slot)
+    try:
+        return await pause(signal, slot * _SLOT_SECONDS - now)
+    finally:
+        _booked_slots.discard(slot)

@@ -12,7 +12,7 @@ from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay, authentic
-from gateway.relay.errors import RelayError
+from gateway.relay.errors import Disconnected, RateLimited, RelayError
 from gateway.relay.history import in_groups, page_size, read_groups, read_pages
 
 log = structlog.get_logger()
@@ -38,15 +38,15 @@ async def discover(
     count as joined.
     """
     me = relay.identity.pubkey
-    members = await _read_all(relay, kinds.CHANNEL_MEMBERS, {"#p": [me]})
+    described = {channel.id for channel in known.values() if channel.type is not ChannelType.UNKNOWN}
+    members, metadata = await _read_members(relay, with_metadata_of=sorted(described.difference(failing)))
     joined = [channel for channel, event in members.items() if event.has_tag("p", me)]
     if not relay.is_buzz:
         joined += [channel for channel in configured if channel not in joined]
-    described = {channel.id for channel in known.values() if channel.type is not ChannelType.UNKNOWN}
-    metadata = await _read_metadata(
+    metadata |= await _read_metadata(
         relay,
         new=[channel for channel in joined if channel not in described],
-        old=[channel for channel in joined if channel in described and channel not in failing],
+        old=[each for each in joined if each in described and each not in failing and each not in metadata],
     )
     return _assemble(relay, known, joined, members, metadata)
 
@@ -136,6 +136,28 @@ async def proven_left(
 async def _read_all(relay: Relay, kind: int, conditions: Filter) -> dict[ChannelId, Event]:
     pages = read_pages(relay, {"kinds": [kind], **conditions}, strong=True)
     return _latest(await authentic([event async for page in pages for event in page]), kind, relay.own_key)
+
+
+async def _read_members(
+    relay: Relay, *, with_metadata_of: Sequence[ChannelId]
+) -> tuple[dict[ChannelId, Event], dict[ChannelId, Event]]:
+    """The lists that name the agent. The metadata comes along if both fit in a page, which saves a request."""
+    mine, limit = {"#p": [relay.identity.pubkey]}, page_size(relay)
+    if 0 < 2 * len(with_metadata_of) < limit:
+        members, metadata = kinds.CHANNEL_MEMBERS, kinds.CHANNEL_METADATA
+        filters = [{"kinds": [members], **mine}, {"kinds": [metadata], "#d": list(with_metadata_of)}]
+        try:
+            page = await relay.fetch(
+                [each | {"limit": limit} for each in filters], Lane.CATCH_UP, strong=True
+            )
+            if page.size < limit:
+                events = await authentic(page.events)
+                return _latest(events, members, relay.own_key), _latest(events, metadata, relay.own_key)
+        except (Disconnected, RateLimited):
+            raise
+        except RelayError:
+            pass  # One channel's metadata can fail a whole query.
+    return await _read_all(relay, kinds.CHANNEL_MEMBERS, mine), {}
 
 
 async def _read_metadata(

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 import structlog
 
-from gateway.model.backoff import doubling, pause
+from gateway.model.backoff import doubling, pause, staggered_pause
 from gateway.model.channel import Channel, ChannelType
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
@@ -325,7 +325,7 @@ class Feed:
                 self._listener.subscribed()
             unsettled = unsettled + 1 if self._needs_retry() else 0
             interval = self.plan.reconcile_interval
-            await pause(
+            await staggered_pause(
                 self._refresh, doubling(unsettled, first=1, limit=interval) if unsettled else interval
             )
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import resource
 import signal
 import sys
 from collections.abc import AsyncIterator
@@ -39,6 +40,9 @@ def run(sources: Sources) -> None:
     hide_memory()
     configuration = vetted(load(sources))
     _tune_collector()
+    # Each agent holds a socket and a lock file, so the usual soft limit of 1,024 would end at 500 agents.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     configure_logs(configuration.service.log_level, configuration.service.log_format)
     asyncio.run(_serve(sources, configuration))
 

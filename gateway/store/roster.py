@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from gateway.model.changes import LimitsChanged, Stopped
 from gateway.model.text import one_line
@@ -14,6 +14,7 @@ from gateway.store.transaction import AGENT, Tx, upsert
 RETIRED = "retired"
 """The reason for a stop that also hides the agent from `status`."""
 
+_MARK_LISTED = Prepared(update(agents).where(agents.c.id == AGENT).values(channels_at=bindparam("at")))
 _STOPPED = select(agents.c.id).where(agents.c.stopped.is_not(None))
 _NUDGED = select(agents.c.id).where(agents.c.nudged)
 _USAGE_LIMITS = select(usage_limits.c.login, usage_limits.c.until)
@@ -53,6 +54,11 @@ def load(tx: Tx) -> AgentRecord:
 
 def change(tx: Tx, /, **values: Any) -> None:
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))
+
+
+def mark_listed(tx: Tx, at: float) -> None:
+    """`at` is when the whole list of the agent's channels was last read."""
+    _MARK_LISTED.run(tx, at=at)
 
 
 def set_paused(tx: Tx, paused: bool, *, at: float) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -40,6 +40,16 @@ _RECENT_SECONDS = 60
 _RESERVED_REQUESTS = 5
 
 
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """What the relay had for a batch's prompt."""
+
+    batch: Sequence[Message]
+    history: History | None
+    """None if it could not be fetched."""
+    is_of_thread: bool
+
+
 class Prompter:
     def __init__(
         self,
@@ -61,34 +71,47 @@ class Prompter:
         fetched = await asyncio.gather(*self._documents(channel)) if channel else []
         return "\n\n".join(filter(None, [*configured, *fetched]))
 
+    async def fetch(self, batch: Sequence[Message], seen: Seen) -> Fetched:
+        """The history that a session has not `seen`, and the names of the people in the prompt."""
+        channel, limit = self._community.channel(batch[0].channel), self._settings.now.context_message_limit
+        search = search_for(self._relay, channel, batch, limit, self._passes_gate)
+        strangers = self._community.profiles.unasked(message.asker for message in batch)
+        seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
+        if strangers:
+            # Not worth a wait of their own, but they can share this one.
+            strangers += [
+                self._relay.identity.pubkey,
+                *(key for each in batch for key in render.mentioned(each.event)),
+            ]
+            history, _ = await asyncio.gather(
+                self._history(search, seen, seconds),
+                self._community.profiles.load(strangers, timeout=seconds),
+            )
+        else:
+            history = await self._history(search, seen, seconds)
+        return Fetched(batch, history, isinstance(search, Search) and search.root is not None)
+
     async def turn(
-        self,
-        batch: Sequence[Message],
-        seen: Seen,
-        info: WorkerInfo,
-        *,
-        instructions: str | None,
-        workspace: Path | None = None,
+        self, fetched: Fetched, info: WorkerInfo, *, instructions: str | None, workspace: Path | None = None
     ) -> Draft:
         """`instructions` are for a session that has no system prompt and has not had them yet."""
-        channel = self._community.channel(batch[0].channel)
-        search = search_for(
-            self._relay, channel, batch, self._settings.now.context_message_limit, self._passes_gate
-        )
-        history, attachments = await self._fetch(batch, search, seen, info, workspace)
+        batch, history = fetched.batch, fetched.history
+        channel, earlier = self._community.channel(batch[0].channel), history.messages if history else ()
+        attachments = Attachments()
+        if earlier or any(map(attachment_tags, batch)):
+            settings = self._in_force(channel.id, workspace)
+            attachments = await fetch_attachments(
+                self._relay, settings, batch, info, patience=FETCH_SECONDS, history=earlier
+            )
 
         renderer = render.Renderer(channel, self._name_of, attachments.lines)
         texts = [instructions, renderer.context(batch[-1].event, history_failed=history is None)]
-        shown = _edits(batch)
-        if search and history and history.messages:
-            in_thread = isinstance(search, Search) and search.root is not None
-            texts.append(
-                renderer.history(history, lambda each: self._standing(each, channel), in_thread=in_thread)
-            )
-            shown += tuple(earlier.version.id for earlier in history.messages)
+        if history and earlier:
+            standing_of = partial(self._standing, channel=channel)
+            texts.append(renderer.history(history, standing_of, in_thread=fetched.is_of_thread))
         note = render.schedule_note(batch[0], now=time.time())
         blocks = _text_blocks([*texts, *renderer.turn(batch), note]) + attachments.blocks
-        return Draft(blocks, _ids(batch), shown)
+        return Draft(blocks, _ids(batch), _edits(batch) + tuple(each.version.id for each in earlier))
 
     async def steer(
         self, messages: Sequence[Message], info: WorkerInfo, workspace: Path | None = None
@@ -155,34 +178,6 @@ class Prompter:
             self._note_failure(key[0], error)
             return ""
         return text
-
-    async def _fetch(
-        self,
-        batch: Sequence[Message],
-        search: Search | Above | None,
-        seen: Seen,
-        info: WorkerInfo,
-        workspace: Path | None,
-    ) -> tuple[History | None, Attachments]:
-        strangers = self._community.profiles.unasked(message.asker for message in batch)
-        if not (strangers or search or any(map(attachment_tags, batch))):
-            return History(), Attachments()
-        if strangers:
-            # Not worth a wait of their own, but they can share this one.
-            strangers += [
-                self._relay.identity.pubkey,
-                *(key for each in batch for key in render.mentioned(each.event)),
-            ]
-        seconds = FETCH_SECONDS * (_HURRIED_SHARE if time.monotonic() < self._hurry_until else 1)
-        history, _ = await asyncio.gather(
-            self._history(search, seen, seconds), self._community.profiles.load(strangers, timeout=seconds)
-        )
-        earlier = history.messages if history else ()
-        settings = self._in_force(batch[0].channel, workspace)
-        attachments = await fetch_attachments(
-            self._relay, settings, batch, info, patience=FETCH_SECONDS, history=earlier
-        )
-        return history, attachments
 
     async def _history(self, search: Search | Above | None, seen: Seen, seconds: float) -> History | None:
         """None if it could not be fetched."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from typing import cast
 
 import structlog
 
@@ -29,6 +30,7 @@ from gateway.model.plan import SavedSession, TurnPlan, TurnReport
 from gateway.model.question import Decision, Question
 from gateway.model.reasons import Rerun
 from gateway.model.scope import Scope, Work
+from gateway.model.seen import Seen
 from gateway.model.states import Trust
 from gateway.nostr.event import Tag
 from gateway.outbox import marks, notices
@@ -39,7 +41,7 @@ from gateway.outbox.compose import notice_to
 from gateway.outbox.progress import Progress
 from gateway.outbox.turn_info import TurnInfo
 from gateway.prompts import standing
-from gateway.prompts.prompter import Prompter
+from gateway.prompts.prompter import Fetched, Prompter
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
 from gateway.store import conversations, outbox
@@ -108,6 +110,8 @@ class Run:
         self._is_superseded = False
         self._about_checkout: str | None = None
         """Set once the plan's checkout is ready: what a new session is told of it."""
+        self._fetched: Fetched | None = None
+        """For a session that is being opened, and so has seen nothing."""
         if late:
             late[1].ask = self._ask
             self._offer_branch()
@@ -122,13 +126,11 @@ class Run:
     def arrived(self, entry: Entry) -> None:
         """A message has been queued in this turn's conversation."""
         first = self.plan.batch[0]
+        # A message that the gateway made has a turn of its own. It neither interrupts nor is interrupted.
         if first.is_unpublished or entry.prompt_tag.startswith(UNPUBLISHED):
             return
         # A message in another thread needs its own answer, so it waits for the next turn.
         if entry.place not in open_places(self.plan.batch):
-            return
-        # A message that the gateway made has a turn of its own. It neither interrupts nor is interrupted.
-        if first.is_unpublished or entry.prompt_tag.startswith(UNPUBLISHED):
             return
         if first.trust.is_outsider or (entry.trust and entry.trust.is_outsider):
             is_same_job = (entry.trust, entry.author) == (first.trust, first.author)
@@ -208,30 +210,45 @@ class Run:
 
     async def _session(self, slot: Slot) -> tuple[LiveSession, bool]:
         """The conversation's session on this slot, and whether it is a new one."""
-        if self.plan.checkout and self._about_checkout is None:
+        if (live := await slot.session_for(self.plan)) and self.plan.checkout:
             async with self._interruptible():
-                await self._check_out(slot)
-        plan, is_new = self.plan, False
-        if (live := await slot.session_for(plan)) is None:
+                await self._prepare_checkout()
+            live = await slot.session_for(self.plan)
+        is_new = False
+        if live is None:
             async with self._interruptible():
-                await slot.start(plan.program, plan.launch)
-                instructions = await self._prompter.instructions(plan.channel, plan.workspace)
-                live = await slot.open_session(
-                    plan, "\n\n".join(filter(None, [instructions, self._about_checkout]))
-                )
+                live = await self._open_session(slot)
             is_new = not live.session.resumed
         live.late_turns = 0
         self._enter(slot, live, is_new=is_new)
         return live, is_new
 
-    async def _check_out(self, slot: Slot) -> None:
-        """The checkout and the worker get ready side by side. If one fails, the other is of use to the next try."""
-        starting = slot.start(self.plan.program, self.plan.launch)
-        for result in await asyncio.gather(self._prepare_checkout(), starting, return_exceptions=True):
+    async def _open_session(self, slot: Slot) -> LiveSession:
+        """The worker, the checkout and the context get ready side by side.
+
+        If one fails, the others still finish, since they are of use to the next try.
+        """
+        plan = self.plan
+        results = await asyncio.gather(
+            slot.start(plan.program, plan.launch),
+            self._prompter.instructions(plan.channel, plan.workspace),
+            self._prepare_checkout(),
+            self._fetch_ahead(),
+            return_exceptions=True,
+        )
+        for result in results:
             if isinstance(result, BaseException):
                 raise result
+        parts = [cast("str", results[1]), self._about_checkout]
+        return await slot.open_session(self.plan, "\n\n".join(filter(None, parts)))
+
+    async def _fetch_ahead(self) -> None:
+        if self.plan.batch and not self.plan.slash_command:
+            self._fetched = await self._prompter.fetch(self.plan.batch, Seen())
 
     async def _prepare_checkout(self) -> None:
+        if not self.plan.checkout or self._about_checkout is not None:
+            return
         checkout, is_new, left_work = await self._workspaces.prepare(self.plan)
         self.plan = replace(self.plan, checkout=checkout)
         if left_work:
@@ -275,9 +292,11 @@ class Run:
         if self._arrived.is_set():
             await self._take_more("joined")
         async with self._interruptible():
+            fetched, self._fetched = self._fetched, None
+            if fetched is None or fetched.batch != self.plan.batch:
+                fetched = await self._prompter.fetch(self.plan.batch, live.seen)
             draft = await self._prompter.turn(
-                self.plan.batch,
-                live.seen,
+                fetched,
                 await self._worker_info(live),
                 instructions=live.pending_instructions,
                 workspace=self.plan.workspace,

@@ -58,7 +58,8 @@ class Rig:
     async def draft(self, *batch, seen=None, info=TEXT_ONLY, instructions=None):
         """`batch` holds Messages, or the owner's events."""
         messages = [each if isinstance(each, Message) else admitted(each) for each in batch]
-        return await self.prompter.turn(messages, seen or Seen(), info, instructions=instructions)
+        fetched = await self.prompter.fetch(messages, seen or Seen())
+        return await self.prompter.turn(fetched, info, instructions=instructions)
 
     async def text(self, *batch, **options):
         return text_of(await self.draft(*batch, **options))

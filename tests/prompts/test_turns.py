@@ -55,7 +55,7 @@ async def test_with_no_history_a_warm_turn_neither_waits_nor_starts_a_task(relay
     tasks, outcome = asyncio.all_tasks(), None
 
     try:
-        rig.prompter.turn(batch, Seen(), TEXT_ONLY, instructions=None).send(None)
+        rig.draft(*batch).send(None)
     except StopIteration as finished:
         outcome = finished.value
     assert "From: Olive" in text_of(outcome)

@@ -56,9 +56,9 @@ async def test_a_listed_key_that_is_steered_in_lowers_the_rights_of_that_turn_on
         BUZZ_ACP_RESPOND_TO="allowlist", BUZZ_ACP_RESPOND_TO_ALLOWLIST=STRANGER.pubkey, SCRIPTED_STEERING=1
     )
     hold, read = Hold(tmp_path), tool("read_channel", channel=private)
-    await busy(chat, gateway, f"{hold}")
+    first = await busy(chat, gateway, f"{hold}")
 
-    listed = chat.say(read, STRANGER)
+    listed = chat.say(read, STRANGER, reply_to=first)
     await until(lambda: gateway.received("_session/steering"))
     hold.release()
 

@@ -37,7 +37,9 @@ async def test_a_live_cancel_takes_what_arrived_before_it_whatever_the_dates(
 async def test_cancel_stops_the_running_turn_and_leaves_what_was_waiting_or_sent_later(chat):
     gateway = await chat.start(BUZZ_ACP_MULTIPLE_EVENT_HANDLING="queue")
     assert "nothing to cancel" in await obeyed(chat, "!cancel")
-    running = chat.say("[[hang]]")
+    running = chat.say(
+        "[[hang]]", at=time.time() + 1
+    )  # Catching up reads nothing from before the first start.
     await gateway.prompted(running)
     assert "nothing to cancel" in await obeyed_late(chat, gateway, "!cancel", at=running.created_at - 1)
 

@@ -58,7 +58,7 @@ async def test_a_kill_in_mid_turn_runs_the_turn_again_and_says_so(chat, tmp_path
     question = chat.say(f"[[wait {tmp_path}/go]]")
     await gateway.prompted(question)
     await gateway.kill()
-    missed = chat.say(reply_to=question)
+    missed = chat.say(reply_to=chat.say("Another thread.", to=None))
     (tmp_path / "go").touch()
 
     gateway = await chat.start(process=True)

@@ -37,6 +37,7 @@ async def assert_out_of_reach(chat, channel, event):
         "write_memory",
         "send_direct_message",
         "download_file",
+        "open_pull_request",
         *("schedule", "list_schedules", "cancel_schedule"),
     }
     assert set(TOOLS) - {tool for tool, _ in attempts} == takes_no_channel

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -223,7 +224,7 @@ class AgentSettings(WorkerSettings):
         """What is in force in a channel. None stands for no channel, as in a heartbeat."""
         return self.by_channel.get(channel, self) if channel else self
 
-    @property
+    @cached_property
     def of_channel_files(self) -> list[AgentSettings]:
         """The settings under each channel file, once for each file."""
         return list({id(settings): settings for settings in self.by_channel.values()}.values())
@@ -244,7 +245,7 @@ class AgentSettings(WorkerSettings):
         others = sorted((self.approvers | self.admins) - self.denylist)
         return list(dict.fromkeys([self.owner, *others] if self.owner else others))
 
-    @property
+    @cached_property
     def programs(self) -> tuple[Program, ...]:
         """What the agent's workers may run, in order of preference: its own program, then the fallbacks."""
         own = Program(

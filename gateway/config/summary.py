@@ -1,5 +1,6 @@
 """The effective settings as JSON that is safe to show. It does not say where a value came from."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -31,7 +32,7 @@ _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
 
 
 def summarise(configuration: Configuration) -> dict[str, Any]:
-    service = dict(vars(configuration.service))
+    service = _fields_of(configuration.service)
     if url := configuration.service.database_url:
         service["database_url"] = _masked_url(url) if url.startswith("postgresql://") else MASK
     service["console_token"] = service["console_token"] and MASK
@@ -123,7 +124,7 @@ def _channel_file(own: AgentSettings) -> dict[str, Any]:
 
 def _settings(agent: AgentSettings) -> dict[str, Any]:
     public = {"name": agent.name, "pubkey": agent.keys.pubkey, "npub": npub(agent.keys.pubkey)}
-    shown: dict[str, Any] = public | {"private_key": MASK} | vars(agent)
+    shown: dict[str, Any] = public | {"private_key": MASK} | _fields_of(agent)
     for name in ("keys", "secret_files", "worker_env", "mcp_servers_as_written", "mcp_variables"):
         del shown[name]
     del shown["by_channel"], shown["channel_file"], shown["layout"]
@@ -187,4 +188,9 @@ def _as_json(value: object, secrets: re.Pattern[str]) -> Any:
         case dict():
             return {name: _as_json(item, secrets) for name, item in value.items()}
         case _:
-            return _as_json(vars(value), secrets) if is_dataclass(value) else value
+            return _as_json(_fields_of(value), secrets) if is_dataclass(value) else value
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    """`vars` would also give cached properties, which hold secrets that nothing here masks."""
+    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}

@@ -28,9 +28,12 @@ _ANY_KIND = frozenset(
 
 
 def gate_policy(
-    live: LiveSettings, has_person: Callable[[ChannelId, Pubkey], bool | None], channel: ChannelId
-) -> Policy:
-    own = live.for_channel(channel)
+    live: LiveSettings, has_person: Callable[[ChannelId, Pubkey], bool | None]
+) -> Callable[[ChannelId], Policy]:
+    return partial(live.derived, work=partial(_policy, has_person))
+
+
+def _policy(has_person: Callable[[ChannelId, Pubkey], bool | None], own: AgentSettings) -> Policy:
     is_in_team = partial(has_person, own.team_channel) if own.team_channel else None
     audience = Audience(
         own.respond_to,

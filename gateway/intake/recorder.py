@@ -8,6 +8,7 @@ from gateway.config.live import LiveSettings
 from gateway.config.settings import Dedup
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.refused import tell_refused
+from gateway.model.changes import Arriving
 from gateway.model.message import Destination, Entry, Purpose
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import State
@@ -70,6 +71,8 @@ class Recorder:
         for entry in changes.entries:
             if entry.reason is Held.AUTHOR_UNPROVEN and not self._settings.now.sibling_hold:
                 entry.state = State.REFUSED if self._lookups.is_throttled(entry.author) else State.HELD
+        if any(entry.state is State.QUEUED for entry in changes.entries):
+            self._store.announce(Arriving())
         stored = await self._store.run(self._write, changes)
         outcomes = Counter(_OUTCOMES[entry.state] for entry in stored if entry.state is not State.REFUSED)
         outcomes[EventOutcome.DUPLICATE] = len(changes.entries) - len(stored)

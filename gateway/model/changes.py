@@ -8,7 +8,7 @@ from gateway.nostr.ids import ChannelId, EventId, Pubkey
 
 # `status` and `why` import this module, and start faster without the libraries that events need.
 if TYPE_CHECKING:
-    from gateway.model.message import Entry
+    from gateway.model.message import Entry, Part
     from gateway.model.question import PostedQuestion
 
 
@@ -47,8 +47,13 @@ class Buried(InboxChanged):
     event_ids: Sequence[EventId]
 
 
+class Arriving(Change):
+    """Messages are about to be queued. Work that is submitted on hearing this shares their commit."""
+
+
+@dataclass
 class PostAdded(Change):
-    pass
+    parts: Sequence["Part"]
 
 
 @dataclass

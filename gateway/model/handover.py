@@ -17,5 +17,8 @@ def signer_for(identity: Identity, trust: Trust) -> Identity:
 
 def trust_limit(*versions: Event | None) -> Trust:
     """The most that a message and its edit may count for. An unknown or repeated mark means a guest."""
-    marks = (tuple(written_for(event)) for event in versions if event)
-    return Trust.least(_NAMED.get(mark, Trust.GUEST) for mark in marks if mark)
+    limit = Trust.OWNER
+    for event in versions:
+        if event and event.value(FOR_TAG[0]) is not None and (mark := written_for(event)):
+            limit = Trust.least([limit, _NAMED.get(tuple(mark), Trust.GUEST)])
+    return limit

@@ -158,3 +158,17 @@ class Post:
     parts: tuple[Event, ...]
     fallbacks: tuple[Thread, ...] = ()
     """Where else it may go if its parent is gone, best first. The top level comes after these."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One event of a post, as the outbox holds it."""
+
+    seq: int
+    post: str
+    purpose: Purpose
+    turn: str | None
+    event: Event
+    fallbacks: tuple[Thread, ...]
+    attempts: int
+    added_at: float

@@ -48,7 +48,10 @@ class Trust(StrEnum):
 
     @classmethod
     def least(cls, trusts: Iterable["Trust"]) -> "Trust":
-        return max(trusts, key=list(cls).index, default=cls.OWNER)
+        return max(trusts, key=_BY_TRUST.index, default=cls.OWNER)
+
+
+_BY_TRUST = tuple(Trust)
 
 
 class Cause(StrEnum):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -37,7 +37,10 @@ class Event(msgspec.Struct, frozen=True, gc=False):
         return None
 
     def has_tag(self, name: str, value: str) -> bool:
-        return value in self.values(name)
+        for tag in self.tags:  # noqa: SIM110 - a generator takes three times as long, for every event.
+            if len(tag) > 1 and tag[0] == name and tag[1] == value:
+                return True
+        return False
 
     @property
     def attachments(self) -> list[Tag]:
@@ -45,8 +48,7 @@ class Event(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def channel(self) -> ChannelId | None:
-        value = self.value("h")
-        return None if value is None else ChannelId(value)
+        return cast("ChannelId | None", self.value("h"))
 
 
 # msgspec writes the same bytes as the relay's serde_json, which ids depend on.

@@ -8,14 +8,14 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import structlog
 
 from gateway.model.backoff import doubling
 from gateway.model.changes import PostAdded
-from gateway.model.message import Post
+from gateway.model.message import Part, Post
 from gateway.model.text import several
 from gateway.nostr import kinds
 from gateway.nostr.ids import ChannelId
@@ -26,7 +26,6 @@ from gateway.relay.client import Relay
 from gateway.relay.errors import RateLimited, Refused, RelayError
 from gateway.store import conversations, outbox
 from gateway.store.database import AgentStore
-from gateway.store.outbox import Part
 from gateway.store.schema import Delivery
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics
@@ -74,7 +73,9 @@ class Sender:
         self._store = store
         self._metrics = metrics
         self._follows_threads = follows_threads
-        self._added = store.signal(PostAdded)
+        self._replayed = store.signal()
+        self._group: asyncio.TaskGroup | None = None
+        store.listen(PostAdded, lambda added: self._queue(added.parts))
         self._progress = asyncio.Condition()
         self._queues: dict[str, _Queue] = {}
         self._queued: set[int] = set()
@@ -116,16 +117,26 @@ class Sender:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            while True:
-                self._added.clear()
-                for part in await self._new_parts():
-                    if (thread := _thread_key(part)) not in self._queues:
-                        self._queues[thread] = _Queue()
-                        group.create_task(self._drain(thread), name="sender of a thread")
-                    self._queues[thread].parts.append(part)
-                    self._queued.add(part.seq)
-                await self._announce_progress()
-                await self._added.wait()
+            try:
+                while True:
+                    self._replayed.clear()
+                    parts = await self._new_parts()
+                    self._group = group
+                    self._queue(parts)
+                    await self._announce_progress()
+                    await self._replayed.wait()
+            finally:
+                self._group = None
+
+    def _queue(self, parts: Sequence[Part]) -> None:
+        """Until the outbox has first been read, a new part must not get ahead of the old ones. That read finds it."""
+        for part in parts:
+            if self._group and part.seq not in self._queued:
+                if (thread := _thread_key(part)) not in self._queues:
+                    self._queues[thread] = _Queue()
+                    self._group.create_task(self._drain(thread), name="sender of a thread")
+                self._queues[thread].parts.append(part)
+                self._queued.add(part.seq)
 
     async def _new_parts(self) -> list[Part]:
         return await self._store.run(outbox.pending, frozenset(self._queued))
@@ -173,7 +184,7 @@ class Sender:
             log.error("post_refused", event_id=part.event.id, purpose=part.purpose, reason=str(error))
             await self._store.run(outbox.refuse, part, str(error))
             self._remove(queue, [each for each in queue.parts if each.post == part.post])
-            self._added.set()  # It may have been replayed already.
+            self._replayed.set()  # It may have been replayed already.
             return 0
         except RelayError as error:
             part = queue.parts[index] = replace(queue.parts[index], attempts=queue.parts[index].attempts + 1)

@@ -143,7 +143,7 @@ class Runner:
         self._teams = Teams(live, community, lambda channel: self._feed.is_current(channel))
         gate = Gate(
             settings.keys.pubkey,
-            partial(gate_policy, live, self._teams.has_person),
+            gate_policy(live, self._teams.has_person),
             lookups.is_sibling,
             relay_key=lambda: relay.own_key,
             own_names=lambda: community.own_names,

@@ -12,10 +12,11 @@ from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import State, Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.ids import EventId
+from gateway.store.history import step
 from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx, in_chunks
-from gateway.store.transitions import move, new_letter, step
+from gateway.store.transitions import move, new_letter
 
 MAX_WAITING_IN_CONVERSATION = 500
 MAX_WAITING_FROM_GUEST = 50

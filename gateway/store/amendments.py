@@ -9,9 +9,10 @@ from gateway.model.states import State, Trust
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.store import conversations, schedules
+from gateway.store.history import step
 from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx
-from gateway.store.transitions import move, step
+from gateway.store.transitions import move
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
 _mine = inbox.c.agent == AGENT

@@ -26,10 +26,11 @@ from gateway.model.message import UNPUBLISHED, Message, open_places
 from gateway.model.reasons import Dead
 from gateway.model.states import State, Trust
 from gateway.nostr.ids import Pubkey
+from gateway.store.history import step
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, inbox, is_in
 from gateway.store.transaction import AGENT, NOW, Tx
-from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, step, to_message
+from gateway.store.transitions import MESSAGE_COLUMNS, bury, move, to_message
 
 MAX_BATCH = 50
 MAX_BATCH_BYTES = 2**20

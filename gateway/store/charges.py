@@ -4,6 +4,7 @@ The record of turns has the same facts. These sums let a claim check a month's b
 """
 
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from sqlalchemy import (
     ClauseElement,
@@ -20,15 +21,17 @@ from sqlalchemy import (
 
 from gateway.model.budget import day_of
 from gateway.model.changes import Queued
-from gateway.model.message import Message
 from gateway.model.reasons import Postponed
 from gateway.model.states import State
-from gateway.store.history import Record
+from gateway.store.history import Record, step
 from gateway.store.prepared import Prepared
 from gateway.store.schema import agents, charges, inbox, is_in
 from gateway.store.spending import Spent
 from gateway.store.transaction import AGENT, NOW, Tx, upsert
-from gateway.store.transitions import step
+
+# `status` imports this module, and starts faster without the libraries that events need.
+if TYPE_CHECKING:
+    from gateway.model.message import Message
 
 NOBODY = NOWHERE = ""
 
@@ -81,7 +84,7 @@ def agents_with_cost(connection: Connection, days: range) -> set[int]:
 
 
 def postpone(
-    tx: Tx, messages: Sequence[Message], reason: Postponed | None, *, until: float, everywhere: bool
+    tx: Tx, messages: Sequence["Message"], reason: Postponed | None, *, until: float, everywhere: bool
 ) -> None:
     """These messages of one author, and that author's other due ones. They do not age meanwhile."""
     first = messages[0]

@@ -55,7 +55,8 @@ class Database:
         self.problem: str | None = None
         """Why writes are waiting, while they are."""
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[list[_Job] | None] = queue.SimpleQueue()
+        self._submitted: list[_Job] = []
         self._connection: Connection | None = None
         self._commits = 0
         self._gave_up = False
@@ -75,8 +76,16 @@ class Database:
         if self._closed.is_set():
             future.set_exception(StoreError(_CLOSED))
         else:
-            self._jobs.put(_Job(work, future, on_commit))
+            if not self._submitted:
+                self._loop.call_soon(self._hand_over)
+            self._submitted.append(_Job(work, future, on_commit))
         return future
+
+    def _hand_over(self) -> None:
+        """Waiting for the tasks that are ready to run lets their work share the commit."""
+        jobs, self._submitted = self._submitted, []
+        for start in range(0, len(jobs), _MAX_GROUP):
+            self._jobs.put(jobs[start : start + _MAX_GROUP])
 
     async def read(
         self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -91,18 +100,18 @@ class Database:
 
     async def close(self) -> None:
         self._closed.set()
+        self._hand_over()
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join, 5)
         self.engine.dispose()
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
-            group = [job]
+        while group := self._jobs.get():
             while len(group) < _MAX_GROUP and not self._jobs.empty():
-                if not (job := self._jobs.get()):
+                if not (more := self._jobs.get()):
                     self._jobs.put(None)
                     break
-                group.append(job)
+                group += more
             self._commit_patiently(group)
             with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
                 self._loop.call_soon_threadsafe(_resolve, group)
@@ -185,6 +194,7 @@ class AgentStore:
         self._clock = clock
         self._ceilings: LRUCache[object, int] = LRUCache(4096)
         self._listeners: dict[type[Change], list[Callable[[Any], None]]] = {}
+        self._signals: dict[type[Change], list[asyncio.Event]] = {}
         # Listeners log under the agent's name, whichever task made the commit.
         self._context = contextvars.copy_context()
 
@@ -211,12 +221,15 @@ class AgentStore:
         """An event that is set by every commit with a change of these kinds."""
         event = asyncio.Event()
         for kind in (*kinds, ChangedElsewhere):
-            self.listen(kind, lambda _: event.set())
+            self._signals.setdefault(kind, []).append(event)
         return event
 
     def announce(self, *changes: Change) -> None:
-        """Call this only for what another process or agent has committed."""
-        for change in changes:
-            for kind in type(change).__mro__:
-                for listener in self._listeners.get(kind, ()):
-                    asyncio.get_running_loop().call_soon(listener, change, context=self._context)
+        """A commit of this agent's calls this by itself. Listeners hear before those who wait on a signal."""
+        kinds = [(kind, change) for change in changes for kind in type(change).__mro__]
+        for kind, change in kinds:
+            for listener in self._listeners.get(kind, ()):
+                asyncio.get_running_loop().call_soon(listener, change, context=self._context)
+        for kind, _ in kinds:
+            for signal in self._signals.get(kind, ()):
+                signal.set()

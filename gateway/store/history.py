@@ -1,11 +1,13 @@
 """Looking up what became of one event, and listing the messages in a state."""
 
 from collections.abc import Collection
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
 from gateway.model.states import State
+from gateway.model.text import one_line
 from gateway.store.schema import agents, inbox, is_in, outbox
 
 Record = Row[*tuple[Any, ...]]
@@ -83,6 +85,12 @@ def waiting(connection: Connection, agent: int, *, offset: int, limit: int) -> l
     query = _MESSAGES.where(inbox.c.agent == agent, inbox.c.state.in_([State.QUEUED, State.HELD]))
     in_order = query.order_by(inbox.c.state.desc(), inbox.c.state_at, inbox.c.seq)
     return list(connection.execute(in_order.offset(offset).limit(limit)))
+
+
+def step(now: float, name: str, detail: str = "") -> str:
+    """One line of a message's story."""
+    is_plain = not detail or isinstance(detail, StrEnum)
+    return f"{now:.3f}\t{name}\t{detail if is_plain else one_line(detail, 300)}\n"
 
 
 def steps(story: str) -> list[Step]:

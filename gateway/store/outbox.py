@@ -1,12 +1,12 @@
 """Signed events, kept until the relay has them."""
 
+import json
 from collections.abc import Container
-from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Integer, Text, bindparam, func, insert, select, update
 
 from gateway.model.changes import PostAdded
-from gateway.model.message import Post, Purpose
+from gateway.model.message import Part, Post, Purpose
 from gateway.model.reasons import Dead
 from gateway.model.states import State
 from gateway.model.text import one_line
@@ -20,11 +20,17 @@ from gateway.store.transitions import bury
 FOREVER = 2.0**62
 
 _pending = (outbox.c.agent == AGENT, has_delivery(Delivery.PENDING))
-_INSERT = insert(outbox)
+_ADDED = ("post", "purpose", "turn", "event_id", "event", "fallbacks")
+_INSERT = Prepared(
+    insert(outbox)
+    .values(agent=AGENT, state=Delivery.PENDING, state_at=NOW, added_at=NOW)
+    .values({name: bindparam(name) for name in _ADDED})
+    .returning(outbox.c.seq)
+)
 _PENDING = select(outbox.c.seq).where(*_pending).order_by(outbox.c.seq)
 _PARTS = select(outbox).where(outbox.c.seq.in_(bindparam("seqs", expanding=True))).order_by(outbox.c.seq)
 _ANY_PART = select(outbox.c.seq).where(outbox.c.post == bindparam("wanted")).limit(1)
-_MARK_SENT = (
+_MARK_SENT = Prepared(
     update(outbox)
     .where(outbox.c.seq == bindparam("sent"))
     .values(state=Delivery.SENT, state_at=NOW, event=None, error=None)
@@ -37,25 +43,13 @@ _CLEAR_MARKS = Prepared(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
-    seq: int
-    post: str
-    purpose: Purpose
-    turn: str | None
-    event: Event
-    fallbacks: tuple[Thread, ...]
-    attempts: int
-    added_at: float
-
-
 def add(tx: Tx, post: Post, turn: str | None = None) -> None:
-    shared = {"agent": tx.agent, "post": post.id, "purpose": post.purpose, "turn": turn}
-    shared |= {"fallbacks": post.fallbacks, "state": Delivery.PENDING, "state_at": tx.now, "added_at": tx.now}
-    tx.connection.execute(
-        _INSERT, [{**shared, "event_id": part.id, "event": encode_json(part)} for part in post.parts]
-    )
-    tx.announce(PostAdded())
+    shared = {"post": post.id, "purpose": post.purpose, "turn": turn, "fallbacks": json.dumps(post.fallbacks)}
+    parts = []
+    for event in post.parts:
+        [(seq,)] = _INSERT.run(tx, **shared, event_id=event.id, event=encode_json(event))
+        parts.append(Part(seq, post.id, post.purpose, turn, event, post.fallbacks, 0, tx.now))
+    tx.announce(PostAdded(parts))
 
 
 def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
@@ -111,7 +105,7 @@ def has_sent_between(tx: Tx, start: float, end: float) -> bool:
 
 
 def mark_sent(tx: Tx, part: Part) -> None:
-    tx.execute(_MARK_SENT, sent=part.seq)
+    _MARK_SENT.run(tx, sent=part.seq)
 
 
 def postpone(tx: Tx, part: Part, *, seconds: float, error: str) -> None:

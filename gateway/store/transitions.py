@@ -14,6 +14,7 @@ from gateway.model.states import State, Trust
 from gateway.model.text import one_line
 from gateway.nostr.event import decode_event
 from gateway.nostr.ids import ChannelId
+from gateway.store.history import step
 from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox
 from gateway.store.transaction import Tx, in_chunks
@@ -47,11 +48,6 @@ def to_message(row: Sequence[Any]) -> Message:
         None if author == event.pubkey else author,
         sibling_of,
     )
-
-
-def step(now: float, name: str, detail: str = "") -> str:
-    """One line of a message's story."""
-    return f"{now:.3f}\t{name}\t{one_line(detail, 300)}\n"
 
 
 def move(

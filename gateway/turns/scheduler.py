@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Collection
 
-from gateway.model.changes import LimitsChanged, Queued, SessionForgotten, Withdrawn
+from gateway.model.changes import Arriving, LimitsChanged, Queued, SessionForgotten, Withdrawn
 from gateway.model.clock import Clock
 from gateway.model.message import AFTER_ALL_DATES
 from gateway.model.plan import TurnPlan
@@ -44,7 +44,7 @@ class Scheduler:
         self._running: dict[str, Run] = {}
         self._none_running = asyncio.Event()
         self.is_draining = False
-        self._wake = pool.on_free = store.signal(Queued, LimitsChanged)
+        self._wake = pool.on_free = store.signal(Arriving, Queued, LimitsChanged)
         store.listen(Queued, self._on_queued)
         store.listen(Withdrawn, self._on_withdrawn)
         store.listen(SessionForgotten, lambda forgotten: pool.retire(forgotten.key))

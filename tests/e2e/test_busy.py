@@ -58,7 +58,7 @@ async def test_a_burst_while_the_worker_starts_is_one_batch(chat, tmp_path):
     assert named(await chat.answer(burst[-1])) == ids(burst)
 
 
-async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(chat, monkeypatch):
+async def test_a_warm_session_is_prompted_after_one_commit_and_no_request(chat, monkeypatch):
     gateway = await chat.start(BUZZ_ACP_CONTEXT_MESSAGE_LIMIT=0)
     await chat.answer(chat.say())
     await until(lambda: gateway.runner.scheduler.is_idle)
@@ -77,10 +77,11 @@ async def test_a_warm_session_is_prompted_after_one_transaction_and_no_request(c
     monkeypatch.setattr(Prompt, "__init__", lambda *a, **k: steps.append("prompt") or begin(*a, **k))
     await chat.settle()
     requests = chat.relay.faults.on_query(hang=True)
+    steps.clear()
 
     await chat.answer(chat.say())
 
-    assert steps[steps.index("stored") : steps.index("prompt")] == ["stored", "claim"]
+    assert steps[: steps.index("prompt")] == ["claim", "stored"]
     assert requests.hits == 0
 
 

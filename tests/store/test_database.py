@@ -29,16 +29,6 @@ def written(store):
 
 
 @contextlib.contextmanager
-def one_group(database):
-    """Keep the writer busy, so that what is asked for meanwhile is committed together."""
-    busy, go = threading.Event(), threading.Event()
-    database.run(lambda _: (busy.set(), go.wait(10)))
-    assert busy.wait(10)
-    yield
-    go.set()
-
-
-@contextlib.contextmanager
 def on_connect(engine, statement):
     def run(connection, _record):
         connection.execute(statement)
@@ -85,13 +75,12 @@ def full(engine):
 async def test_waiting_work_shares_one_commit_and_keeps_its_order(store, database):
     commits, names = [], [str(n) for n in range(20)]
     event.listen(store.engine, "commit", count := lambda connection: commits.append(connection))
-    with one_group(database):
-        jobs = [write(database, name) for name in names]
+    jobs = [write(database, name) for name in names]
     jobs[0].cancel()
     await asyncio.gather(*jobs[1:])
 
     event.remove(store.engine, "commit", count)
-    assert len(commits) == 2
+    assert len(commits) == 1
     assert written(store) == names
 
 
@@ -110,12 +99,11 @@ async def test_a_bad_job_fails_alone_and_is_not_taken_for_an_outage(store, datab
         outbox.add(tx, post("bad"))
         tx.connection.exec_driver_sql(statement) if statement else 1 / 0
 
-    with one_group(database):
-        jobs = [
-            write(database, "a"),
-            AgentStore(database, Lease(1, 0), Clock()).run(bad),
-            write(database, "b"),
-        ]
+    jobs = [
+        write(database, "a"),
+        AgentStore(database, Lease(1, 0), Clock()).run(bad),
+        write(database, "b"),
+    ]
     _, error, _ = await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), 10)
 
     assert isinstance(error, RuntimeError if statement else ZeroDivisionError)
@@ -147,10 +135,13 @@ async def test_closing_during_an_outage_fails_what_waits(store, database):
 
 
 async def test_a_read_does_not_wait_for_the_writer(store, database):
-    with one_group(database):
-        assert (
-            await database.read(lambda connection: connection.scalar(select(schema.agents.c.name))) == "ada"
-        )
+    busy, go = threading.Event(), threading.Event()
+    writing = database.run(lambda _: (busy.set(), go.wait(10)))
+    assert await asyncio.to_thread(busy.wait, 10)
+
+    assert await database.read(lambda connection: connection.scalar(select(schema.agents.c.name))) == "ada"
+    assert not writing.done()
+    go.set()
 
 
 @on_postgres

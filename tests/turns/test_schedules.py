@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 from datetime import datetime
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -46,7 +45,7 @@ def env():
 def real_recheck(live):
     """Nobody is a sibling."""
     lookups = SimpleNamespace(is_sibling=lambda author, event: False)
-    return Recheck(Gate(live.now.keys.pubkey, partial(gate_policy, live, None), lookups.is_sibling), lookups)
+    return Recheck(Gate(live.now.keys.pubkey, gate_policy(live, None), lookups.is_sibling), lookups)
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ class Agent:
 
     def _recheck(self, live):
         self.gate = Gate(
-            self.keys.pubkey, partial(gate_policy, live, None), self.lookups.is_sibling, lambda: RELAY.pubkey
+            self.keys.pubkey, gate_policy(live, None), self.lookups.is_sibling, lambda: RELAY.pubkey
         )
         return Recheck(self.gate, self.lookups)
 

@@ -75,7 +75,7 @@ async def call(rig, tool, scope=None, /, **arguments):
     plan = rig.runs[-1].plan
     scope = scope or Scope(plan.place, plan.trust, plan.id, messages=plan.messages)
     relay = SimpleNamespace(identity=Identity(rig.settings.keys))
-    made = Call(rig.live.now, relay, rig, rig.store, None, None, None, scope, lambda: True)
+    made = Call(rig.live.now, relay, rig, rig.store, None, None, None, None, scope, lambda: True)
     result = await run_tool(tool, arguments, made)
     await rig.settle()
     text = result["content"][0]["text"]

@@ -112,14 +112,10 @@ def model(name, team, tmp_path):
     """Makes the team's agent a real one, and gives the model server that it talks to."""
     with running_model_server() as server:
         agent = real_agent(name, tmp_path / "agent-home", server.url)
-        # Whatever else an agent would fetch ends at the model server, and so stays on loopback.
-        env = agent.env | {"AWS_EC2_METADATA_DISABLED": "true"}
-        for variable, value in {"http": server.url, "https": server.url, "no": "127.0.0.1,localhost"}.items():
-            env[f"{variable}_proxy"] = env[f"{variable.upper()}_PROXY"] = value
-        team.env = env | {
+        team.env = agent.env | {
             "BUZZ_ACP_AGENT_COMMAND": agent.command,
             "BUZZ_ACP_AGENT_ARGS": ",".join(agent.args),
-            "BUZZ_GATEWAY_PASS_ENV": ",".join(env),
+            "BUZZ_GATEWAY_PASS_ENV": ",".join(agent.env),
         }
         yield server
 

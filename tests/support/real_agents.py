@@ -35,7 +35,10 @@ def chosen_agents() -> list[str]:
 def real_agent(name: str, home: Path, model_url: str) -> RealAgent:
     """Write the agent's settings into the scratch `home`, and say how to start it."""
     home.mkdir(parents=True, exist_ok=True)
-    env = {"HOME": str(home), "PATH": os.environ["PATH"]}
+    env = {"HOME": str(home), "PATH": os.environ["PATH"], "AWS_EC2_METADATA_DISABLED": "true"}
+    # Whatever else an agent would fetch ends at the model server, and so stays on loopback.
+    for variable, value in {"http": model_url, "https": model_url, "no": "127.0.0.1,localhost"}.items():
+        env[f"{variable}_proxy"] = env[f"{variable.upper()}_PROXY"] = value
     match name:
         case "claude":
             env |= {"ANTHROPIC_BASE_URL": model_url, "ANTHROPIC_API_KEY": "dummy"}

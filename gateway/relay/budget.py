@@ -44,11 +44,17 @@ class HttpBudget:
     def __init__(self) -> None:
         self._buckets = {lane: Bucket(*share) for lane, share in _SHARES.items()}
         self._recent: deque[float] = deque(maxlen=_BUSY_MINUTE)
-        self._limited_until = -math.inf
+        self._limited_until: dict[str | None, float] = {}
 
-    def wait(self, lane: Lane, *, now: float, requests: int = 1) -> float:
-        """Seconds until this lane may send that many at once."""
-        waits = [0.0, self._limited_until + _DELAY_AFTER_LIMIT.get(lane, 1.0) - now]
+    def wait(self, lane: Lane, *, now: float, requests: int = 1, channel: str | None = None) -> float:
+        """Seconds until this lane may send that many at once. `channel` is where an event is to be posted."""
+        # Decoration gives way to any limit, since the relay does not say how far one reaches.
+        ends = (
+            until
+            for where, until in self._limited_until.items()
+            if where in (None, channel) or lane is Lane.COSMETIC
+        )
+        waits = [0.0, *(until + _DELAY_AFTER_LIMIT.get(lane, 1.0) - now for until in ends)]
         if lane in self._buckets:
             waits.append(self._buckets[lane].wait(now=now, requests=requests))
         if lane is Lane.COSMETIC and len(self._recent) == _BUSY_MINUTE:
@@ -60,5 +66,7 @@ class HttpBudget:
         if lane in self._buckets:
             self._buckets[lane].spend(now=now)
 
-    def limit(self, seconds: float, *, now: float) -> None:
-        self._limited_until = max(self._limited_until, now + seconds)
+    def limit(self, seconds: float, *, now: float, channel: str | None = None) -> None:
+        """A post's refusal may be about its channel alone. If it is not, one request elsewhere finds that out."""
+        recent = {where: until for where, until in self._limited_until.items() if until > now - 60}
+        self._limited_until = recent | {channel: max(recent.get(channel, now), now + seconds)}

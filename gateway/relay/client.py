@@ -115,9 +115,9 @@ class Relay:
         """Whether this lane has fewer requests than that left before it has to wait."""
         return self._budget.wait(lane, now=time.monotonic(), requests=requests) > 0
 
-    async def wait_for(self, lane: Lane, *, requests: int = 1) -> None:
+    async def wait_for(self, lane: Lane, *, requests: int = 1, channel: ChannelId | None = None) -> None:
         """Returns when this lane may send that many requests at once."""
-        while (seconds := self._budget.wait(lane, now=time.monotonic(), requests=requests)) > 0:
+        while seconds := self._budget.wait(lane, now=time.monotonic(), requests=requests, channel=channel):
             await asyncio.sleep(seconds)
 
     async def query(
@@ -142,9 +142,9 @@ class Relay:
     async def publish(self, event: Event, lane: Lane) -> None:
         """Returns once the relay has stored the event."""
         if self.is_buzz:
-            await self._spend(lane, lambda: self.bridge.submit(event))
+            await self._spend(lane, lambda: self.bridge.submit(event), event.channel)
         else:
-            await self._spend(lane, lambda: self._socket().publish(event))
+            await self._spend(lane, lambda: self._socket().publish(event), event.channel)
 
     async def open_dm(self, other: Pubkey) -> ChannelId:
         """The agent's DM with this key, which the relay creates if there is none."""
@@ -171,8 +171,10 @@ class Relay:
             return False
         return True
 
-    async def _spend(self, lane: Lane, request: Callable[[], Awaitable[T]]) -> T:
-        await self.wait_for(lane)
+    async def _spend(
+        self, lane: Lane, request: Callable[[], Awaitable[T]], channel: ChannelId | None = None
+    ) -> T:
+        await self.wait_for(lane, channel=channel)
         if self.is_buzz:
             self._budget.spend(lane, now=time.monotonic())
         try:
@@ -180,7 +182,7 @@ class Relay:
         except RelayError as error:
             # A moderator's time-out (403) stops writing only, so reading goes on.
             if isinstance(error, RateLimited) and error.status != 403:
-                self._budget.limit(error.retry_after, now=time.monotonic())
+                self._budget.limit(error.retry_after, now=time.monotonic(), channel=channel)
             self.has_read_only_guests |= "only members can post" in str(error)
             self._on_request(lane, error)
             raise self._explained(error) from None

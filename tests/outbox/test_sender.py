@@ -92,6 +92,17 @@ async def test_posts_that_fail_delay_no_other_thread(desk, monkeypatch, failure)
         await desk.reaches(await desk.post("in another", desk.thread(1)), Delivery.SENT)
 
 
+async def test_a_rate_limit_on_one_channels_posts_holds_back_only_that_channel(desk):
+    limit = "rate-limited: quota exceeded; retry in 60s"
+    desk.relay.faults.refuse_events(limit, lambda event: event.content == "bad")
+    await desk.post("bad")
+    async with desk.sending():
+        await desk.sender.flush()
+        await desk.post("in the same channel")
+        await desk.reaches(await desk.post("in another", desk.thread(1)), Delivery.SENT)
+    assert desk.posted() == ["in another"]
+
+
 async def test_a_thread_keeps_its_order_and_the_post_that_holds_it_is_named(desk):
     fault, thread = desk.fail(500), desk.thread()
     await desk.post("bad", thread)

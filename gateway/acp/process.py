@@ -21,6 +21,7 @@ from gateway.model.outcome import Failure, FailureKind, WorkerError
 from gateway.model.screen import SCREEN, Stream
 
 STDERR_TAIL = 300
+STDERR_PAUSE = 0.01
 LAST_WORDS_WAIT = 1.0
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
@@ -56,6 +57,10 @@ class _Pipes(SubprocessStreamProtocol):
             self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL - SCREEN.reach :]
             text = self._logged.feed(data[:2000].decode(errors="replace"))
             log.debug("worker_stderr", text=text + self._logged.flush() if data[2000:] else text)
+            # A worker that writes here without end would otherwise keep the gateway's one loop busy.
+            pipe = self._transport.get_pipe_transport(fd)  # type: ignore[attr-defined]
+            pipe.pause_reading()
+            asyncio.get_running_loop().call_later(STDERR_PAUSE, pipe.resume_reading)
         else:
             super().pipe_data_received(fd, data)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from gateway.acp.launch import Launch
 from gateway.acp.process import KeptProcess
@@ -51,6 +52,15 @@ async def output_of(launch):
 def start_gateway(script, *, user="", prefix=()):
     argv = (*prefix, sys.executable, "-c", GATEWAY, script, user)
     return asyncio.create_subprocess_exec(*argv, cwd=ROOT, stdout=asyncio.subprocess.PIPE)
+
+
+async def test_a_flood_on_stderr_is_not_read_again_before_a_pause(monkeypatch):
+    monkeypatch.setattr("gateway.acp.process.STDERR_PAUSE", 3600)
+    monkeypatch.setattr("gateway.acp.process.LAST_WORDS_WAIT", 0)
+    with capture_logs() as reads:
+        await output_of(shell("timeout 0.2 yes >&2"))
+
+    assert len(reads) <= 1
 
 
 @pytest.mark.parametrize("ending", ["stop", "crash", "kill"])

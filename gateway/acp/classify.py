@@ -87,7 +87,8 @@ _WORDINGS = (
 )
 _STATUS = r"(API Error:|HTTP|status( code)?:?|\"code\":|^|error:) ?"
 _IMAGE = _any_of(
-    r"image[\w .]{0,40} exceeds?\b|could not process image|(invalid|unsupported) image|image (was|is) too large",
+    r"image[\w .]{0,40} exceeds?\b|could not process image|(invalid|unsupported) image",
+    r"image[\w ]{0,20} too large|image is not valid|too (many images|much media)|request payload size exceeds",
     r"image does not match|unable to process input image|not represent a valid image",
     rf"request[ _](entity )?too[ _]large(?! for)|{_STATUS}413\b",
 )

@@ -189,3 +189,11 @@ def test_nul_and_huge_values_are_stored(store):
 
     (letter,) = store.direct(dead_letters.find, conversation="a\0b")
     assert letter.error == "x" * 499 + "…"
+
+
+def test_a_message_that_a_fast_clock_dated_is_made_due(store):
+    store.now += 7200
+    store.add(entry())
+    store.now -= 7200
+
+    assert (store(backlog.next_due), len(store(backlog.next_batch))) == (store.now, 1)

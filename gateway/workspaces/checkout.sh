@@ -28,10 +28,15 @@ delete() {
 # Sets $uncommitted and $unpushed, for the repository in the current folder and these arguments of rev-list.
 inspect() {
     uncommitted=$(git status --porcelain --untracked-files=normal --ignore-submodules=none) || exit
+    # The status leaves out a file that is marked assume-unchanged or skip-worktree.
+    uncommitted=$uncommitted$(git ls-files -v | sed -n '/^[a-zS]/p')
     # A tag that came from the mirror may be on none of its branches.
     tags=$(git --git-dir="$mirror" for-each-ref --format='^%(objectname)' refs/tags) || exit
-    unpushed=$(echo "$tags" | git rev-list -n 1 --ignore-missing --stdin "$@" --remotes) || exit
+    unpushed=$(echo "$tags" | git rev-list -n 1 --ignore-missing --stdin "$@") || exit
 }
+
+# Only what origin has can be checked out again. An annotated tag is an object, and no commit.
+inspect_checkout() { inspect --objects --exclude='refs/remotes/*' --all --not --remotes=origin; }
 
 refuse_work() {
     if [ -n "$uncommitted$unpushed" ]; then
@@ -74,6 +79,7 @@ make) # The default branch, which is empty if there is none; a bundle to restore
     cd "$checkout.new"
     printf '%s\n' "$mirror/objects" >.git/objects/info/alternates
     git remote add -- origin "$mirror"
+    git config remote.origin.prune true
     git config remote.origin.uploadpack "$upload_pack"
     git config remote.origin.receivepack "echo 'origin is read-only: call the open_pull_request tool' >&2; false"
     fetch --tags
@@ -100,7 +106,7 @@ catch-up) # Says whether the checkout now holds everything that was pushed to it
     ;;
 unpushed) # Says whether it holds anything that the remote lacks.
     cd "$checkout"
-    inspect --all --not
+    inspect_checkout
     if [ -n "$uncommitted$unpushed" ]; then echo yes >&3; fi
     ;;
 export) # A line that describes the branch, and then a bundle if it has commits that the remote lacks.
@@ -124,21 +130,22 @@ save) # A bundle of all that the remote lacks, with uncommitted files and stashe
     forget_snapshots
     # A bundle cannot hold the files of another worktree, nor of a repository within this one.
     git worktree list --porcelain | sed -n '2,$s/^worktree //p' | while IFS= read -r folder; do
-        if [ -e "$folder/.git" ]; then (cd "$folder" && inspect HEAD --not --branches && refuse_work); fi
+        if [ -e "$folder/.git" ]; then (cd "$folder" && inspect HEAD --not --branches --remotes && refuse_work); fi
     done
     find . -path ./.git -prune -o -name .git -prune -print | while IFS= read -r found; do
         folder=${found%/.git}
         if ! git check-ignore -q -- "$folder" && ! grep -qs /worktrees/ "$found"; then
-            (cd "$folder" && inspect --all --not && refuse_work)
+            (cd "$folder" && inspect --all --not --remotes && refuse_work)
         fi
     done
-    inspect --all --not
+    inspect_checkout
     if [ -n "$uncommitted$unpushed" ]; then
         # An index with conflicts cannot be written as a tree. The files then hold both sides.
         if tree=$(git write-tree 2>/dev/null); then snapshot index "$tree"; fi
         index=$(git rev-parse --absolute-git-dir)/saved-index
         rm -f "$index" "$index.lock"
-        if [ -e "${index%/*}/index" ]; then cp -p "${index%/*}/index" "$index"; fi
+        # The entries are copied without the marks that hide a file's changes.
+        git ls-files -sz | GIT_INDEX_FILE=$index git update-index -z --index-info
         GIT_INDEX_FILE=$index git add -A
         tree=$(GIT_INDEX_FILE=$index git write-tree)
         snapshot files "$tree"

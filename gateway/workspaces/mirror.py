@@ -74,9 +74,9 @@ class Mirror:
         """Fetch, and return the branch that the remote starts clones on. None if it has none. Raises GitError."""
         await self.fetch()
         head = await self._remote(FETCH_TRIES, "ls-remote", ["--symref"], ["HEAD"])
-        named = re.findall(r"^ref: refs/heads/(\S+)\tHEAD$", head.checked().text, re.MULTILINE)
+        named = re.findall(r"^ref: refs/heads/(.+)\tHEAD$", head.checked().text, re.MULTILINE)
         listed = await git(self._path, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
-        branches = listed.checked().text.split()
+        branches = re.findall(r".+", listed.checked().text)
         # A bare repository's HEAD often names a branch that was never pushed.
         likely = [each for each in (*named, "main", "master") if each in branches]
         return next(iter(likely or [each for each in branches if not each.startswith("buzz/")]), None)

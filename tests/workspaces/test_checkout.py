@@ -26,8 +26,9 @@ async def test_a_checkout_is_the_default_branch_on_a_branch_of_its_own_and_copie
 
 
 async def test_origin_gives_others_branches_and_takes_no_push(copy, origin):
+    origin.run("git push -q origin HEAD:refs/heads/buzz/other")
     path = (await copy.checkout()).checkout.path
-    origin.run("git switch -qc buzz/other/two")
+    origin.run("git push -q origin :buzz/other; git switch -qc buzz/other/two")
     origin.commit("theirs", "yes")
     await copy.mirror.fetch()
 
@@ -69,6 +70,8 @@ async def test_a_checkout_outlives_a_rewrite_of_the_history_that_it_rests_on(cop
         "git commit -q --allow-empty -m local; git tag mine",
         "git switch -q --detach; git commit -q --allow-empty -m detached",
         "git switch -qc side; echo a >>README; git stash -q; echo b >b; git stash -qu",
+        "git tag -a release -m notes",
+        "git commit -q --allow-empty -m local; git update-ref refs/remotes/fork/main HEAD",
     ],
 )
 async def test_unpushed_work_of_every_kind_is_saved_and_comes_back(copy, origin, work):
@@ -86,8 +89,19 @@ async def test_unpushed_work_of_every_kind_is_saved_and_comes_back(copy, origin,
     assert list(copy.folder.saved.iterdir()) == []
 
 
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+async def test_a_change_that_git_was_told_to_overlook_is_saved_too(copy, mark):
+    tree = await copy.checkout()
+    sh(tree.checkout.path, f"git update-index {mark} README; echo changed >README")
+
+    await tree.remove()
+    await copy.checkout()
+
+    assert sh(tree.checkout.path, "cat README") == "changed"
+
+
 async def test_a_checkout_whose_work_is_pushed_leaves_no_bundle_and_comes_back_on_its_branch(copy, origin):
-    origin.run("git tag stray $(git commit-tree -m stray HEAD^{tree}); git push -q --tags")
+    origin.run("git tag stray $(git commit-tree -m stray HEAD^{tree}); git tag -am v1 v1; git push -q --tags")
     tree = await copy.checkout()
     sh(
         tree.checkout.path,

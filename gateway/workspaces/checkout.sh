@@ -75,6 +75,8 @@ restore() {
 case $action in
 make) # The default branch, which is empty if there is none; a bundle to restore, or nothing.
     delete "$checkout.new"
+    # The gateway saves attachments in another user's checkout through its group. A chmod would clear the setgid bit.
+    if [ -g "${checkout%/*}" ]; then (umask g+rwx && mkdir -- "$checkout.new"); fi
     git init -q --initial-branch="$branch" -- "$checkout.new"
     cd "$checkout.new"
     printf '%s\n' "$mirror/objects" >.git/objects/info/alternates

@@ -1,5 +1,8 @@
+import stat
+
 import pytest
 
+from gateway.prompts import files
 from gateway.workspaces.git import GitError
 from tests.support.git import Origin, sh
 
@@ -23,6 +26,16 @@ async def test_a_checkout_is_the_default_branch_on_a_branch_of_its_own_and_copie
     assert sh(path, "git branch --show-current; cat newer; git status -s") == "buzz/agent/one\nyes"
     assert sh(path, "git rev-parse --abbrev-ref origin/HEAD") == "origin/trunk"
     assert sh(path, "find .git/objects -type f") == ".git/objects/info/alternates"
+
+
+async def test_another_users_checkout_takes_attachments_from_the_gateway_and_can_delete_them(copy):
+    copy.folder.checkouts.chmod(0o2770)
+    path = (await copy.checkout()).checkout.path
+
+    saved = files.save(path, "0" * 64, "notes.txt", b"text", shared=True, is_checkout=True)
+
+    assert path.stat().st_mode & (stat.S_ISGID | stat.S_IRWXG) == stat.S_ISGID | stat.S_IRWXG
+    assert saved.parent.stat().st_mode & stat.S_IWOTH
 
 
 async def test_origin_gives_others_branches_and_takes_no_push(copy, origin):

@@ -19,8 +19,10 @@ def resolve_repository(values: Values, layout: Layout) -> dict[str, Any]:
             "session_policy", "it is ignored with a repository, where each thread has its own session."
         )
     if path := remote.local_path:
-        if not path.exists():
-            values.warn("repository", f"{path} does not exist, so no turn can start there.")
+        try:
+            path.stat()
+        except OSError as error:
+            values.warn("repository", f"no turn can start in {path}: {error.strerror}.")
         # The gateway's pushes run that repository's hooks, so a sandboxed worker must not reach it.
         layout = replace(layout, secrets=(*layout.secrets, path))
     return {

@@ -11,7 +11,7 @@ from typing import Any
 from gateway.config import parsers
 from gateway.config.catalogue import BY_VARIABLE, SETTINGS, Setting, forms
 from gateway.config.envfile import Entry, read_env_file, unquote
-from gateway.config.report import Report
+from gateway.config.report import Report, quoted
 from gateway.config.textfile import read_text
 
 _PROCESS_START = time.time()
@@ -127,12 +127,16 @@ class Values:
         """The env files in the folder that a setting names, by name, without those that are layers here."""
         folder: Path = self[key]
         try:
-            files = [file for file in folder.iterdir() if file.suffix == ".env" and file.name[0] != "."]
+            listed = [file for file in folder.iterdir() if file.name[0] != "."]
         except OSError as error:
             self.problem(key, f"{folder} cannot be read: {error.strerror}.")
             return []
         layers = {os.path.realpath(layer.file) for layer in self.layers if layer.file}
-        files = [file for file in files if os.path.realpath(file) not in layers]
+        listed = [file for file in listed if os.path.realpath(file) not in layers]
+        files = [file for file in listed if file.suffix == ".env"]
+        for file in set(listed).difference(files):
+            if file.name.lower().endswith((".env", ".env.txt")):
+                self.warn(key, f"{quoted(file.name)} is ignored. Rename it, so that it ends in .env.")
         if not files:
             self.warn(key, "it holds no NAME.env file yet.")
         return sorted(files)

@@ -23,7 +23,7 @@ class Remote:
     @classmethod
     def parse(cls, text: str) -> "Remote":
         """Raises ValueError, whose text does not quote the URL."""
-        if not text.isprintable() or text.startswith("-") or re.match(r"[\w+.-]+::", text):
+        if not unquote(text).isprintable() or text.startswith("-") or re.match(r"[\w+.-]+::", text):
             raise ValueError(f"this is not a repository's address. {_FORMS}")
         if "://" not in text:
             is_ssh = _is_scp_like(text)

@@ -40,6 +40,21 @@ def test_a_file_beats_even_a_flag_in_its_channels_and_in_no_other():
     assert own.secret_files == loaded.secret_files == (path,)
 
 
+@pytest.mark.parametrize("name", ["dev.env.txt", "DEV.ENV"])
+def test_a_file_that_an_editor_has_misnamed_is_not_passed_over_in_silence(name):
+    channel_file("ops", OPS)
+    for each in (name, "old.env.bak"):
+        write(f"channels/{each}", f"BUZZ_ACP_CHANNELS={DEV}")
+
+    assert [name in text for text in configuration(**FOLDER).warnings if "is ignored" in text] == [True]
+
+
+def test_a_repository_that_cannot_be_looked_at_is_a_warning():
+    channel_file("ops", OPS, f"BUZZ_GATEWAY_REPOSITORY={'x' * 300}")
+
+    assert any("File name too long" in text for text in configuration(**FOLDER).warnings)
+
+
 def test_two_loads_are_equal_until_a_channel_file_changes():
     channel_file("ops", OPS, "BUZZ_ACP_MODEL=a")
     first = agent(**FOLDER)

@@ -30,6 +30,7 @@ def test_each_form_of_address_is_taken(text, url):
     [
         *("--upload-pack=x", "ext::sh -c x", "ssh://-oOption/app", "git@-oOption:app", "host:-x", "a\nb"),
         *("ftp://host/app", "https://", "https://host", "https://host:port/app", "ssh://a:secret@host/app"),
+        "file:///%00",
     ],
 )
 def test_what_is_no_address_is_refused_without_being_quoted(text):

@@ -1,7 +1,7 @@
 """Reviews of the agent's pull requests on Buzz, which become messages in the threads that opened them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import structlog
 
@@ -9,6 +9,7 @@ from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.intake.recorder import Changes, Recorder
 from gateway.intake.unpublished import unpublished_entry
+from gateway.model.changes import LookupWanted
 from gateway.model.channel import ChannelType
 from gateway.model.clock import Clock
 from gateway.model.message import Destination, Entry
@@ -16,6 +17,7 @@ from gateway.model.states import State
 from gateway.model.text import one_line
 from gateway.nostr import kinds, pull_requests
 from gateway.nostr.event import Event, Filter, is_authentic
+from gateway.nostr.ids import EventId, Pubkey
 from gateway.nostr.threads import Thread
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
@@ -25,6 +27,7 @@ from gateway.relay.history import read_history
 from gateway.store import checkouts
 from gateway.store.checkouts import PullRequest
 from gateway.store.database import AgentStore
+from gateway.store.transaction import Tx
 
 log = structlog.get_logger()
 
@@ -55,6 +58,8 @@ class Reviews:
         self._gate = gate
         self._recorder = recorder
         self._clock = clock
+        self._held_since: dict[EventId, float] = {}
+        """The reviews whose authors are not yet proven. They are read again for as long as a message is held."""
 
     @property
     def filters(self) -> list[Filter]:
@@ -87,17 +92,28 @@ class Reviews:
         started = self._relay.now()
         since = int(min(started, *(each.read_until for each in by_id.values()))) - OVERLAP_SECONDS
         wanted = {"kinds": [kinds.NOTE], "#a": sorted({each.address for each in requests}), "since": since}
+        held: list[Event] = []
         async for events in read_history(self._relay, [wanted], first_author=self._settings.now.owner):
             entries = [
                 entry
                 for event in events
-                for target in event.values("e")[:1]
-                if target in by_id and (entry := self._entry(event, by_id[target]))
+                if (request := by_id.get(event.value("e") or "")) and (entry := self._entry(event, request))
             ]
-            await self._recorder.commit(Changes(entries))
-        await self._store.run(checkouts.mark_read, [each.id for each in by_id.values()], at=started)
+            held += [entry.event for entry in entries if entry.state is State.HELD]
+            await self._recorder.commit(Changes([entry for entry in entries if entry.state is State.QUEUED]))
+        awaited = self._still_awaited(held, now=started)
+        unread = {review.value("e") for review in awaited}
+        read = [each.id for each in by_id.values() if each.id not in unread]
+        await self._store.run(_end_read, read, {review.pubkey for review in awaited}, at=started)
+
+    def _still_awaited(self, held: Sequence[Event], *, now: float) -> list[Event]:
+        if any(review.id not in self._held_since for review in held):
+            self._heard.set()  # A lookup seldom takes longer than the rest between two reads.
+        self._held_since = since = {review.id: self._held_since.get(review.id, now) for review in held}
+        return [review for review in held if now - since[review.id] <= self._settings.now.sibling_hold]
 
     def _entry(self, review: Event, request: PullRequest) -> Entry | None:
+        """The message for the thread, or else a held entry of the review itself, which is not to be stored."""
         channel = self._community.channel(request.channel)
         # The inbox may have pruned its record of an older review.
         is_due = review.created_at >= min(request.read_until, self._relay.now()) - OVERLAP_SECONDS
@@ -107,7 +123,9 @@ class Reviews:
         if review.has_tag("t", "review-request"):
             return None
         judged = self._gate.judge_author(review, channel, review)
-        if judged.state is not State.QUEUED or judged.trust is None or judged.trust.is_outsider:
+        if judged.state is State.HELD:
+            return judged
+        if judged.trust is None or judged.trust.is_outsider:
             return None
         thread = Thread(request.root, request.root) if request.root else None
         kind = kinds.FORUM_COMMENT if channel.type is ChannelType.FORUM else kinds.MESSAGE
@@ -124,6 +142,12 @@ class Reviews:
             from_agent=judged.from_agent,
             sibling_of=judged.sibling_of,
         )
+
+
+def _end_read(tx: Tx, read: Sequence[EventId], unproven: Collection[Pubkey], *, at: float) -> None:
+    checkouts.mark_read(tx, read, at=at)
+    for author in unproven:
+        tx.announce(LookupWanted(author))
 
 
 def _text(review: Event, request: PullRequest) -> str:

@@ -10,7 +10,7 @@ from gateway.nostr import kinds
 from gateway.nostr.event import sign_event
 from gateway.nostr.threads import thread_of
 from tests.support.git import GitHost, Origin, sh
-from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, keys_for
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, keys_for, profile
 from tests.support.postgres import on_postgres, postgres, postgres_url  # noqa: F401
 from tests.support.sandbox import sandbox, tier  # noqa: F401
 from tests.support.waiting import until
@@ -53,9 +53,13 @@ async def answer(chat, question):
     return found[0].content.replace("status 0\n", "")
 
 
-def note(author, request, text, *tags, kind=kinds.NOTE):
+def note(author, request, text, *tags, kind=kinds.NOTE, ahead=0):
     return sign_event(
-        author, kind, text, [["e", request.id, "", "root"], ["a", ADDRESS], *tags], created_at=time.time()
+        author,
+        kind,
+        text,
+        [["e", request.id, "", "root"], ["a", ADDRESS], *tags],
+        created_at=time.time() + ahead,
     )
 
 
@@ -132,7 +136,9 @@ async def test_a_pull_request_is_opened_updated_reviewed_by_a_sibling_and_opened
     assert len(chat.relay.events(1618)) == 2
 
 
-async def test_only_a_trusted_members_review_reaches_the_thread_once_even_across_a_restart(chat, on_buzz):
+async def test_only_a_trusted_members_review_reaches_the_thread_once_even_across_a_restart(
+    chat, on_buzz, monkeypatch
+):
     member, outsider = keys_for("listed member"), keys_for("listed outsider")
     chat.relay.add_member(chat.channel, member)
     listed = {
@@ -153,12 +159,16 @@ async def test_only_a_trusted_members_review_reaches_the_thread_once_even_across
     assert re.search(r"Author: listed(?s:.*)Changes requested\s+About: file a, line 1", gateway.prompts()[-1])
 
     await gateway.stop()
-    chat.relay.inject(note(OWNER, request, "[[say thanks]]", ["t", "approval"]))
+    # Only a lookup proves this author, and by then the review is older than the overlap between two reads.
+    monkeypatch.setattr("gateway.intake.reviews.OVERLAP_SECONDS", 0)
+    chat.relay.inject(profile(SIBLING, owner=OWNER))
+    chat.relay.inject(note(SIBLING, request, "[[say thanks]]", ["t", "approval"], ahead=1))
+    monkeypatch.setattr("gateway.relay.client.Relay.now", lambda _: time.time() + 5)
     gateway = await chat.start(**on_buzz, **listed)
     await chat.relay.wait_for(lambda event: event.content == "thanks")
 
     reviews = gateway.rows("SELECT author, event_id FROM inbox WHERE prompt_tag LIKE '%review' ORDER BY seq")
-    assert [row["author"] for row in reviews] == [member.pubkey, OWNER.pubkey]
+    assert [row["author"] for row in reviews] == [member.pubkey, SIBLING.pubkey]
     assert not {row["event_id"] for row in reviews} & {event.id for event in chat.relay.offered}
 
 

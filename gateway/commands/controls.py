@@ -22,7 +22,7 @@ from gateway.model.states import State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.ids import ChannelId
-from gateway.nostr.markers import POST_TAG, is_notice
+from gateway.nostr.markers import POST_TAG, is_from_workflow, is_notice, written_for
 from gateway.nostr.threads import thread_of
 from gateway.outbox.activity import Activity
 from gateway.outbox.live_view.controls import CancelTurn
@@ -59,6 +59,9 @@ class Controls:
         self, event: Event, channel: Channel | None, *, in_followed_thread: bool, is_live: bool
     ) -> Callable[[], Awaitable[bool]] | None:
         """What to do about an authentic event, if it is a control. That says whether it was recorded as new."""
+        # Such an event has somebody else's words, so it has none of the rights of the key that signed it.
+        if written_for(event) or is_from_workflow(event):
+            return None
         posted = channel and event.kind in kinds.CHAT and self._questions.replied_to_by(event, channel)
         if channel and posted and not is_notice(event) and self._gate.passes(event, channel):
             if parse_command(split_decision(event.content)[0], self._community.own_names) is None:

@@ -43,7 +43,7 @@ def cancel_here(tx: Tx, command: Entry, only: Pubkey | None) -> bool:
 
 def _cancel(tx: Tx, conversation: str, command: Entry, only: Pubkey | None) -> bool:
     cancelled = amendments.cancel_work(tx, conversation, sent_by=command.ordered_at, author=only)
-    # A session and its background work are everybody's, so a teammate's command leaves them alone.
+    # A session and its background work are everybody's, so a teammate's command does not itself end them.
     if only or not (cancelled or conversations.has_background(tx, conversation)):
         return bool(cancelled)
     conversations.forget_sessions(tx, conversation)

@@ -1,6 +1,6 @@
 """What people do to a message after sending it: edit, delete or cancel."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, or_, select, update
 
@@ -11,7 +11,7 @@ from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.store import conversations, schedules
 from gateway.store.history import step
 from gateway.store.schema import inbox, is_in
-from gateway.store.transaction import AGENT, Tx
+from gateway.store.transaction import AGENT, Tx, in_chunks
 from gateway.store.transitions import move
 
 _UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
@@ -48,17 +48,14 @@ def apply_edit(tx: Tx, event_id: str, edit: Event) -> None:
 
 def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
     """A dead letter goes too: a replay must not run what its author took back."""
-    seqs = _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
-    forget_sessions_that_saw(tx, seqs)
-    return seqs
+    return _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
 
 
-def forget_sessions_that_saw(tx: Tx, seqs: Collection[int]) -> None:
+def forget_sessions_that_saw(tx: Tx, seqs: Sequence[int]) -> None:
     """A session would go on acting on a message that an earlier attempt gave it, with a later turn's rights."""
-    query = select(inbox.c.conversation, inbox.c.trust).where(
-        inbox.c.seq.in_(seqs), inbox.c.turn.is_not(None)
-    )
-    for key in {Trust(trust).session_key(conversation) for conversation, trust in tx.execute(query)}:
+    seen = select(inbox.c.conversation, inbox.c.trust).where(inbox.c.turn.is_not(None))
+    rows = (row for chunk in in_chunks(seqs) for row in tx.execute(seen.where(inbox.c.seq.in_(chunk))))
+    for key in {Trust(trust).session_key(conversation) for conversation, trust in rows}:
         conversations.forget_session(tx, key)
 
 
@@ -97,4 +94,5 @@ def cancel_everywhere(tx: Tx, *, turn: str | None, is_idle: bool) -> list[str]:
 
 def _cancel(tx: Tx, reason: Cancelled, states: Collection[State], *where: ColumnElement[bool]) -> list[int]:
     seqs = tx.execute(select(inbox.c.seq).where(_mine, inbox.c.state.in_(states), *where)).scalars().all()
+    forget_sessions_that_saw(tx, seqs)
     return move(tx, seqs, sources=states, to=State.CANCELLED, reason=reason)

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from gateway.gate import verdicts
+from gateway.nostr import kinds
 from gateway.nostr.attestation import attest
 from gateway.nostr.markers import FOR_TAG, written_for
 from tests.support.people import OWNER, SIBLING, STRANGER, keys_for, profile
@@ -107,14 +108,35 @@ async def test_waiting_messages_are_judged_by_the_settings_of_their_turn(chat):
     assert len(gateway.prompts()) == 1
 
 
-async def test_a_session_is_replaced_when_a_message_that_it_failed_on_is_deleted(chat):
-    gateway = await chat.start(BUZZ_GATEWAY_RETRY_DELAY=60)
+async def test_what_a_key_passes_on_for_others_is_neither_its_command_nor_its_approval(chat):
+    gateway = await chat.start(BUZZ_ACP_PERMISSION_MODE="default", BUZZ_GATEWAY_ADMINS=SIBLING.pubkey)
+    question = chat.say("[[ask rm -r build]]")
+    asking, for_guest = await chat.notice(question), [*FOR_TAG, "guest"]
+
+    chat.say("!approve", SIBLING, reply_to=asking, tags=[for_guest])
+    chat.say("✅", SIBLING, to=None, kind=kinds.REACTION, tags=[["e", asking.id], for_guest])
+    pause = chat.say("!pause", SIBLING, tags=[for_guest])
+    from_workflow = chat.say("!pause", OWNER, tags=[["buzz:workflow", "true"]])
+    await chat.settle()
+    chat.say("!deny", SIBLING, reply_to=asking)
+
+    assert (await chat.answer(question)).content == "denied"
+    assert gateway.record(pause)["state"] == "refused"
+    assert (await gateway.reaches(from_workflow, "done"))["reason"] == "answered"
+
+
+@pytest.mark.parametrize("how", ["deleted", "cancelled"])
+async def test_a_session_is_replaced_when_a_message_that_it_failed_on_is_withdrawn(chat, how):
+    gateway = await chat.start(**listing(STRANGER), BUZZ_GATEWAY_RETRY_DELAY=60)
     await chat.answer(chat.say())
-    failed = chat.say("[[error server]]")
+    failed = chat.say("[[error server]]", STRANGER)
     await gateway.prompted(failed)
     await gateway.reaches(failed, "queued")
 
-    chat.say("", to=None, kind=5, tags=[["e", failed.id]])
+    if how == "deleted":
+        chat.say("", STRANGER, to=None, kind=kinds.DELETION, tags=[["e", failed.id]])
+    else:
+        chat.say("!cancel", STRANGER)
     await chat.answer(chat.say())
 
     first, second, third = sessions_prompted(gateway)

@@ -19,6 +19,7 @@ from gateway.store.history import Record
 
 Account = dict[str, Any]
 
+_APPROVER = re.compile(r"(?<=, by )[0-9a-f]{64}")
 _NOT_RUNNING = "No process serves this agent. Start `buzz-gateway run`."
 NEVER_SEEN = (
     "It did not mention the agent, or was in a channel that the agent is not in or does not follow.",
@@ -130,8 +131,14 @@ def _message_account(connection: Connection, message: Record) -> Account:
     # Parts go out in order, so the last says how far the whole has got.
     delivery = replies[-1].state if replies else None
     meaning, advice = _words(message, delivery, overview.is_served(connection, message.agent))
+    names = naming.names_of(connection, _APPROVER.findall(message.story))
+
+    def with_name(key: re.Match[str]) -> str:
+        return f"{key[0]} ({names[key[0]]})" if key[0] in names else key[0]
+
     story: list[Account] = [
-        {"at": at, "step": name, "detail": detail} for at, name, detail in history.steps(message.story)
+        {"at": at, "step": name, "detail": _APPROVER.sub(with_name, detail)}
+        for at, name, detail in history.steps(message.story)
     ]
     turn_ids = re.findall(r"\trunning\t.*turn (\w+)$", message.story, re.MULTILINE)
     attempts = turns.with_ids(connection, turn_ids) if overview.has_record(connection) else []

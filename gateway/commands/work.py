@@ -34,7 +34,7 @@ def cancel(tx: Tx, command: Entry, only: Pubkey | None, name_of: NameOf) -> str:
         _cancel(tx, meant[0].conversation, command, only)
         return "🛑 Cancelled." if thread else f"🛑 Cancelled the job in {_link(channel, meant[0])}"
     lines = [f"- For {_askers(batch, name_of)}: {_link(channel, batch[0])}" for batch in _by_thread(found)]
-    return "\n".join([f"{nothing} Say `!cancel` in the job's own thread:", *_shortened(lines)])
+    return "\n".join([f"{nothing} Mention me with `!cancel` in the job's own thread:", *_shortened(lines)])
 
 
 def cancel_here(tx: Tx, command: Entry, only: Pubkey | None) -> bool:

@@ -137,7 +137,13 @@ class Gate:
     def _may_follow(self, event: Event, channel: Channel) -> bool:
         others = set(event.values("p")) - {event.pubkey}
         is_for_others = names_anybody(event.content) if channel.is_group_dm else bool(others)
-        return not is_for_others and self.is_admitted_person(event, channel)
+        if is_for_others or event.kind not in kinds.CHAT or is_notice(event):
+            return False
+        entry = self.judge_author(event, channel, event)
+        may_be_teammate = entry.reason is Held.TEAM_UNKNOWN and not self.is_agent(
+            event.pubkey, event, channel
+        )
+        return entry.is_admitted_person or may_be_teammate
 
     def _is_relay(self, event: Event, verdict: Trust) -> bool:
         # An operator may have given the relay the owner's own key.

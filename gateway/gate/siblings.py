@@ -32,6 +32,7 @@ class Findings:
     verdicts: dict[Pubkey, Verdict]
     answered: bool
     """Whether the relay answered, so that an indeterminate author has no usable profile."""
+    profiles: Sequence[Event]
 
 
 @dataclass(slots=True)
@@ -118,9 +119,10 @@ class SiblingLookups:
 
     async def look_up(self, group: Sequence[Pubkey]) -> None:
         events = await self._source.fetch(group, timeout=LOOKUP_SECONDS)
+        profiles = {author: _profile_of(author, events or ()) for author in group}
         verdicts = {
-            author: self.cache.remember(author, self._judge(author, events or ()), now=self._clock())
-            for author in group
+            author: self.cache.remember(author, self._judge(profile), now=self._clock())
+            for author, profile in profiles.items()
         }
         for author, verdict in verdicts.items():
             if verdict is not Verdict.INDETERMINATE:
@@ -130,7 +132,7 @@ class SiblingLookups:
                 self._wanted[author] = _Wanted(self.cache.retry_at(author), limit)
         if events is not None:
             self._raise_group_limits(len(group))
-        await self._on_findings(Findings(verdicts, answered=events is not None))
+        await self._on_findings(Findings(verdicts, events is not None, list(filter(None, profiles.values()))))
         self._in_flight.difference_update(group)
         self._changed.set()
 
@@ -143,10 +145,7 @@ class SiblingLookups:
             for wanted in limited:
                 wanted.group_limit = min(size * 2, MAX_GROUP)
 
-    def _judge(self, author: Pubkey, events: Sequence[Event]) -> Verdict:
-        profile = newest(
-            [event for event in events if event.kind == kinds.PROFILE and event.pubkey == author]
-        )
+    def _judge(self, profile: Event | None) -> Verdict:
         if profile is None:
             return Verdict.INDETERMINATE
         is_sibling = self._owner is not None and attested_owner(profile) == self._owner
@@ -162,3 +161,7 @@ class SiblingLookups:
     def _seconds_until_due(self) -> float | None:
         soonest = min((due for _, due in self._idle()), default=None)
         return None if soonest is None else max(soonest - self._clock(), 0)
+
+
+def _profile_of(author: Pubkey, events: Sequence[Event]) -> Event | None:
+    return newest([event for event in events if event.kind == kinds.PROFILE and event.pubkey == author])

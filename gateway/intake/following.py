@@ -3,13 +3,19 @@
 Every gateway hears the same posts in the same order, its own included, so they agree on that without talking.
 """
 
+from collections.abc import Sequence
+from typing import Self
+
+from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.model.channel import Channel
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
+from gateway.store import conversations
 from gateway.store.conversations import Followed
+from gateway.store.database import AgentStore
 
 
 class Following:
@@ -19,6 +25,12 @@ class Following:
         self._gate = gate
         self._roots = roots
         self._followed = stored
+
+    @classmethod
+    async def of(cls, events: Sequence[Event], gate: Gate, store: AgentStore, settings: LiveSettings) -> Self:
+        threads = (thread_of(each) for each in events if settings.for_channel(each.channel).follow_threads)
+        roots: set[str] = {thread.root for thread in threads if thread}
+        return cls(gate, roots, await store.run(conversations.followed, roots) if roots else {})
 
     def covers(self, event: Event) -> bool:
         """Catching up repeats old replies, and those from before the agent spoke must not wake it later."""

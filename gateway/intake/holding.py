@@ -8,6 +8,8 @@ from gateway.gate.gate import Gate
 from gateway.gate.siblings import Findings, SiblingLookups
 from gateway.gate.verdicts import Verdict
 from gateway.intake import edits
+from gateway.intake.controls import Controls
+from gateway.intake.following import Following
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.backoff import pause
 from gateway.model.message import Entry
@@ -18,7 +20,8 @@ from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
 from gateway.relay.errors import RelayError
-from gateway.store import held
+from gateway.relay.profiles import name_in
+from gateway.store import held, turns
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics
@@ -43,6 +46,7 @@ class Holding:
         gate: Gate,
         lookups: SiblingLookups,
         recorder: Recorder,
+        controls: Controls,
         settings: LiveSettings,
     ) -> None:
         self._settings = settings
@@ -53,6 +57,7 @@ class Holding:
         self._gate = gate
         self._lookups = lookups
         self._recorder = recorder
+        self._controls = controls
         self.judging = asyncio.Lock()
         """Held from a verdict until it is stored, so that a finding cannot slip past an event on its way in."""
         self.relay_known = asyncio.Event()
@@ -83,6 +88,9 @@ class Holding:
     async def on_findings(self, findings: Findings) -> None:
         for verdict in findings.verdicts.values():
             self._metrics.lookups.inc(verdict)
+        # Somebody who is refused never has a turn, which is where other names are learnt.
+        if names := {profile.pubkey: name for profile in findings.profiles if (name := name_in(profile))}:
+            await self._store.run(turns.remember_names, names)
         unproven = {
             author for author, verdict in findings.verdicts.items() if verdict is Verdict.INDETERMINATE
         }
@@ -137,10 +145,20 @@ class Holding:
         self, reasons: Collection[Held], authors: Collection[Pubkey] | None = None
     ) -> None:
         async with self.judging:
-            entries = []
-            for event in await self._store.run(held.events, reasons, authors):
+            entries, events = list[Entry](), await self._store.run(held.events, reasons, authors)
+            following = await Following.of(events, self._gate, self._store, self._settings)
+            for event in events:
                 channel = self._community.channel(event.channel or ChannelId(""))
-                entry = self._gate.judge(event, channel)
+                is_followed = following.covers(event)
+                # A teammate's command is known for one only once its author is admitted.
+                if control := self._controls.recognise(
+                    event, channel, in_followed_thread=is_followed, is_live=False
+                ):
+                    await self._commit(entries)
+                    entries = []
+                    if await control():
+                        continue
+                entry = self._gate.judge(event, channel, in_followed_thread=is_followed)
                 entries.append(entry or self._gate.entry(event, channel, State.REFUSED, Refusal.NO_RULE))
             await self._commit(entries)
 

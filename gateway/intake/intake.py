@@ -1,14 +1,14 @@
 """Each event's way from the feed: verified, sorted into commands, amendments and messages, judged, stored."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container, Sequence
-from typing import Protocol
+from collections.abc import Container, Sequence
 
 from gateway.acp.questions import SETTLED_BY_MODE
 from gateway.config.live import LiveSettings
 from gateway.gate.gate import Gate
 from gateway.gate.loops import LoopWatch
 from gateway.intake.answered import Answered
+from gateway.intake.controls import Controls
 from gateway.intake.following import Following, is_speech
 from gateway.intake.holding import Holding
 from gateway.intake.interests import AMENDMENTS, channel_filters
@@ -21,27 +21,14 @@ from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import is_notice
-from gateway.nostr.threads import thread_of
 from gateway.relay.client import Relay, authentic
 from gateway.relay.community import Community
-from gateway.store import admission, conversations
+from gateway.store import admission
 from gateway.store.database import AgentStore
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
 
 _STORED_GROUP = 256
 _UNFINISHED = (State.QUEUED, State.HELD)
-
-
-class Controls(Protocol):
-    def recognise(
-        self, event: Event, channel: Channel | None, *, in_followed_thread: bool, is_live: bool
-    ) -> Callable[[], Awaitable[bool]] | None:
-        """What to do about an authentic event that controls the gateway. That says whether it was new."""
-
-    def expects_reply_in(self, channel: ChannelId) -> bool:
-        """Whether a question is open there, whose answer need not mention the agent."""
-
-    def awaits_approval_in(self, channel: ChannelId) -> bool: ...
 
 
 class Intake:
@@ -98,7 +85,8 @@ class Intake:
             self._other_gateway.note(event)
         if event.kind == kinds.NOTE:
             self.note_heard.set()
-        if not self._is_own(event) or (is_speech(event) and self._follows_threads(event)):
+        follows_threads = self._settings.for_channel(event.channel).follow_threads
+        if not self._is_own(event) or (is_speech(event) and follows_threads):
             await self._live.put(event)
             self._arrived.set()
 
@@ -190,14 +178,7 @@ class Intake:
         return [entry.event for entry in stored]
 
     async def _following(self, events: Sequence[Event]) -> Following:
-        threads = map(thread_of, filter(self._follows_threads, events))
-        roots: set[str] = {thread.root for thread in threads if thread}
-        return Following(
-            self._gate, roots, await self._store.run(conversations.followed, roots) if roots else {}
-        )
-
-    def _follows_threads(self, event: Event) -> bool:
-        return self._settings.for_channel(event.channel).follow_threads
+        return await Following.of(events, self._gate, self._store, self._settings)
 
     def _is_own(self, event: Event) -> bool:
         if event.pubkey != self._gate.me:

@@ -75,7 +75,7 @@ class Refusal(Reason):
     AUTHOR_UNPROVEN = (
         "author_unproven", "No lookup showed in time whether the author is one of the owner's agents.",
         f"Check the relay with `buzz-gateway doctor`. {_RESEND}")
-    NO_PROFILE = "no_profile", "The author has no profile, so could not be proven.", _ATTEST
+    NO_PROFILE = "no_profile", "The author has no profile, so could not be proven.", f"{_ATTEST} {_ALLOW}"
     CHANNEL_UNKNOWN = "channel_unknown", "The relay did not say in time what kind of channel this is.", _RESEND
     TEAM_UNKNOWN = "team_unknown", "The relay did not say in time who is in the team channel.", _CHECK_TEAM
     EDIT_TARGET = "edit_target", "It is an edit, and the original could not be fetched.", _RESEND

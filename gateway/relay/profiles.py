@@ -69,7 +69,7 @@ class Profiles:
         self._ask_again_at.update(dict.fromkeys(wanted, now + _RETRY_SECONDS))
         for event in sorted(events, key=lambda event: event.created_at):
             if event.kind == kinds.PROFILE and event.pubkey in wanted:
-                self._known[event.pubkey] = Profile(_name(event), attested_owner(event))
+                self._known[event.pubkey] = Profile(name_in(event), attested_owner(event))
                 self._ask_again_at[event.pubkey] = now + _FRESH_SECONDS
 
     async def close(self) -> None:
@@ -90,7 +90,7 @@ def profile_fields(event: Event) -> dict[str, Any]:
         return {}
 
 
-def _name(event: Event) -> str | None:
+def name_in(event: Event) -> str | None:
     fields = profile_fields(event)
     for key in ("display_name", "name", "nip05"):
         if isinstance(value := fields.get(key), str) and (name := one_line(value, 64)):

@@ -207,7 +207,9 @@ class Runner:
         )
         recorder = Recorder(live, store, identity, community, metrics, lookups)
         controls = Controls(live, gate, community, commands, questions, self.scheduler, activity, recorder)
-        self._holding: Holding = Holding(relay, store, community, metrics, gate, lookups, recorder, live)
+        self._holding: Holding = Holding(
+            relay, store, community, metrics, gate, lookups, recorder, controls, live
+        )
         loops = LoopWatch(
             (each.channel.id for each in stored if each.agent_turns), lambda: self._feed.refresh()
         )

@@ -6,7 +6,7 @@ import pytest
 
 from gateway.nostr import kinds
 from gateway.outbox import notices
-from tests.support.people import AGENT, OWNER, SIBLING, STRANGER
+from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, profile
 from tests.support.person import Person
 
 ASKS = {"BUZZ_ACP_PERMISSION_MODE": "default"}
@@ -149,6 +149,7 @@ async def test_a_request_cannot_mention_anyone_or_leave_its_code_block(chat):
 
 async def test_always_covers_that_tool_in_this_session_for_turns_of_no_lower_trust(chat):
     listed = {"BUZZ_ACP_RESPOND_TO": "allowlist", "BUZZ_ACP_RESPOND_TO_ALLOWLIST": STRANGER.pubkey}
+    chat.relay.inject(profile(OWNER, content='{"name": "Olive"}'))
     gateway = await chat.start(**ASKS, **listed)
     question, asking = await request(chat, "deploy")
     assert gateway.runner.report()["awaited_approvals"] == 1
@@ -158,7 +159,9 @@ async def test_always_covers_that_tool_in_this_session_for_turns_of_no_lower_tru
 
     again = chat.say("[[ask deploy]]")
     assert ((await chat.answer(again)).content, chat.notices(again)) == ("allowed", [])
-    assert f"approved\tdeploy, by {OWNER.pubkey}" in gateway.record(again)["story"]
+    assert (
+        f"deploy, by {OWNER.pubkey} (Olive), for the session" in (await gateway.command("why", again.id))[1]
+    )
     assert [turn["approved_by"] for turn in await gateway.json("history")] == [[OWNER.pubkey]] * 2
 
     for title, author in [("delete", OWNER), ("deploy", STRANGER)]:

@@ -1,5 +1,7 @@
 """People who are managed in a private channel, and people who are refused."""
 
+import time
+
 from gateway.nostr.keys import npub
 from gateway.outbox import marks
 from tests.support.people import AGENT, OWNER, SIBLING, STRANGER, keys_for, profile
@@ -54,11 +56,28 @@ async def test_an_unknown_membership_holds_a_message_until_it_is_known(chat):
     await gateway.reaches(his, "refused")
 
 
+async def test_a_held_command_stays_a_command_and_an_untagged_reply_is_held_too(chat):
+    team = chat.relay.create_channel(ANN, owner=OWNER, private=True)
+    gateway = await start(chat, team, BUZZ_GATEWAY_FOLLOW_THREADS=True)
+    root = chat.say("hello")
+    await chat.answer(root)
+    await until(lambda: gateway.rows("SELECT 1 FROM threads"))
+    job, cancel = chat.say("[[hang]]", ANN), chat.say("!cancel", ANN)
+    reply = chat.say("and this", ANN, reply_to=root, to=None)
+    await gateway.reaches(reply, "held")
+
+    chat.relay.add_member(team, AGENT, "bot")
+
+    await chat.answer(reply)
+    assert [gateway.record(each)["reason"] for each in (job, cancel)] == ["author", "command"]
+
+
 async def test_a_refused_member_is_told_whom_to_ask_once_and_only_so_many_are(chat, monkeypatch):
     monkeypatch.setattr(marks, "MAX_TOLD_REFUSED", 2)
     chat.relay.inject(profile(OWNER, content='{"name": "Olive"}'))
     for person in (STRANGER, BOB, CY, SIBLING):
         chat.relay.inject(profile(person))
+    chat.relay.inject(profile(BOB, content='{"name": "Bob"}', at=time.time() + 1))
     for person in (ANN, BOB):
         chat.relay.add_member(chat.channel, person)
     gateway = await chat.start(
@@ -77,3 +96,4 @@ async def test_a_refused_member_is_told_whom_to_ask_once_and_only_so_many_are(ch
     assert notice.values("p") == [STRANGER.pubkey]
     await chat.notice(said[4])
     assert len(gateway.rows("SELECT 1 FROM outbox")) == 2
+    assert (await gateway.json("refusals"))[0]["author_name"] == "Bob"

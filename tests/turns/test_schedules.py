@@ -14,6 +14,7 @@ from gateway.intake.interests import gate_policy
 from gateway.intake.schedules import Schedules
 from gateway.model.channel import Channel, ChannelType
 from gateway.model.outcome import Completed
+from gateway.model.plan import TurnReport
 from gateway.model.schedule import MAX_CHAIN, MAX_SCHEDULES
 from gateway.model.scope import Scope
 from gateway.model.states import Cause, Trust
@@ -26,6 +27,9 @@ from gateway.store import amendments, channels, roster, schedules
 from gateway.store.retention import Retention, prune
 from gateway.tools.call import Call
 from gateway.tools.catalog import run_tool
+from gateway.turns.fate import decide_fate
+from gateway.turns.plan import open_turn
+from gateway.turns.settle import settle
 from tests.support.agent import agent_settings
 from tests.support.people import CHANNEL, OWNER, STRANGER, keys_for
 from tests.turns.rig import running_rig
@@ -162,6 +166,19 @@ async def test_in_a_forum_a_repeat_makes_a_post_and_its_one_off_a_comment_on_tha
         kinds.FORUM_COMMENT,
         post.id,
     )
+
+
+async def test_a_late_result_of_a_repeat_goes_into_the_thread_that_its_answer_started(rig):
+    await set_one(rig, cron=HOURLY)
+    await rig.advance(HOUR)
+    await rig.end(Completed("The build is running."))
+    late = rig.runs[-1].plan.late("late", now=rig.clock.now(), trust=Trust.OWNER, worker=0)
+    report = TurnReport(outcome=Completed("It passed."))
+    await rig.do(open_turn, late)
+    await rig.do(settle, late, report, decide_fate(late, report, now=0, chance=0), rig.identity)
+
+    _, answer, result = await events(rig, "reply")
+    assert (thread_of(answer), thread_of(result).root) == (None, answer.id)
 
 
 @pytest.mark.parametrize("env", [{"BUZZ_ACP_SESSION_POLICY": "thread"}])

@@ -77,9 +77,10 @@ $(UV):
 $(BIN)/python: | $(UV)
 	@$(UV) venv -q $(if $(PYTHON),--python $(PYTHON)) .venv
 
+# A sandboxed worker cannot write bytecode, so it would compile its imports at every start.
 $(RUNTIME): requirements.txt pyproject.toml | $(BIN)/python $(UV)
 	@echo "Installing into .venv" >&2
-	@$(UV) pip install -q --python .venv --require-hashes -r requirements.txt
+	@$(UV) pip install -q --python .venv --compile-bytecode --require-hashes -r requirements.txt
 	@$(UV) pip install -q --python .venv --no-deps -e .
 	@touch $@
 

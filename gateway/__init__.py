@@ -1,3 +1,3 @@
 """Buzz Gateway: keeps a team's ACP agents answering in Buzz."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from gateway import __version__
+
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -33,10 +35,16 @@ def test_the_readme_leads_to_every_page():
 
 def test_each_promise_names_tests_that_exist():
     promises = re.findall(
-        r"^\| \*\*\d\..*\|(.*)\|$", (ROOT / "docs/reliability.md").read_text(), re.MULTILINE
+        r"^\| \*\*\d+\..*\|(.*)\|$", (ROOT / "docs/reliability.md").read_text(), re.MULTILINE
     )
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = [re.findall(r"`(\w+)`", tests) for tests in promises]
-    assert len(named) >= 7
+    assert len(named) == 10
     assert all(named)
     assert [name for names in named for name in names if f"def test_{name}(" not in source] == []
+
+
+def test_the_changelog_and_the_chart_name_this_version():
+    assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == __version__
+    chart = (ROOT / "deploy/helm/buzz-gateway/Chart.yaml").read_text()
+    assert re.findall(r"^(?:version|appVersion): (.*)", chart, re.MULTILINE) == [__version__] * 2

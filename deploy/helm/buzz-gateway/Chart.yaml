@@ -2,5 +2,5 @@ apiVersion: v2
 name: buzz-gateway
 description: Keeps a team's ACP agents answering in Buzz.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

@@ -102,7 +102,7 @@ class Gate:
         verdict, limit = audience.judge(author, channel.type, sibling), trust_limit(event, edit)
         if not isinstance(verdict, Trust):
             return verdict
-        if event.pubkey != self.me and (author != event.pubkey or self._is_relay(event, verdict)):
+        if event.pubkey != self.me and (author != event.pubkey or self._is_relayed(event, verdict)):
             if event.pubkey in audience.denied:
                 return Refusal.DENIED
             verdict = Trust.least([verdict, Trust.WORKFLOW])
@@ -145,9 +145,9 @@ class Gate:
         )
         return entry.is_admitted_person or may_be_teammate
 
-    def _is_relay(self, event: Event, verdict: Trust) -> bool:
-        # An operator may have given the relay the owner's own key.
-        return verdict is not Trust.OWNER and event.pubkey == self.relay_key()
+    def _is_relayed(self, event: Event, verdict: Trust) -> bool:
+        # An operator may have given the relay the owner's own key. Only the mark then tells their messages apart.
+        return is_from_workflow(event) or (verdict is not Trust.OWNER and event.pubkey == self.relay_key())
 
     def judge_author(self, event: Event, channel: Channel, evidence: Event) -> Entry:
         entry = self.entry(event, channel, State.QUEUED)

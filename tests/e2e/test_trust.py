@@ -122,7 +122,7 @@ async def test_what_a_key_passes_on_for_others_is_neither_its_command_nor_its_ap
 
     assert (await chat.answer(question)).content == "denied"
     assert gateway.record(pause)["state"] == "refused"
-    assert (await gateway.reaches(from_workflow, "done"))["reason"] == "answered"
+    assert (await gateway.reaches(from_workflow, "done"))["trust"] == "workflow"
 
 
 @pytest.mark.parametrize("how", ["deleted", "cancelled"])

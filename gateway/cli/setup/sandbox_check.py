@@ -11,10 +11,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gateway.acp.jsonrpc import dig
 from gateway.cli.setup.findings import Finding, failed, ok, warning
 from gateway.config.environment import holds_secret
 from gateway.config.settings import AgentSettings
+from gateway.config.textfile import read_text
+from gateway.model.outcome import WorkerError
 from gateway.workers.confinement import Confinement
+from gateway.workers.homes import home_for
 from gateway.workers.sandbox import grants
 from gateway.workers.sandbox.installation import PACKAGE
 from gateway.workers.sandbox.providers import SHORTEST_KEY
@@ -64,6 +68,8 @@ async def scratch_confinement(settings: AgentSettings) -> AsyncIterator[Confinem
 
 
 async def check_sandbox(settings: AgentSettings, report: Callable[[Finding], None]) -> None:
+    for finding in _rules_that_beat_the_mode(settings):
+        report(finding)
     if not settings.sandbox:
         for finding in _risks_without(settings):
             report(finding)
@@ -89,6 +95,20 @@ def _risks_without(settings: AgentSettings) -> Iterator[Finding]:
     if any(each.permission_mode == "bypassPermissions" for each in (settings, *settings.of_channel_files)):
         text = "Workers bypass permissions with no sandbox, so whoever is admitted can run any command as their user."
         yield warning("sandbox", text, f"{_TURN_ON} Or choose a BUZZ_ACP_PERMISSION_MODE that asks.")
+
+
+def _rules_that_beat_the_mode(settings: AgentSettings) -> Iterator[Finding]:
+    """Claude does not ask about what its own settings allow, so the gateway has nothing to deny."""
+    modes = {each.permission_mode for each in (settings, *settings.of_channel_files)}
+    for program in settings.programs if modes & {"plan", "dontAsk"} else ():
+        with contextlib.suppress(ValueError, WorkerError):
+            home = home_for(settings, program, is_guest=True)
+            file = home and home.settings.get(".claude/settings.json")
+            if file and dig(json.loads(read_text(file)), "permissions", "allow"):
+                text = (
+                    f"What permissions.allow in {file} names runs even in plan and dont-ask, for guests too."
+                )
+                yield warning("permissions", text, "Remove those rules, or set another CLAUDE_CONFIG_DIR.")
 
 
 async def _probe(confinement: Confinement, tier: str) -> Finding:

@@ -12,6 +12,7 @@ from gateway.cli.setup import checks, sandbox_check, worker_check
 from gateway.nostr import identity, kinds
 from gateway.store.engine import SQLITE_FILE
 from gateway.workers.sandbox import tiers
+from tests.support.agent import agent_settings
 from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
 from tests.support.network import private_certificate, proxy, tls_front
 from tests.support.people import AGENT, OWNER, STRANGER, profile
@@ -205,3 +206,14 @@ class TestTheSandbox:
         monkeypatch.setattr(sandbox_check, "os", SimpleNamespace(geteuid=lambda: uid))
         _, out = await doctor("--sandbox=off", "--permission-mode", mode)
         assert ("run as root" in out, "bypass permissions" in out) == (uid == 0, uid != 0)
+
+
+@pytest.mark.parametrize(("mode", "is_warned"), [("plan", True), ("dont-ask", True), ("default", False)])
+async def test_claudes_own_allow_rules_are_named_where_the_mode_should_deny(tmp_path, mode, is_warned):
+    (tmp_path / "settings.json").write_text('{"permissions": {"allow": ["Bash(npm:*)"]}}')
+    claude = {"BUZZ_ACP_AGENT_COMMAND": "claude-agent-acp", "CLAUDE_CONFIG_DIR": tmp_path}
+    found = []
+
+    await sandbox_check.check_sandbox(agent_settings(BUZZ_ACP_PERMISSION_MODE=mode, **claude), found.append)
+
+    assert (f"permissions.allow in {tmp_path}/settings.json" in str(found)) is is_warned

@@ -52,10 +52,6 @@ class Remote:
     def local_path(self) -> Path | None:
         return Path(self.url) if self.url.startswith("/") else None
 
-    @property
-    def is_http(self) -> bool:
-        return self.url.startswith(("https://", "http://"))
-
     def address_on(self, relay_http: str) -> str | None:
         """`30617:OWNER:NAME`, if the relay with this public URL hosts the repository."""
         ours, relay = (

@@ -135,7 +135,6 @@ class Confinement:
         self,
         argv: Sequence[str],
         *,
-        cwd: Path | None = None,
         env: Mapping[str, str] = {},
         stdin: bytes = b"",
         into: BinaryIO | None = None,
@@ -149,7 +148,7 @@ class Confinement:
         basics = {
             name: text for name, text in self.program.env.items() if name in ("PATH", "HOME", "LANG", "TZ")
         }
-        launch = Launch(tuple(argv), basics | dict(env), cwd or self.workspace, self.settings.worker_user)
+        launch = Launch(tuple(argv), basics | dict(env), self.workspace, self.settings.worker_user)
         async with self.around(launch) as confined:
             process = await KeptProcess.spawn(confined.launch)
             watch = asyncio.create_task(process.watch(), name="command watch")

@@ -158,7 +158,7 @@ async def test_a_checkout_is_writable_its_mirror_is_not_and_other_channels_see_n
     assert await attempt(confinement(settings.for_channel(CHANNEL)), **tries) == {}
     assert await attempt(confinement(settings, is_guest=True), **tries) == {}
     done = await attempt(place, **tries)
-    git = await place.run(["git", "init", "-q", "."], cwd=checkout.parent)
+    git = await place.run(["git", "init", "-q", str(checkout.parent)])
 
     assert done == {"fetch": "private", "edit": 1}
     assert (git.status, (checkout.parent / ".git").is_dir()) == (0, True)

@@ -1,9 +1,14 @@
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from gateway.workers.sandbox.installation import Installations
-from gateway.workers.sandbox.policy import SandboxError, make_policy
+from gateway.workers.sandbox.policy import SandboxError, is_within, make_policy, real
+
+
+def shows(policy, path):
+    return is_within(real(path), (*policy.read, *policy.write))
 
 
 @pytest.fixture
@@ -33,8 +38,8 @@ def test_secrets_their_copies_and_other_workspaces_are_left_out_of_a_readable_fo
 
     policy = make_policy(read=[tmp_path, secret], write=[], secrets=[secret], workspaces=[tmp_path / "other"])
 
-    assert [path for path in hidden + shown if policy.shows(path)] == shown
-    assert not policy.shows(tmp_path / "conf/written-later.env")
+    assert [path for path in hidden + shown if shows(policy, path)] == shown
+    assert not shows(policy, tmp_path / "conf/written-later.env")
 
 
 @pytest.mark.parametrize("kind", ["secrets", "trusted"])
@@ -52,7 +57,7 @@ def test_a_link_that_a_worker_can_change_grants_nothing(tmp_path, make):
     outside = make("outside/file")
     link, work = make("work/link", to=outside.parent), tmp_path / "work"
 
-    assert not make_policy(read=[link], write=[work], secrets=[]).shows(outside)
+    assert not shows(make_policy(read=[link], write=[work], secrets=[]), outside)
     with pytest.raises(SandboxError, match="which a worker can change"):
         make_policy(read=[], write=[link], secrets=[], workspaces=[work])
 
@@ -75,7 +80,7 @@ def shown_for(tmp_path, command, *args):
         writable=[tmp_path / "work"],
     )
     found.add_command(str(command), list(map(str, args)))
-    return make_policy(read=found.paths, write=[], secrets=[]).shows
+    return partial(shows, make_policy(read=found.paths, write=[], secrets=[]))
 
 
 def test_an_npm_program_comes_with_its_packages_and_its_node(tmp_path, make):

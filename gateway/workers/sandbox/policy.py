@@ -42,9 +42,6 @@ class Policy:
     links: Mapping[Path, Path]
     """The symbolic links on the way to those paths, with their targets."""
 
-    def shows(self, path: Path) -> bool:
-        return is_within(real(path), (*self.read, *self.write))
-
 
 def system_paths() -> list[Path]:
     return [

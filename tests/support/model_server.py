@@ -178,7 +178,8 @@ def next_call(calls: str, tools: list[Tool], called: list[str], words: list[str]
         name, _, arguments = call.partition(" ")
         if any(each.endswith(name) for each in called):
             continue
-        for tool in tools:
+        # The shortest name wins, since "cancel_schedule" also ends in "schedule".
+        for tool in sorted(tools, key=lambda tool: len(tool.name)):
             if tool.name.endswith(name):
                 return Reply(words, tool=tool, arguments=json.loads(arguments or "{}"))
         for tool in tools:

@@ -15,7 +15,11 @@ MIN_SECRET = 8
 CONNECTION_VARIABLE = "BUZZ_AGENT_CONNECTION"
 
 # Secrets that are known by their look: anybody's signing key, and the tools' connection as `env` prints it.
-_NAMED_KEY = r"(?:buzz|nostr)_\w{0,20}?(?:private|secret)_?key\W{1,8}([0-9a-f]{64})"
+# In a Kubernetes manifest the word `value` stands between a variable's name and its value.
+_NAMED_KEY = (
+    r"(?:(?:buzz|nostr)_\w{0,20}?(?:priv(?:ate)?|secret)_?key|--private-key)"
+    r"\W{1,40}(?:value\W{1,8})?(?:0x)?([0-9a-f]{64})"
+)
 _SHAPES = (
     ("nsec1", re.compile(r"(nsec1[02-9ac-hj-np-z]{20,})", re.IGNORECASE)),
     ("key", re.compile(_NAMED_KEY, re.IGNORECASE)),

@@ -105,7 +105,9 @@ class ToolServer:
             folder = scope.workspace or now.workspace
             # A worker can put a link in a checkout's place at any time, so that last step is never followed.
             root = resolved(folder.parent) / folder.name if scope.work else resolved(folder)
-            workspace = Workspace(root, (*now.secret_files, *store_files), reader)
+            # The MCP files are among these, and the screen does not know every token by its name.
+            more = {path for each in (now, *now.of_channel_files) for path in each.layout.secrets}
+            workspace = Workspace(root, (*now.secret_files, *more, *store_files), reader)
             return Call(
                 now, relay, community, store, sender, passes_gate, workspaces, workspace, scope, is_current
             )

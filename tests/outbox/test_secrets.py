@@ -96,6 +96,19 @@ def test_a_secret_is_found_wherever_it_starts(secret):
         assert SCREEN.mask(f"{'.' * start}{secret}") == f"{'.' * start}***"
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        *("- name: BUZZ_PRIVATE_KEY\n          value: ", "buzz-acp --private-key ", "NOSTR_PRIVKEY="),
+        *("BUZZ_PRIVATE_KEY=0x", "buzz_private_key          = "),
+    ],
+)
+def test_another_agents_hex_key_is_known_by_what_stands_before_it(before):
+    text = before + STRANGER.secret.hex()
+
+    assert (SCREEN.mask(text), SCREEN.finds_secret_in(text.encode())) == (f"{before}***", True)
+
+
 def test_neither_a_split_post_nor_a_cut_error_keeps_a_part_of_a_secret():
     text = "." * (MAX_PART_BYTES - 60) + HEX + "." * 100
     post = compose(Identity(AGENT), Purpose.REPLY, text, Destination(CHANNEL))

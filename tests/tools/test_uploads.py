@@ -67,7 +67,11 @@ async def test_an_edit_repeats_the_files_of_the_newest_edit_even_if_a_replica_la
 
 
 async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_path):
-    async with running_chat(relay.url, tmp_path, BUZZ_GATEWAY_WORKSPACE=tmp_path) as chat:
+    (mcp := tmp_path / "mcp.json").write_text(
+        '{"mcpServers": {"a": {"command": "a", "env": {"NOTION": "x"}}}}'
+    )
+    settings = {"BUZZ_GATEWAY_WORKSPACE": tmp_path, "BUZZ_GATEWAY_MCP_CONFIG": mcp}
+    async with running_chat(relay.url, tmp_path, **settings) as chat:
         secret = tmp_path / "agent.env"
         secret.write_text("API_KEY=1")
         await chat.server.close()
@@ -75,7 +79,7 @@ async def test_the_store_and_the_settings_files_are_never_uploaded(relay, tmp_pa
         chat.server.scopes = {chat.scope: 1}
         store = list((tmp_path / "data").iterdir())
 
-        for path in (secret, *store):
+        for path in (secret, mcp, *store):
             assert "belongs to the gateway" in await chat.refusal("upload_file", path=str(path))
         (tmp_path / "notes").write_text(chat.keys.nsec, "utf-16")
         assert "another secret" in await chat.refusal("upload_file", path=str(tmp_path / "notes"))

@@ -34,9 +34,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_each_promise_names_tests_that_exist():
-    promises = re.findall(
-        r"^\| \*\*\d+\..*\|(.*)\|$", (ROOT / "docs/reliability.md").read_text(), re.MULTILINE
-    )
+    promises = re.findall(r"- Tests:((?:\s+`\w+`,?)*)", (ROOT / "docs/reliability.md").read_text())
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     named = [re.findall(r"`(\w+)`", tests) for tests in promises]
     assert len(named) == 10

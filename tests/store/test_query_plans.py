@@ -76,7 +76,7 @@ CASES = {
     "running": (lambda store: store(backlog.still_running, [1, 2]), {"PRIMARY"}),
     "expire": (lambda store: store(backlog.expire, 10**6), {"inbox_ages"}),
     "edit": (lambda store: store(amendments.apply_edit, ID, event()), {"inbox_by_event"}),
-    "delete": (lambda store: store(amendments.cancel_deleted, ID), {"inbox_by_event", "PRIMARY"}),
+    "delete": (lambda store: store(amendments.cancel_deleted, ID), {"inbox_by_event"}),
     "guest": (lambda store: store(backlog.postpone_guest, ID, until=START), {"inbox_guests"}),
     "deliver": (deliver, {"outbox_pending", "outbox_by_post", "PRIMARY"}),
     "idle outbox": (lambda store: store(outbox.pending, range(10**6)), {"outbox_pending"}),

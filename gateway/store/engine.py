@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.schema import CreateTable
 
 from gateway.model.text import one_line
 from gateway.store.errors import NoStore, StoreError, is_corruption
@@ -211,7 +212,11 @@ def _create_newest(connection: Connection) -> None:
     """What the migrations give on SQLite, without the time and memory that a first start would spend on them."""
     from gateway.store.schema import metadata
 
-    metadata.create_all(connection)
+    for table in metadata.sorted_tables:
+        connection.execute(CreateTable(table))
+        # SQLite chooses between equally good indexes by the order in which they were made.
+        for index in sorted(table.indexes, key=lambda index: str(index.name)):
+            index.create(connection)
     connection.exec_driver_sql(
         "CREATE TABLE alembic_version "
         "(version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num))"

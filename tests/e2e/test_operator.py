@@ -3,6 +3,7 @@
 import pytest
 
 from gateway.admin import controls
+from gateway.admin.errors import NotFound
 from tests.support.turns import Hold, busy
 from tests.support.waiting import until
 
@@ -42,7 +43,8 @@ async def test_a_cancel_stops_the_running_turn_and_spares_what_waits_behind_it(c
     gateway = await chat.start(BUZZ_ACP_MULTIPLE_EVENT_HANDLING="queue")
     running = await busy(chat, gateway, f"{Hold(tmp_path)}")
     await gateway.reaches(waiting := chat.say(), "queued")
-    assert (await operate(gateway, controls.cancel, turn="another"))["messages"] == 0
+    with pytest.raises(NotFound):
+        await operate(gateway, controls.cancel, turn="f00d" * 4)
 
     result = await operate(gateway, controls.cancel)
 

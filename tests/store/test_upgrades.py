@@ -101,10 +101,9 @@ def test_a_new_store_is_what_the_migrations_give(tmp_path):
         upgrade(connection)
 
     def indexes(engine):
+        in_order = "SELECT name, sql FROM sqlite_master WHERE type = 'index' ORDER BY tbl_name, rowid"
         with reading(engine) as connection:
-            return dict(
-                connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type = 'index'").all()
-            )
+            return connection.exec_driver_sql(in_order).all()
 
     assert (shape(new), indexes(new)) == (shape(migrated), indexes(migrated))
     new.dispose()

@@ -105,6 +105,10 @@ class Limits:
             return None
         return clearance
 
+    def is_last_resort(self, tx: Tx, clearance: Clearance) -> bool:
+        """Whether the program is failing, and no other would take over from it."""
+        return not clearance.can_fall_back and clearance.login in faults.load(tx)
+
     def claim(self, tx: Tx, clearance: Clearance) -> bool:
         """One turn tries a program whose wait is over. False if another agent's has just begun to."""
         if clearance.can_fall_back:

@@ -164,10 +164,14 @@ class Planner:
         pinned: Sequence[str],
         has_worker: bool,
         or_heartbeat: bool,
+        is_fallback_running: bool,
     ) -> Claim:
         """`running` conversations and `held` sessions are passed over, and `pinned` sessions for a while."""
         if (clearance := self._limits.clearance(tx, running=len(running))) is None:
             return Claim()
+        if is_fallback_running and self._limits.is_last_resort(tx, clearance):
+            # The running turn may show that its fallback works again, which would spare a dead letter.
+            return Claim(next_due=tx.now + PATIENCE_SECONDS)
         while batch := backlog.next_batch(
             tx, busy=[*running, *held], pinned=pinned, patience=PATIENCE_SECONDS
         ):

@@ -120,6 +120,7 @@ class Scheduler:
                     pinned=(pinned := self._pool.pinned),
                     has_worker=has_worker,
                     or_heartbeat=is_due,
+                    is_fallback_running=any(run.plan.is_fallback for run in self._running.values()),
                 )
                 if claim.plan is None:
                     break

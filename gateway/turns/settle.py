@@ -213,6 +213,10 @@ def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
         faults.record(tx, plan.login, faults.Fault(kind, outcome.detail, tx.now, until))
     elif isinstance(outcome, Failure) and plan.follows_outage:
         faults.clear(tx, plan.login)  # An outage is two failures of that kind in a row.
+    elif plan.is_fallback:
+        faults.avoid(
+            tx, plan.login, until=tx.now
+        )  # If it was a probe it found no fault, so the next turn probes.
     if isinstance(outcome, Failure) and outcome.kind is FailureKind.USAGE_LIMIT:
         spending.limit_login(tx, plan.login, until=limit_ends(outcome, now=tx.now))
     elif plan.is_probe and isinstance(outcome, Cancelled):

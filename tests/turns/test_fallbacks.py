@@ -1,17 +1,21 @@
+import contextlib
+
 import pytest
 
-from gateway.model.outcome import Cause, Failure, FailureKind
+from gateway.model.outcome import Cancelled, Cause, Failure, FailureKind
 from gateway.model.reasons import Wait
 from gateway.turns.fate import PROBE_SECONDS
 from tests.turns.rig import running_rig
 
 OUTAGE = Failure(FailureKind.ERROR, "529", cause=Cause.OVERLOAD)
+OTHER = "22222222-2222-4222-8222-222222222222"
 
 
-def with_fallbacks(folder, *models):
+def with_fallbacks(folder, *models, **env):
     for model in models:
         (folder / f"{model}.env").write_text(f"BUZZ_ACP_MODEL={model}\n")
-    return running_rig(folder, BUZZ_GATEWAY_FALLBACKS=",".join(f"{folder}/{each}.env" for each in models))
+    files = ",".join(f"{folder}/{each}.env" for each in models)
+    return running_rig(folder, BUZZ_GATEWAY_FALLBACKS=files, **env)
 
 
 def models(rig):
@@ -86,3 +90,55 @@ async def test_when_all_have_failed_a_limit_of_the_first_is_waited_out(tmp_path)
         await rig.advance(100)
         await rig.end()
         assert (models(rig), await rig.state(event)) == ([None, "second", None], ("done", "answered"))
+
+
+@contextlib.asynccontextmanager
+async def probing_the_second(folder, kind="auth", *, is_first_due=False):
+    """The first login is dead. One turn is trying the second again, and a message has come since."""
+    async with with_fallbacks(folder, "second", BUZZ_ACP_AGENTS=2) as rig:
+        await rig.ask()
+        await rig.fail("auth")
+        await rig.fail(kind)
+        await rig.advance(100)
+        await rig.fail("auth")
+        await rig.advance(PROBE_SECONDS - 100)
+        await rig.ask()
+        await rig.advance(100 if is_first_due else 0)
+        event = await rig.ask(channel=OTHER)
+        assert models(rig)[3:] == ["second"]
+        yield rig, event
+
+
+@pytest.mark.parametrize("is_first_due", [False, True])
+@pytest.mark.parametrize("kind", ["auth", "usage_limit"])
+async def test_a_message_waits_for_the_probe_of_a_fallback(tmp_path, kind, is_first_due):
+    async with probing_the_second(tmp_path, kind, is_first_due=is_first_due) as (rig, event):
+        await rig.end()
+        await rig.advance(10)
+        if is_first_due:
+            await rig.fail("auth")
+        await rig.end()
+
+        assert (models(rig)[-1], await rig.state(event)) == ("second", ("done", "answered"))
+
+
+async def test_a_long_probe_holds_others_back_for_five_minutes(tmp_path):
+    async with probing_the_second(tmp_path) as (rig, _):
+        await rig.advance(300)
+
+        assert rig.runs[4].plan.can_fall_back
+
+
+@pytest.mark.parametrize(
+    ("outcome", "model"),
+    [
+        (Cancelled(), "second"),
+        (Failure(FailureKind.ERROR, ""), "second"),
+        (Failure(FailureKind.AUTH, ""), None),
+    ],
+)
+async def test_only_a_probe_that_finds_a_fault_sends_work_back_to_the_first(tmp_path, outcome, model):
+    async with probing_the_second(tmp_path) as (rig, _):
+        await rig.end(outcome)
+
+        assert models(rig)[4] == model

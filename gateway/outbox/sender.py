@@ -267,6 +267,7 @@ class Sender:
 
 
 def _is_overdue(part: Part, error: RelayError) -> bool:
+    """The relay limits or times out a key, an owner or a channel, and never one post, which it will take later."""
     has_waited = time.time() - part.added_at >= GIVE_UP_SECONDS
     return has_waited and part.attempts >= STUCK_AFTER_FAILURES and not isinstance(error, RateLimited)
 

@@ -10,7 +10,7 @@ from sqlalchemy import update
 
 from gateway.model.message import Destination, Purpose
 from gateway.outbox import compose, sender
-from gateway.relay.errors import RelayError
+from gateway.relay.errors import RateLimited, RelayError
 from gateway.store import outbox, schema
 from gateway.store.schema import Delivery
 from tests.support.agent import running_agent
@@ -143,6 +143,22 @@ async def test_a_post_that_is_singled_out_for_an_hour_is_given_up(desk, same_thr
         await desk.post("good", thread if same_thread else None)
         await desk.reaches(bad, Delivery.REFUSED)
     assert desk.posted() == ["good"]
+
+
+async def test_a_post_that_is_rate_limited_for_hours_is_kept_until_the_relay_takes_it(desk, monkeypatch):
+    publish, tries = desk.agent.relay.publish, iter(range(2 * sender.STUCK_AFTER_FAILURES))
+
+    async def limited(event, lane):
+        if event.content == "limited" and next(tries, None) is not None:
+            await desk.reaches(other, Delivery.SENT)
+            raise RateLimited("rate-limited: quota exceeded", 0)
+        await publish(event, lane)
+
+    monkeypatch.setattr(desk.agent.relay, "publish", limited)
+    post, other = await desk.post("limited"), await desk.post("other", desk.thread(1))
+    await desk.let_an_hour_pass()
+    async with desk.sending():
+        await desk.reaches(post, Delivery.SENT)
 
 
 async def test_an_outage_of_hours_makes_no_dead_letter(desk):

@@ -52,7 +52,12 @@ def _notes(agent: dict[str, Any]) -> Iterator[str]:
         )
     yield from (concern.text for concern in concerns(agent))
     if any(agent["today"].values()) or any(agent["budgets"][name] for name in agent["today"]):
-        used = (_used(name, amount, agent["budgets"][name]) for name, amount in agent["today"].items())
+        today = agent["today"]
+        if today["turns"] and not today["tokens"]:
+            today = today | {
+                "tokens": None
+            }  # The agent reports none. The JSON field has always been a number.
+        used = (_used(name, amount, agent["budgets"][name]) for name, amount in today.items())
         yield f"today (UTC) {', '.join(used)}"
     if (month := agent["month"])["budget"]:
         yield f"this month (UTC) {_used('usd', month['usd'], month['budget'])}"

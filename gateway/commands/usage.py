@@ -38,4 +38,6 @@ def line(tx: Tx, in_force: tuple[Budget, ...], period: str, channel: ChannelId |
 
     is_known = spent.usd or not spent.turns or tx.agent in charges.agents_with_cost(tx.connection, days)
     cost = f"${spent.usd:.2f}{of('usd', '${:.2f}')}" if is_known else "cost unknown"
-    return f"{spent.turns:,.0f}{of('turns')} turns, {spent.tokens:,.0f}{of('tokens')} tokens, {cost}"
+    # A turn that reaches a model uses tokens, so a sum of 0 means that the agent reported none.
+    tokens = f"{spent.tokens:,.0f}" if spent.tokens or not spent.turns else "unknown"
+    return f"{spent.turns:,.0f}{of('turns')} turns, {tokens}{of('tokens')} tokens, {cost}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gateway.admin import status, why
+from gateway.cli.status import _notes
 from gateway.commands import usage
 from gateway.model.budget import DAY_SECONDS, NO_COST, days_of
 from gateway.model.changes import SettingsChanged
@@ -213,3 +214,15 @@ async def test_usage_shows_budgets_and_a_cost_that_is_not_reported_is_unknown(tm
             in text
         )
         assert (await standing(rig))["warnings"] == []
+
+
+async def test_tokens_that_are_not_reported_are_unknown(tmp_path):
+    async with rig_with(tmp_path) as rig:
+        assert "Today: 0 turns, 0 tokens" in await rig.do(usage.report, rig.settings, CHANNEL)
+        await rig.ask()
+        await rig.end()
+
+        assert (await rig.do(usage.report, rig.settings, CHANNEL)).count("1 turns, unknown tokens") == 4
+        agent = await standing(rig)
+        assert "today (UTC) 1 turns, unknown tokens, unknown USD" in _notes(agent)
+        assert agent["today"]["tokens"] == 0

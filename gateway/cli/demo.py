@@ -59,12 +59,16 @@ def demo(
 
 
 async def _ask(worker: dict[str, str], message: str, command: str, with_console: bool) -> None:
-    from gateway.demo.harness import open_harness
+    from gateway.demo.harness import STAND_IN, open_harness
     from gateway.demo.question import ask
 
     async with open_harness(worker, os.environ) as harness:
         print_text(await ask(harness, message, command))
         if with_console:
+            if worker is STAND_IN:
+                typer.echo(
+                    "The stand-in has no model. The model name, tokens and cost that it reports are made up."
+                )
             await _serve_console(harness.data_dir)
 
 
@@ -74,6 +78,7 @@ async def _walk_through(worker: dict[str, str], with_console: bool) -> None:
 
     async with open_harness(worker, os.environ) as harness:
         typer.echo("The real gateway, on an embedded Nostr relay. The agent is a stand-in with no model.")
+        typer.echo("The model name, tokens and cost that it reports are made up.")
         walkthrough = Walkthrough(harness, _Transcript())
         typer.echo("\n" + _styled(await walkthrough.run(), bold=True))
         if with_console:

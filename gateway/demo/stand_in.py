@@ -2,6 +2,7 @@
 
 It runs as a script, on the standard library alone. The demo directs it with files in its working folder.
 In a checkout, it commits what it was told and proposes that. Asked to do something later, it sets a schedule.
+Its model name, tokens and cost are made up, so that the console has something to show.
 """
 
 import itertools
@@ -10,6 +11,7 @@ import re
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ _CONTENT = re.compile(r"^Content: (.*(?:\n[ \t].*)*)", re.MULTILINE)
 _LATER = re.compile(r"In (\d+) seconds?: (.+)")
 _session_numbers = itertools.count(1)
 _folders: dict[str, Path] = {}
+_turns: Counter[str] = Counter()
 
 
 def answer_to(prompt: str) -> str:
@@ -83,7 +86,16 @@ def _turn(params: dict[str, Any]) -> dict[str, Any]:
     text = _propose(folder, _CONTENT.findall(prompt)[-1]) if (folder / ".git").exists() else answer_to(prompt)
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
     _send(method="session/update", params={"sessionId": params["sessionId"], "update": update})
-    return {"result": {"stopReason": "end_turn"}}
+    usage = _make_up_usage(params["sessionId"], prompt, text)
+    return {"result": {"stopReason": "end_turn", "usage": usage}}
+
+
+def _make_up_usage(session: str, prompt: str, answer: str) -> dict[str, int]:
+    """A token for each word, and a cent for each turn. ACP reports the cost as the session's total."""
+    _turns[session] += 1
+    update = {"sessionUpdate": "usage_update", "cost": {"amount": _turns[session] / 100, "currency": "USD"}}
+    _send(method="session/update", params={"sessionId": session, "update": update})
+    return {"inputTokens": len(prompt.split()), "outputTokens": len(answer.split())}
 
 
 def _reply_to(method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +104,7 @@ def _reply_to(method: str, params: dict[str, Any]) -> dict[str, Any]:
             return {"result": {"protocolVersion": 1, "agentInfo": {"name": "stand-in", "version": "1"}}}
         case "session/new":
             _folders[session := f"stand-in-{next(_session_numbers)}"] = Path(params["cwd"])
-            return {"result": {"sessionId": session}}
+            return {"result": {"sessionId": session, "models": {"currentModelId": "made-up-model"}}}
         case "session/prompt":
             return _turn(params)
         case _:

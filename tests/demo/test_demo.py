@@ -1,8 +1,10 @@
 """`buzz-gateway demo`, as the real program."""
 
+import contextlib
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 from gateway.demo.harness import STAND_IN, StepFailed, open_harness
 from gateway.demo.question import ask
 from gateway.demo.walkthrough import Walkthrough
+from gateway.store.engine import SQLITE_FILE
 from tests.support.gateway import BIN, SCRIPTED_AGENT
 from tests.support.people import AGENT
 from tests.support.waiting import until
@@ -110,3 +113,11 @@ async def test_the_walkthrough_fails_when_the_store_contradicts_it():
         harness.sibling = harness.owner
         with pytest.raises(StepFailed, match="admitted as owner"):
             await Walkthrough(harness, Silent()).run()
+
+
+async def test_the_stand_in_reports_a_model_and_usage_for_the_console():
+    async with open_harness(STAND_IN, os.environ) as harness:
+        await ask(harness, "hello", "the stand-in")
+        with contextlib.closing(sqlite3.connect(harness.data_dir / SQLITE_FILE)) as store:
+            turns = store.execute("SELECT model, input_tokens > 0, output_tokens, usd FROM turns").fetchall()
+    assert turns == [("made-up-model", 1, 4, 0.01)]

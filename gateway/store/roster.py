@@ -27,6 +27,7 @@ class AgentRecord(NamedTuple):
     switched_at: float | None
     wait: str | None
     wait_until: float | None
+    wait_since: float | None
 
 
 _LOAD = Prepared(select(*(agents.c[name] for name in AgentRecord._fields)).where(agents.c.id == AGENT))

@@ -35,6 +35,7 @@ log = structlog.get_logger()
 _STAGGER_SECONDS = 10
 # How long the other agents on a login wait for the one that is trying it.
 _PROBE_SECONDS = 300
+_CLOCK_SKEW_SECONDS = 5
 # Giving notices and expiring both read the whole backlog, so neither is done for every message of a burst.
 _LEAST_INTERVAL_SECONDS = 0.5
 _NAMES_A_LOGIN = re.compile(r"API_KEY|AUTH_TOKEN|BASE_URL|CREDENTIALS|PROFILE|PROVIDER|HOME$|CONFIG_DIR")
@@ -117,10 +118,13 @@ class Limits:
 
     def lift(self, tx: Tx) -> bool:
         """Try every login again. Says whether a spent budget was lifted for the owner's messages."""
+        self._lift_logins(tx)
+        return budgets.lift_for_owner(tx, self._settings.now)
+
+    def _lift_logins(self, tx: Tx) -> None:
         for login in self._programs:
             lift_limit(tx, login)
             faults.avoid(tx, login, until=tx.now)
-        return budgets.lift_for_owner(tx, self._settings.now)
 
     def failing(self, tx: Tx) -> list[tuple[Program, Fault]]:
         known = faults.load(tx)
@@ -179,6 +183,10 @@ class Limits:
 
     def _update(self, tx: Tx, limited_until: float | None) -> Waiting | None:
         agent, waiting = roster.load(tx), None
+        if agent.wait == Wait.USAGE_LIMIT and (agent.wait_since or 0) > tx.now + _CLOCK_SKEW_SECONDS:
+            # The clock was ahead when the limit was dated. If it still holds, the next turn dates it again.
+            self._lift_logins(tx)
+            agent, limited_until = roster.load(tx), None
         if limited_until is None and agent.wait == Wait.USAGE_LIMIT and agent.wait_until:
             # Another agent has lifted the limit. A wait that ends soon anyway has been staggered already.
             is_staggered = agent.wait_until <= tx.now + _STAGGER_SECONDS

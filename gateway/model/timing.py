@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import zoneinfo
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -60,6 +61,8 @@ def read_cron(text: str) -> str:
     # cronsim would take a sixth field for seconds.
     if len(fields := text.split()) != 5:
         raise ValueError(f"{one_line(text, 60)!r} is not a cron expression. {_CRON_FORM}")
+    # Sunday is both 0 and 7. cronsim reads its name as 0, and refuses a range that runs backwards.
+    fields[4] = re.sub(r"(?i)\b(MON|TUE|WED|THU|FRI|SAT|[1-6])-(SUN|0)\b", r"\1-7", fields[4])
     try:
         parsed = CronSim(cron := " ".join(fields), _ANY_TIME)
     except CronSimError as error:

@@ -153,3 +153,15 @@ def test_a_zone_is_found_however_it_is_written_and_is_never_a_path():
 def test_times_are_told_in_words():
     assert timing.in_words(at("2027-07-01T07:00Z"), BERLIN) == "Thursday 1 July 2027 at 09:00 (Europe/Berlin)"
     assert timing.cron_in_words("0 9 * * 1-5", BERLIN) == "at 09:00 on Monday through Friday (Europe/Berlin)"
+
+
+@pytest.mark.parametrize(
+    ("weekdays", "days"),
+    [("SAT-SUN", "02 03"), ("mon-sun", "01 02 03 04 05"), ("MON,6-0", "02 03 04"), ("SUN-SUN", "03")],
+)
+def test_a_range_of_weekdays_may_end_on_sunday(weekdays, days):
+    times = firings(
+        timing.read_cron(f"0 9 * * {weekdays}"), "2027-01-01T00:00+01:00", "2027-01-06T00:00+01:00"
+    )
+
+    assert " ".join(time[:2] for time in times) == days

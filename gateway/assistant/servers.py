@@ -90,7 +90,7 @@ class McpServers:
 
     def _transport(self, spec: LocalServer | RemoteServer, cwd: str) -> ClientTransport:
         if isinstance(spec, RemoteServer):
-            headers = {entry["name"]: entry["value"] for entry in spec.headers}
+            headers = {entry["name"]: entry["value"].strip() for entry in spec.headers}
             return (SSETransport if spec.type == "sse" else StreamableHttpTransport)(spec.url, headers)
         env = self._settings.tool_env | {entry["name"]: entry["value"] for entry in spec.env}
         return StdioTransport(spec.command, spec.args, env=env, cwd=cwd, keep_alive=False)
@@ -143,5 +143,6 @@ async def _call(client: Any, tool: str, arguments: Json, timeout: float) -> Tool
 
 
 def _describe(error: Exception) -> str:
-    """Without URLs, which may hold a token."""
-    return re.sub(r"https?://[^\s']+", "(its URL)", str(error))
+    """Without URLs and headers' values, which may hold a token."""
+    text = re.sub(r"(?<=Illegal header value) .*", "", str(error))
+    return re.sub(r"https?://[^\s']+", "(its URL)", text)

@@ -685,3 +685,11 @@ def test_a_remote_server_that_refuses_is_named_without_its_url(agent, model):
     with remote_server("sse") as server:
         error = agent.open(server | {"url": server["url"] + "/s3cret"})
     assert ("404" in error["message"], "s3cret" in error["message"]) == (True, False)
+
+
+def test_a_headers_value_is_trimmed_and_a_bad_one_is_not_repeated(agent, model):
+    with remote_server("http") as server:
+        error = agent.open(server | {"headers": [{"name": "Authorization", "value": "Bearer\ns3cret"}]})
+        agent.open(server | {"headers": [{"name": "Authorization", "value": "Bearer t0ken \r\n"}]})
+    assert ("header value" in error["message"], "s3cret" in error["message"]) == (True, False)
+    assert agent.session

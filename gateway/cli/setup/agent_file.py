@@ -16,8 +16,10 @@ from gateway.config.report import ConfigError, Report
 from gateway.config.settings import AgentSettings
 from gateway.config.sources import Layer, Sources, Values, read_layers
 from gateway.config.textfile import read_text
-from gateway.nostr.attestation import attest, tag_owner
+from gateway.nostr import kinds
+from gateway.nostr.attestation import attest, attested_owner, tag_owner
 from gateway.nostr.event import encode_json
+from gateway.nostr.identity import Identity
 from gateway.nostr.keys import Keys, npub
 from gateway.workers.sandbox.vetting import describe, vet
 
@@ -87,6 +89,10 @@ def plan_agent_file(path: Path, name: str, owner: Keys | None, sources: Sources)
     cautions: list[str] = []
     # A file from `keygen`, which holds nothing but the key, is as good as new.
     if own.variables().keys() <= {"BUZZ_PRIVATE_KEY"}:
+        # The app's proof needs the key first, so there a key is no sign of an agent that already runs.
+        if owner is None and own.is_set("private_key") and not given.is_set("agent_command"):
+            changes["BUZZ_ACP_AGENT_COMMAND"] = ASSISTANT
+            configuration = load_alone(replace(sources, flags=changes | identity))
         changes |= _safe_defaults(path, configuration, given, cautions)
         configuration = load_alone(replace(sources, flags=changes | identity))
     if configuration.service.agents_dir is None and _lies_in_workspace(path, configuration.agents[0]):
@@ -149,6 +155,12 @@ def _identity(path: Path, keys: Keys, owner: Keys | None, own: Values, given: Va
         )
     elif owner is None and given.is_set("auth_tag") and given["auth_tag"] not in tags:
         given.problem("auth_tag", _wrong_tag(keys if given["private_key"] else None))
+    elif owner is None and tags and not attested_owner(Identity(keys).sign(kinds.PROFILE, "", [tags[-1]])):
+        given.problem(
+            "auth_tag",
+            f"the proof's conditions, {tags[-1][2]}, do not hold for a profile made now. "
+            "Authorize the key in the Buzz app, whose proofs have none.",
+        )
     given.report.raise_problems()
     # A signature differs each time, and a new one would change the file and the profile for nothing.
     tag = next((tag for tag in tags if not tag[2]), None)

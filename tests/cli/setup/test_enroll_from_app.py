@@ -21,8 +21,8 @@ from tests.support.sandbox import other_warnings
 FILE = Path("scout.env")
 
 
-def proof(agent=AGENT.pubkey, owner=OWNER):
-    return json.dumps(attest(owner, agent))
+def proof(agent=AGENT.pubkey, owner=OWNER, conditions=""):
+    return json.dumps(attest(owner, agent, conditions))
 
 
 @pytest.fixture
@@ -81,8 +81,10 @@ async def test_at_a_terminal_it_saves_the_key_shows_it_and_asks_for_the_proof(en
         (("--auth-tag", OWNER.nsec), "copy the whole proof"),
         (("--auth-tag", proof(), "--output", "other.env"), "a key that was not given"),
         (("--auth-tag", proof(), "--channel", "plans"), "A member must add the agent"),
+        (("--auth-tag", proof(conditions="created_at<1000")), "created_at<1000, do not hold"),
+        (("--auth-tag", proof(conditions="kind=9")), "kind=9, do not hold"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 async def test_a_mistake_changes_nothing(enroll, relay, has_key, arguments, words):
     relay.create_channel(owner=OWNER, name="plans", private=True)
@@ -92,6 +94,12 @@ async def test_a_mistake_changes_nothing(enroll, relay, has_key, arguments, word
 
     assert (code, words in err, OWNER.nsec in out + err) == (2, True, False), err
     assert ([*Path().iterdir()], FILE.read_text(), relay.offered) == ([FILE], before, [])
+
+
+async def test_a_key_from_keygen_gets_the_bundled_assistant(command, relay, has_key):
+    tag = proof(conditions="created_at<4000000000")
+    code, out, _ = await command("enroll", "Scout", "--relay-url", relay.url, "--auth-tag", tag)
+    assert (code, "COMMAND=buzz-gateway-assistant\n" in FILE.read_text()) == (0, True), out
 
 
 async def test_another_owners_proof_does_not_replace_the_first(enroll, has_key):

@@ -26,6 +26,7 @@ _GREETING = {
     "agentInfo": {"name": "instant-agent", "version": "1"},
     "agentCapabilities": {"sessionCapabilities": {"close": {}}},
 }
+_tool_variables: dict[str, dict[str, str]] = {}
 
 
 def _send(*messages: dict[str, Any]) -> None:
@@ -53,6 +54,8 @@ def _turn(folder: Path, stamps: int, request: dict[str, Any], line: str, arrived
     if (folder / "slow").exists():
         time.sleep(0.02)
     if "[[schedule]]" in newest:
+        # A call on the worker's own connection is refused while a late turn is open in another channel.
+        os.environ.update(_tool_variables[request["params"]["sessionId"]])
         os.system("buzz-agent-command schedule --text again --in-seconds 2 >/dev/null")
     ended = time.monotonic()
     _send(_saying(request, f"answered {ids}"), {"id": request["id"], "result": {"stopReason": "end_turn"}})
@@ -83,7 +86,11 @@ def main(folder: Path) -> None:
                 _wait_while(folder / "hold-start")
                 _send({"id": request["id"], "result": _GREETING})
             case "session/new":
-                _send({"id": request["id"], "result": {"sessionId": os.urandom(8).hex()}})
+                session, servers = os.urandom(8).hex(), request["params"]["mcpServers"]
+                _tool_variables[session] = {
+                    each["name"]: each["value"] for server in servers for each in server["env"]
+                }
+                _send({"id": request["id"], "result": {"sessionId": session}})
             case "session/close":
                 _send({"id": request["id"], "result": {}})
             case str():

@@ -12,6 +12,7 @@ import signal
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -23,15 +24,17 @@ from bench.results import Check, Figure, NoWork, Row, require
 from bench.running import run_in
 from bench.stage import Stage, staged
 from gateway.nostr import kinds
-from gateway.nostr.event import Event
+from gateway.nostr.event import Event, Tag
 from gateway.nostr.markers import is_notice
 from gateway.nostr.threads import thread_of
 from gateway.outbox.notices import LATE_FAILED
 from gateway.store.engine import SQLITE_FILE
 from gateway.store.retention import MAX_REFUSALS
 from gateway.store.schema import metadata
+from gateway.workspaces.workspaces import MAX_CHECKOUTS
+from tests.support.git import Origin
 
-*_CHANNELS, _POISONED, _SCHEDULING, _LATE = traffic.channel_ids(7)
+*_CHANNELS, _POISONED, _SCHEDULING, _LATE, _CODING = _ALL_CHANNELS = traffic.channel_ids(8)
 # An id is kept until its event is 1,020 s old, so one that is this old on arrival goes after about three
 # minutes. The replay floor lets catching up reach that far behind the first start.
 _BACKDATE_SECONDS = 880
@@ -39,6 +42,10 @@ _PLATEAU_SECONDS = 300
 _SAMPLE_SECONDS = 5
 # A firing is not backdated, so its row stays for 1,020 s. More of them would look like growth.
 _FOLLOW_UP_SECONDS = 30
+# A thread's row outlives its checkout by 400 days, so ever new threads would look like growth.
+_CODING_THREADS = MAX_CHECKOUTS + 10
+# A checkout is made before the oldest is removed.
+_MOST_CHECKOUTS = MAX_CHECKOUTS + 3
 _SETTINGS = {
     "BUZZ_GATEWAY_KEEP_FINISHED": "20",
     "BUZZ_GATEWAY_KEEP_DEAD": "20",
@@ -68,11 +75,14 @@ class Soak:
         self._promised: dict[str, list[Event]] = {_SCHEDULING: [], _LATE: []}
         self._samples: list[flatness.Sample] = []
         self._faults: Counter[str] = Counter()
+        self._plateau: float | None = None
+        """When growth should have ended. None until every coding thread has begun."""
 
     async def run(self) -> Row:
         before = self._program.cpu_seconds()
         async with asyncio.TaskGroup() as group:
-            parts = [group.create_task(part()) for part in (self._owner, self._strangers, self._sample)]
+            steady = (self._owner, self._coding, self._strangers, self._sample)
+            parts = [group.create_task(part()) for part in steady]
             parts.append(group.create_task(self._ask_for_more(_SCHEDULING, "[[schedule]] ")))
             parts.append(group.create_task(self._ask_for_more(_LATE, "[[late]] ")))
             await self._misbehave()
@@ -85,6 +95,9 @@ class Soak:
         await self._stage.within(
             self._program, lambda: all(all(self._follow_ups(each)) for each in self._promised), 30
         )
+        # The last message that always crashes the worker may still have retries left.
+        unfinished = "SELECT count(*) FROM inbox WHERE state IN ('queued', 'running')"
+        await self._stage.within(self._program, lambda: not self._stage.ask(self._program, unfinished), 30)
         return self._row(await self._metrics(), cpu)
 
     async def _owner(self) -> None:
@@ -97,6 +110,22 @@ class Soak:
             self._asked.append(self._relay.inject(event))
             roots += [] if root else [event]
             await asyncio.sleep(self._chance.uniform(0.5, 2.5))
+
+    async def _coding(self) -> None:
+        """Start more threads than keep a checkout. Then go on in each in turn, so each turn replaces one."""
+        began = time.monotonic()
+        roots = [await self._ask_and_wait(_CODING) for _ in range(_CODING_THREADS)]
+        self._plateau = max(_PLATEAU_SECONDS, time.monotonic() - began)
+        for root in itertools.cycle(roots):
+            await self._ask_and_wait(_CODING, traffic.reply_tags(root))
+            await asyncio.sleep(5)
+
+    async def _ask_and_wait(self, channel: str, tags: Sequence[Tag] = ()) -> Event:
+        event = self._relay.inject(traffic.mention(channel, at=_backdated(), tags=tags))
+        self._asked.append(event)
+        while not self._stage.answered(GATEWAY, [event]):
+            await asyncio.sleep(0.25)
+        return event
 
     async def _ask_for_more(self, channel: str, text: str) -> None:
         """Messages that are owed a second post: a one-off's answer, or a late result."""
@@ -205,6 +234,7 @@ class Soak:
                 "other rows": sum(rows.values()) - refusals,
                 "store and its log": sum(f.stat().st_size for f in stage.data.glob(f"{SQLITE_FILE}*"))
                 / 2**20,
+                "checkouts": len(list(stage.data.glob("repositories/*/*/checkouts/*"))),
                 "cpu seconds": round(program.cpu_seconds(), 2),
                 **{f"table {table}": count for table, count in rows.items()},
             }
@@ -218,21 +248,28 @@ class Soak:
     def _row(self, metrics: Counter[str], cpu: float) -> Row:
         for name in _EVIDENCE:
             require(metrics[name], f"a fault was never felt: the count of {name} is 0")
-        require("Traceback" not in self._program.log.read_text(), "the gateway logged a traceback")
+        log = self._program.log.read_text()
+        require("Traceback" not in log, "the gateway logged a traceback")
+        made = log.count("checkout_made")
+        require(made, "no checkout was made")
         replies = self._stage.replies()
         answers = [replies[event.id] for event in self._asked]
-        figures, checks = flatness.judge(self._samples, plateau=_PLATEAU_SECONDS)
+        plateau = self._plateau or _PLATEAU_SECONDS
+        figures, checks = flatness.judge(self._samples, plateau=plateau)
+        require(not checks or self._plateau, f"{made} checkouts were made, too few to pass their limit")
         notes = [
             f"{len(answers):,} mentions by the owner. Faults: {_listed(self._faults)}. The gateway counted:"
             f" {_listed({name: metrics[name] for name in ('relay_connections', *_EVIDENCE)})}.",
             f"Events are dated {_BACKDATE_SECONDS} s back, so that retention passes within the run. Growth is"
-            f" judged from {_PLATEAU_SECONDS} s on.",
+            f" judged from {plateau:.0f} s on.",
         ]
         title = f"A {self._seconds / 60:g}-minute soak with faults{'' if checks else ', too short to judge growth'}"
         checks += [
             Check("never answered", answers.count(0), 0, ""),
             Check("answered twice", sum(count > 1 for count in answers), 0, ""),
+            Check("most checkouts", max(each["checkouts"] for each in self._samples), _MOST_CHECKOUTS, ""),
         ]
+        figures.append(Figure("checkouts made", "", [made]))
         for what, channel in (("one-offs", _SCHEDULING), ("late results", _LATE)):
             posts = self._follow_ups(channel)
             figures.append(Figure(what, "", [len(posts)]))
@@ -247,9 +284,16 @@ def _listed(counts: dict[str, int]) -> str:
 
 async def _soak(plan: Plan, seconds: float, out: Path) -> Row:
     (samples := out / "soak-samples.jsonl").write_text("")
-    async with staged(plan, [*_CHANNELS, _POISONED, _SCHEDULING, _LATE]) as stage:
+    async with staged(plan, _ALL_CHANNELS) as stage:
+        origin = Origin(stage.folder / "app.git")
+        (files := stage.folder / "channels").mkdir()
+        (files / "coding.env").write_text(
+            f"BUZZ_ACP_CHANNELS={_CODING}\nBUZZ_GATEWAY_REPOSITORY={origin.path}\n"
+        )
         floor = str(int(_backdated()) - 5)
-        program = await stage.start(GATEWAY, BUZZ_ACP_REPLAY_FLOOR=floor, **_SETTINGS)
+        program = await stage.start(
+            GATEWAY, BUZZ_ACP_REPLAY_FLOOR=floor, BUZZ_GATEWAY_CHANNELS_DIR=str(files), **_SETTINGS
+        )
         try:
             row = await Soak(stage, program, seconds, samples).run()
         except* (NoWork, AssertionError) as errors:

@@ -1,6 +1,7 @@
 """The questions of one turn. The permission mode settles those that it can, and a person the rest."""
 
 import asyncio
+import hashlib
 import json
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
@@ -25,6 +26,8 @@ WITHDRAWN: dict[str, Json] = {
 """For each request that an agent may make, the reply when nobody will answer it."""
 
 _ACTING_KINDS = ("read", "edit", "delete", "move", "search", "execute", "fetch", "switch_mode")
+# Gemini gives a command as the title, with no input, and says in this way where it will run.
+_GEMINIS_FOLDER = ("[current working directory ", "[in ")
 
 SETTLED_BY_MODE = {"bypassPermissions": True, "plan": False, "dontAsk": False}
 """The permission modes that allow or reject without asking anyone."""
@@ -177,20 +180,26 @@ def _read_permission(call: ToolCall, params: Json, last_written: tuple[str, str]
         message = "\n\n".join(texts).strip() or string(dig(asked, "question")) or title
         field = Field("choice", one_line(message, TITLE_LIMIT), options=answers, required=True)
         return _question(QuestionKind.ELICITATION, message, message, (field,))
-    # A title that had to be cut may be all that there is to say what will run.
-    shown = call.input or call.content or call.title or ""
+    shown = call.input or ("\n".join(texts) if all(texts) else call.content) or ""
     detail = shown if isinstance(shown, str) else json.dumps(shown, indent=2, ensure_ascii=False)
-    tool = one_line(_tool_of(call, params) or title, TITLE_LIMIT)
+    # With no input, only the title says what will run, so it must be seen whole.
+    if not call.input and title != one_line(title, TITLE_LIMIT):
+        detail = f"{title}\n{detail}"
+    tool = _tool_of(call, params, texts) or title
+    if tool != one_line(tool, TITLE_LIMIT):
+        # An approval of one long title must not cover another that starts alike.
+        tool = f"{one_line(tool, TITLE_LIMIT)} {hashlib.sha256(encodable(tool).encode()).hexdigest()[:16]}"
     return replace(_question(QuestionKind.PERMISSION, title, detail), tool=tool)
 
 
-def _tool_of(call: ToolCall, params: Json) -> str | None:
+def _tool_of(call: ToolCall, params: Json, texts: list[str]) -> str | None:
     """None if only the title tells it from other tools. The title of a command is the model's to choose."""
     if dig(params, "_meta", "is_mcp_tool_approval"):
         return f"mcp__{dig(call.input, 'server')}__{dig(call.input, 'tool')}"
     if call.name or call.kind in (None, "other"):
         return call.name
-    return "shell" if call.kind == "execute" and dig(call.input, "command") else f"{call.kind}: {call.title}"
+    is_command = dig(call.input, "command") or any(text.startswith(_GEMINIS_FOLDER) for text in texts)
+    return "shell" if call.kind == "execute" and is_command else f"{call.kind}: {call.title}"
 
 
 def _question(kind: QuestionKind, title: str, detail: str, fields: tuple[Field, ...] = ()) -> Question:

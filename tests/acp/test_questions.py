@@ -205,3 +205,22 @@ async def test_the_words_before_a_question_are_not_the_answer(attach):
     session = await open_session(await attach(canned(script)))
 
     assert await outcome_of(session, "hello", ask=Person("1")) == Completed("Deployed.")
+
+
+def text_content(text):
+    return [{"type": "content", "content": {"type": "text", "text": text}}]
+
+
+@pytest.mark.parametrize(
+    ("content", "is_one_tool"), [("[current working directory /w]", True), ("Hi", False)]
+)
+async def test_a_command_that_is_only_a_title_is_shown_whole(converse, wire, content, is_one_tool):
+    person, commands = Person("no"), [f"echo {'x' * 300}\n{end}" for end in ("ls", "rm -r data")]
+
+    for command in commands:
+        wire.messages.clear()
+        call = {"kind": "execute", "title": command, "content": text_content(content)}
+        await converse([permission(call, *YES_OR_NO)], person, mode="default")
+
+    assert [question.detail for question in person.asked] == [f"{each}\n{content}" for each in commands]
+    assert (person.asked[0].tool == person.asked[1].tool) == is_one_tool

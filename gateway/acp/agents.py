@@ -138,7 +138,7 @@ class AgentProfile(NamedTuple):
     home: HomeFiles | None = None
     """None if its files are not known. Outside the sandbox, guests then share its home."""
     sandbox_env: Mapping[str, str] = {}
-    """Set in the gateway's sandbox, unless the operator has set them."""
+    """Set in the gateway's sandbox, over any inherited value. As root, Claude fails with `IS_SANDBOX=yes`."""
     system_settings: tuple[str, ...] = ()
     """Where an administrator sets its policy. The gateway's sandbox shows these, or the policy would lapse."""
     unconfined_modes: tuple[str, ...] = ()

@@ -117,10 +117,8 @@ class Confinement:
         network = Network(settings.egress, self.program.env, codex, is_own=is_own, on_refusal=on_refusal)
         try:
             temporary = str(home.path / "tmp") if isinstance(tier, Landlock) else "/tmp"
-            defaults = profile_started_by(self.program.command, self.program.args).sandbox_env
-            env = network.environment({**defaults, **env}) | dict.fromkeys(
-                ("TMPDIR", "TMP", "TEMP"), temporary
-            )
+            own = profile_started_by(self.program.command, self.program.args).sandbox_env
+            env = network.environment({**env, **own}) | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temporary)
             # The system's settings for git can hold credentials, and git stops at a file that it may not read.
             env["GIT_CONFIG_NOSYSTEM"] = "1"
             prefix = tier.command(policy, launch.cwd, network.orders, [*orders, "mkdir", temporary])

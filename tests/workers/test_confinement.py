@@ -195,6 +195,12 @@ async def test_the_provider_gets_the_key_and_the_worker_only_what_egress_allows(
     assert seen == [("/v1/messages", KEY), ("/listed", None)]
 
 
+async def test_claude_is_told_of_the_sandbox_in_the_one_way_that_it_takes(configure, sandbox):
+    place = confinement(configure(BUZZ_ACP_AGENT_ARGS="claude", IS_SANDBOX="yes", **sandbox))
+
+    assert await attempt(place, told="os.environ['IS_SANDBOX']") == {"told": "1"}
+
+
 async def test_a_command_has_none_of_the_operators_variables_and_ends_when_cancelled(configure, tmp_path):
     place = confinement(configure(ANTHROPIC_API_KEY=KEY, PATH=os.environ["PATH"]))
 

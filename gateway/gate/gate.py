@@ -159,8 +159,11 @@ class Gate:
             entry.state, entry.reason = State.HELD if isinstance(verdict, Held) else State.REFUSED, verdict
             if event.pubkey == self.relay_key() and is_unowned_workflow(event):
                 entry.origin = Origin.UNOWNED_WORKFLOW, "the relay did not name its owner"
-            elif channel.is_dm and (origin := self.policy(channel.id).audience.why_not_in_dm(author)):
-                entry.origin = origin, "a channel would admit its author"
+            elif origin := self.policy(channel.id).audience.why_not(author, channel.type):
+                if origin is not Origin.NOT_IN_TEAM:
+                    entry.origin = origin, "a channel would admit its author"
+                elif not self.is_agent(author, evidence, channel):
+                    entry.origin = origin, ""
             return entry
         entry.trust = Trust.least([verdict, Trust.WORKFLOW]) if entry.speaks_for else verdict
         entry.sibling_of = owner if sibling else None

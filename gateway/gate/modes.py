@@ -57,11 +57,13 @@ class Audience:
             return Refusal.NOT_ALLOWED
         return Held.AUTHOR_UNPROVEN if sibling is None else Refusal.NOT_SIBLING
 
-    def why_not_in_dm(self, author: Pubkey) -> Origin | None:
-        """For an author who is admitted in a channel, and not in a DM."""
-        if isinstance(self.judge(author, ChannelType.DM, False), Trust):
+    def why_not(self, author: Pubkey, channel_type: ChannelType) -> Origin | None:
+        """What keeps out an author who is no sibling, where the refusal's own word does not tell."""
+        if self.judge(author, channel_type, False) not in (Refusal.NOT_SIBLING, Refusal.NOT_ALLOWED):
             return None
         match self.judge(author, ChannelType.STREAM, False):
+            case Refusal.NOT_SIBLING if self.is_in_team and self.mode is RespondTo.ALLOWLIST:
+                return Origin.NOT_IN_TEAM
             case Trust.LISTED:
                 return Origin.LISTED_IN_DM
             case Trust.GUEST:

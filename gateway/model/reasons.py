@@ -207,6 +207,9 @@ class Origin(Reason):
     GUEST_IN_DM = (
         "guest_in_dm", "It is a direct message, and BUZZ_ACP_RESPOND_TO=anyone admits guests only in channels.",
         "Have the author ask in a channel.")
+    NOT_IN_TEAM = (
+        "not_in_team", "Its author was none of the team channel's people.",
+        "Add them as a member to the channel that BUZZ_GATEWAY_TEAM_CHANNEL names, and have them ask again.")
     UNOWNED_WORKFLOW = (
         "unowned_workflow", "It is a workflow's message, from a relay too old to name the workflow's owner.",
         "Upgrade the relay. Or add the author, which is the relay's key, to BUZZ_ACP_RESPOND_TO_ALLOWLIST in "

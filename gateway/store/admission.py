@@ -91,7 +91,10 @@ def record(tx: Tx, entries: Sequence[Entry]) -> list[Entry]:
     for entry in stored:
         held = was_held.get(entry.event.id)
         first_steps = step(tx.now, *entry.origin) + seen if entry.origin else seen
-        row = _row(tx, entry, held.story if held else first_steps)
+        if held:
+            is_news = entry.origin and f"\t{entry.origin[0]}\t" not in held.story
+            first_steps = held.story + (step(tx.now, *entry.origin) if entry.origin and is_news else "")
+        row = _row(tx, entry, first_steps)
         if held and held.edit and row["event"]:
             row["edit"] = held.edit
         if entry.state is State.DEAD:

@@ -30,6 +30,7 @@ async def test_joining_admits_and_leaving_ends_that_at_once_but_never_for_bots_o
 
     await chat.answer(joined)
     await gateway.reaches(left, "refused")
+    assert (await gateway.json("why", left.id))["next"].startswith("Add them as a member")
 
 
 async def test_a_channel_that_is_made_open_admits_nobody(chat):

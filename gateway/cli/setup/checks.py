@@ -14,6 +14,7 @@ from gateway.cli.setup.login import SYNCHRONISE, ignored_attestation, logged_in
 from gateway.config.settings import AgentSettings, ServiceSettings
 from gateway.gate.team import is_person_in, unfit_because
 from gateway.model.channel import Channel
+from gateway.model.repository import Remote
 from gateway.model.text import one_line
 from gateway.nostr.attestation import attested_owner
 from gateway.nostr.event import Event
@@ -25,6 +26,7 @@ from gateway.relay.directory import discover
 from gateway.relay.profiles import profile_fields
 from gateway.store.errors import StoreError
 from gateway.store.probe import examine
+from gateway.workspaces.git import GitError, access_to, git
 
 _ENROLL = "As its owner, run `buzz-gateway enroll`"
 _TOLERATED_SKEW_SECONDS = 5
@@ -66,6 +68,9 @@ async def check_relay(
                     report(failed("team", f"The team channel {team} admits nobody: {unfit}"))
                 else:
                     report(team_finding(channels[team]))
+            in_force = (settings, *settings.of_channel_files)
+            for remote in dict.fromkeys(each.repository.remote for each in in_force if each.repository):
+                report(await _repository(remote, relay, settings))
             # Only Buzz's apps read the profile's attestation and the owner's listing.
             if relay.is_buzz:
                 await _check_records(relay, settings, channels.values(), report)
@@ -80,6 +85,22 @@ def team_finding(team: Channel) -> Finding:
         f"{_names([team])} admits its {'one person' if people == 1 else f'{people:,} people'}. "
         "Any member of it can add a person, who can then use the agent.",
     )
+
+
+async def _repository(remote: Remote, relay: Relay, settings: AgentSettings) -> Finding:
+    with tempfile.TemporaryDirectory() as folder:
+        (authorities := Path(folder, "authorities.pem")).write_text(settings.relay_authorities)
+        trusted = authorities if settings.relay_authorities else None
+        url, config = access_to(remote, relay.address, relay.identity, trusted)
+        try:
+            (await git(Path(folder), "ls-remote", "--", url, "HEAD", config=config)).checked()
+        except GitError as error:
+            fix = "give this user git credentials for it"
+            if remote.address_on(relay.address.public_http):
+                fix = "add the agent to the repository's channel"
+            text = f"{remote.url} cannot be read: {error}"
+            return failed("repository", text, f"Correct BUZZ_GATEWAY_REPOSITORY, or {fix}.")
+    return ok("repository", f"{remote.url} can be read.")
 
 
 async def _check_records(

@@ -14,6 +14,7 @@ from gateway.store.engine import SQLITE_FILE
 from gateway.workers.sandbox import tiers
 from tests.support.agent import agent_settings
 from tests.support.gateway import SCRIPTED_AGENT, Gateway, agent_variables
+from tests.support.git import Origin
 from tests.support.network import private_certificate, proxy, tls_front
 from tests.support.people import AGENT, OWNER, STRANGER, profile
 from tests.support.relay import RelayDouble
@@ -50,6 +51,11 @@ class TestAnEnrolledAgent:
         assert (failures, "one short test prompt" in out, warnings_in(out)) == ([], True, set())
         assert relay.offered == offered
         assert Gateway(tmp_path, {}).rows("SELECT * FROM agents") == []
+
+    async def test_has_its_repository_tried(self, doctor, tmp_path):
+        assert (await doctor("--repository", tmp_path / "app.git"))[0] == ["repository"]
+        Origin(tmp_path / "app.git", is_empty=True)
+        assert (await doctor("--repository", tmp_path / "app.git"))[0] == []
 
     async def test_that_reports_no_cost_has_a_warning_on_its_dollar_budget(self, doctor, monkeypatch):
         assert warnings_in((await doctor("--monthly-usd", "5"))[1]) == {"budget"}

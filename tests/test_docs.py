@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 
 from gateway import __version__
+from gateway.gate.commands import Command
+from gateway.model.reasons import Dead
+from gateway.tools.catalog import TOOLS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -46,3 +49,13 @@ def test_the_changelog_and_the_chart_name_this_version():
     assert re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == __version__
     chart = (ROOT / "deploy/helm/buzz-gateway/Chart.yaml").read_text()
     assert re.findall(r"^(?:version|appVersion): (.*)", chart, re.MULTILINE) == [__version__] * 2
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [("operations.md", Dead), ("chat.md", Command), ("reference/tools.md", TOOLS)],
+    ids=["dead letters", "chat commands", "chat tools"],
+)
+def test_a_table_lists_every_name(page, names):
+    first_cells = re.findall(r"^\|([^|]*)", (ROOT / "docs" / page).read_text(), re.MULTILINE)
+    assert set(names) - set(re.findall(r"`!?(\w+)", " ".join(first_cells))) == set()

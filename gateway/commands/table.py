@@ -25,14 +25,7 @@ from gateway.outbox.compose import compose
 from gateway.outbox.notices import MAY_NOT_APPROVE, inline_code
 from gateway.relay.feed import OVERLAP_SECONDS
 from gateway.relay.profiles import Profiles
-from gateway.store import (
-    admission,
-    backlog,
-    channels,
-    conversations,
-    outbox,
-    roster,
-)
+from gateway.store import admission, backlog, channels, conversations, outbox, roster
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -272,9 +265,9 @@ COMMANDS = {
         "as a reply to a request, allow it; with `always`, that tool for the session",
         Commands.no_request,
     ),
+    Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SCHEDULES: Row(Who.TEAMMATE, "what I am to do later", Commands.list_schedules),
     Command.UNSCHEDULE: Row(Who.TEAMMATE, "with an id, end one of your schedules", Commands.unschedule),
-    Command.DENY: Row(Who.APPROVER, "the same, to refuse it", Commands.no_request),
     Command.SHUTDOWN: Row(Who.OWNER, "stop me", Commands.shut_down),
     Command.HELP: Row(Who.TEAMMATE, "this list", Commands.help),
 }

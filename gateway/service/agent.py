@@ -289,9 +289,10 @@ class Runner:
             *self._feed.warnings,
             *self._sender.warnings,
             *self._other_gateway.warnings,
+            *(self._teams.warnings if self._feed.problem is None else ()),
+            *self._fault_warnings,
+            *pool.session_warnings,
         ]
-        warnings += self._teams.warnings if self._feed.problem is None else []
-        warnings += [*self._fault_warnings, *pool.session_warnings]
         if self._restart_due.is_set():
             warnings.append("A changed setting needs a restart, which waits for the work in hand to end.")
         return {
@@ -323,24 +324,31 @@ class Runner:
         # What expired while the agent was stopped is buried before the scheduler can start on it.
         await self.store.run(self.limits.attend)
         parts = [
-            *(self._feed.run(), self._intake.run(), self._holding.run(), self._holding.resolve_edits()),
-            *(
-                self._lookups.run(),
-                self.scheduler.run(),
-                attend_waiting(self.limits, self.store, self._clock),
-            ),
-            *(
-                self._late.run(),
-                self._cards.run(),
-                self._other_gateway.run(),
-                self._watch_faults(),
-                self._restart_when_idle(),
-            ),
-            *(self.pool.run(), self._sender.run(), self._activity.run(), self._fail_without_lease()),
+            # Intake.
+            self._feed.run(),
+            self._intake.run(),
+            self._holding.run(),
+            self._holding.resolve_edits(),
+            self._lookups.run(),
+            self._schedules.run(),
+            self._reviews.run(),
+            self._other_gateway.run(),
+            # Turns.
+            self.scheduler.run(),
+            attend_waiting(self.limits, self.store, self._clock),
+            self._late.run(),
+            follow_requests(self.store, self.limits, self.scheduler),
+            self.pool.run(),
+            self.workspaces.run(),
+            # What goes to chat.
+            self._sender.run(),
+            self._cards.run(),
+            self._activity.run(),
+            # The agent as a whole.
+            self._watch_faults(),
+            self._restart_when_idle(),
+            self._fail_without_lease(),
         ]
-        parts.append(follow_requests(self.store, self.limits, self.scheduler))
-        parts.append(self._schedules.run())
-        parts += [self.workspaces.run(), self._reviews.run()]
         if self.settings.advertise:
             parts.append(advertised(self._open_tools))
         if self.settings.exit_after_inactivity:

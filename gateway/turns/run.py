@@ -159,16 +159,13 @@ class Run:
             self._at_end.close()
             if slot.tools:
                 slot.tools.scopes.pop(self._scope, None)
-            session, harness = (
-                self._live.session if self._live else None,
-                command_identity(self.plan.program.command),
-            )
+            session = self._live.session if self._live else None
+            harness = command_identity(self.plan.program.command)
             self._activity.turn_ended(self._info, result, session, harness=harness)
         slot.note_outcome(outcome)
         if self._late and isinstance(origin := self._late[1].origin, Run) and origin._prompt is None:
-            await (
-                origin.is_settled.wait()
-            )  # A result must not be posted ahead of the answer that promised it.
+            # A result must not be posted ahead of the answer that promised it.
+            await origin.is_settled.wait()
         return await self._report(result, slot)
 
     async def _read_late(self, slot: Slot, live: LiveSession, late: LateTurn) -> Outcome:

@@ -11,7 +11,7 @@ from gateway.config.live import LiveSettings
 from gateway.gate.commands import Command, argument_of
 from gateway.gate.gate import Gate
 from gateway.model.channel import Channel
-from gateway.model.message import Destination, Entry, Purpose
+from gateway.model.message import Destination, Entry
 from gateway.model.reasons import Done, Wait
 from gateway.model.states import State
 from gateway.model.text import moment
@@ -21,11 +21,11 @@ from gateway.nostr.ids import Pubkey
 from gateway.nostr.keys import npub
 from gateway.nostr.markers import POST_TAG, is_model_id
 from gateway.outbox import marks
-from gateway.outbox.compose import compose
+from gateway.outbox.compose import add_notice
 from gateway.outbox.notices import MAY_NOT_APPROVE, inline_code
 from gateway.relay.feed import OVERLAP_SECONDS
 from gateway.relay.profiles import Profiles
-from gateway.store import admission, backlog, channels, conversations, outbox, roster
+from gateway.store import admission, backlog, channels, conversations, roster
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -101,7 +101,7 @@ class Commands:
                 return None
             if confirmation := COMMANDS[command].action(self, tx, entry) if stale is None else stale:
                 to = Destination.under(channel.id, [event])
-                outbox.add(tx, compose(self._identity, Purpose.NOTICE, confirmation, to))
+                add_notice(tx, self._identity, confirmation, to)
             return reason
 
         if reason := await self._store.run(write):

@@ -9,7 +9,7 @@ from gateway.config.settings import Dedup
 from gateway.gate.siblings import SiblingLookups
 from gateway.intake.refused import tell_refused
 from gateway.model.changes import Arriving
-from gateway.model.message import Destination, Entry, Purpose
+from gateway.model.message import Destination, Entry
 from gateway.model.reasons import Dead, Held, Refusal
 from gateway.model.states import State
 from gateway.nostr import kinds
@@ -17,9 +17,9 @@ from gateway.nostr.event import Event
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, EventId, Pubkey, is_hex_id
 from gateway.outbox import marks
-from gateway.outbox.compose import compose
+from gateway.outbox.compose import add_notice
 from gateway.relay.community import Community
-from gateway.store import admission, amendments, backlog, channels, conversations, held, outbox, questions
+from gateway.store import admission, amendments, backlog, channels, conversations, held, questions
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
@@ -105,7 +105,7 @@ class Recorder:
             if marks.is_first_dead_letter(tx, reason := Dead(str(entry.reason)), entry.conversation):
                 to = Destination.under(entry.channel, [entry.event])
                 tagging = [entry.author] if entry.is_admitted_person else []
-                outbox.add(tx, compose(self._identity, Purpose.NOTICE, reason.notice, to, tagging=tagging))
+                add_notice(tx, self._identity, reason.notice, to, tagging=tagging)
         self._tell(tx, ((each.event, each.reason) for each in stored if each.state is State.REFUSED))
         new = {entry.event.id for entry in stored}
         for channel, event in changes.people_heard:

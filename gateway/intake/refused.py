@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gateway.config.live import LiveSettings
-from gateway.model.message import Destination, Purpose
+from gateway.model.message import Destination
 from gateway.model.reasons import Refusal
 from gateway.nostr import kinds
 from gateway.nostr.event import Event
@@ -12,9 +12,8 @@ from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.keys import npub
 from gateway.nostr.markers import POST_TAG
 from gateway.outbox import marks, notices
-from gateway.outbox.compose import compose
+from gateway.outbox.compose import add_notice
 from gateway.relay.community import Community
-from gateway.store import outbox
 from gateway.store.transaction import Tx
 
 # The others are about the message, or say only that a lookup failed. Somebody on the deny list is not told.
@@ -48,4 +47,4 @@ def tell_refused(
         if is_request and is_recent and author in channel.roles and marks.may_tell_refused(tx, author):
             text = notices.refused([(community.profiles.get(key).name, npub(key)) for key in people])
             to = Destination.under(channel.id, [event])
-            outbox.add(tx, compose(identity, Purpose.NOTICE, text, to, tagging=[author]))
+            add_notice(tx, identity, text, to, tagging=[author])

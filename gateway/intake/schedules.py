@@ -10,7 +10,7 @@ from gateway.intake.unpublished import unpublished_entry
 from gateway.model import timing
 from gateway.model.changes import Buried, ScheduleFired, ScheduleRefused, SchedulesChanged
 from gateway.model.clock import Clock
-from gateway.model.message import Entry, Purpose
+from gateway.model.message import Entry
 from gateway.model.reasons import Origin
 from gateway.model.schedule import (
     FIRING,
@@ -27,8 +27,8 @@ from gateway.model.text import duration, moment
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId
 from gateway.outbox import notices
-from gateway.outbox.compose import compose
-from gateway.store import admission, outbox, schedules
+from gateway.outbox.compose import add_notice
+from gateway.store import admission, schedules
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
 from gateway.telemetry.metrics import AgentMetrics
@@ -86,7 +86,7 @@ class Schedules:
             state = ScheduleState.SUSPENDED
             text = notices.schedule_suspended(schedule.id, schedule.text, failures)
             people = [] if schedule.from_agent else [schedule.creator]
-            outbox.add(tx, compose(self._identity, Purpose.NOTICE, text, schedule.to, tagging=people))
+            add_notice(tx, self._identity, text, schedule.to, tagging=people)
         schedules.change(
             tx, schedule.id, failures=failures, has_last_failed=True, state=state, state_at=tx.now
         )

@@ -24,7 +24,7 @@ def unpublished_entry(
 
     The same arguments give the same id, so the inbox takes it once.
     """
-    tags = [["h", to.channel], *(to.thread.tags() if to.thread else ()), [ON_BEHALF_TAG, author, what, key]]
+    tags = [*to.tags(), [ON_BEHALF_TAG, author, what, key]]
     return Entry(
         identity.sign(to.kind, text, tags, at=at),
         to.channel,

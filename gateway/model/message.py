@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from gateway.model.channel import Channel, ChannelType
 from gateway.model.reasons import Origin, Rerun
 from gateway.model.states import State, Trust
 from gateway.nostr import kinds
-from gateway.nostr.event import Event
+from gateway.nostr.event import Event, Tag
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.nostr.markers import is_from_workflow
 from gateway.nostr.threads import Thread, thread_of, under
@@ -141,6 +142,13 @@ class Destination:
     @classmethod
     def of(cls, batch: Sequence[Message]) -> "Destination":
         return cls.under(batch[0].channel, [message.event for message in batch])
+
+    @classmethod
+    def top_of(cls, channel: Channel) -> "Destination":
+        return cls(channel.id, kinds.FORUM_POST if channel.type is ChannelType.FORUM else kinds.MESSAGE)
+
+    def tags(self) -> list[Tag]:
+        return [["h", self.channel], *(self.thread.tags() if self.thread else ())]
 
 
 class Purpose(StrEnum):

@@ -16,6 +16,8 @@ from gateway.nostr.markers import ANSWERS_TAG, NOTICE_TAG, POST_TAG
 from gateway.nostr.threads import Thread
 from gateway.outbox.mentions import named_in
 from gateway.outbox.split import split_text
+from gateway.store import outbox
+from gateway.store.transaction import Tx
 
 _MAX_MENTIONS = 50
 
@@ -45,7 +47,7 @@ def compose(
         wanted = [*(() if index else tagging), *(() if names is None else named_in(part, names))]
         mentions = [key for key in dict.fromkeys(wanted) if key not in tagged][:_MAX_MENTIONS]
         tagged.update(mentions)
-        tags: list[Tag] = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
+        tags = to.tags()
         tags += [["p", key] for key in mentions]
         tags += [imeta for imeta in attachments if imeta[1].removeprefix("url ") in part]
         tags += [*extra_tags, [POST_TAG, post], *identity.attestation]
@@ -60,6 +62,12 @@ def compose(
 
 def people_who_asked(batch: Sequence[Message]) -> list[Pubkey]:
     return [message.asker for message in batch if message.from_person]
+
+
+def add_notice(
+    tx: Tx, identity: Identity, text: str, to: Destination, *, tagging: Sequence[Pubkey] = ()
+) -> None:
+    outbox.add(tx, compose(identity, Purpose.NOTICE, text, to, tagging=tagging))
 
 
 def notice_to(identity: Identity, batch: Sequence[Message], text: str) -> Post:

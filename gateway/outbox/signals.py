@@ -104,5 +104,4 @@ class Typing:
             self._due[turn.id] = (now + TYPING_SECONDS, turn)
             self._share.spend(now=now)
             if to := turn.destination:
-                tags = [["h", to.channel], *(to.thread.tags() if to.thread else ())]
-                await self._relay.signal(self._relay.identity.sign(kinds.TYPING, "", tags))
+                await self._relay.signal(self._relay.identity.sign(kinds.TYPING, "", to.tags()))

@@ -11,8 +11,7 @@ from msgspec import Meta
 from gateway.acp.jsonrpc import Json
 from gateway.model import timing
 from gateway.model.changes import ScheduleRefused
-from gateway.model.channel import ChannelType
-from gateway.model.message import Destination, Message, Purpose
+from gateway.model.message import Destination, Message
 from gateway.model.schedule import (
     ID_LENGTH,
     MAX_CHAIN,
@@ -25,11 +24,10 @@ from gateway.model.schedule import (
 )
 from gateway.model.states import Trust
 from gateway.model.text import duration, one_line, timestamp
-from gateway.nostr import kinds
 from gateway.nostr.identity import Identity
 from gateway.outbox import marks, notices
-from gateway.outbox.compose import compose, people_who_asked
-from gateway.store import channels, outbox, schedules
+from gateway.outbox.compose import add_notice, people_who_asked
+from gateway.store import channels, schedules
 from gateway.store.transaction import Tx
 from gateway.tools.call import LIMITED, Call
 from gateway.tools.errors import ToolError
@@ -80,8 +78,7 @@ class SetSchedule(Tool):
             raise ToolError("`text` is empty. Say what is to be done.")
         if sum(map(bool, (self.in_seconds, self.at.strip(), self.cron.strip()))) != 1:
             raise ToolError("Give exactly one of `in_seconds`, `at` and `cron`.")
-        is_forum = call.channel(place.channel).type is ChannelType.FORUM
-        top_level = Destination(place.channel, kinds.FORUM_POST if is_forum else kinds.MESSAGE)
+        top_level = Destination.top_of(call.channel(place.channel))
         creator, firing = _least_trusted(messages)[-1], Firing.of(messages[0])
         if firing and self.cron.strip():
             raise ToolError("A turn that a schedule started may set one one-off, but no repeat.")
@@ -198,7 +195,7 @@ def _past_limits(
         tx.announce(ScheduleRefused(ScheduleLimit.CHAIN))
         if marks.is_first_end_of_chain(tx, firing.schedule):
             text, people = notices.chain_ended(MAX_CHAIN), people_who_asked(messages)
-            outbox.add(tx, compose(identity, Purpose.NOTICE, text, Destination.of(messages), tagging=people))
+            add_notice(tx, identity, text, Destination.of(messages), tagging=people)
         return (
             f"{MAX_CHAIN} one-offs have followed each other, which is the limit. Report how things stand now."
         )

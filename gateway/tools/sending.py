@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gateway.acp.jsonrpc import Json
-from gateway.model.channel import Channel, ChannelType
+from gateway.model.channel import Channel
 from gateway.model.message import Destination, Post, Purpose
 from gateway.model.scope import Sent
-from gateway.nostr import kinds
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.ids import Pubkey
 from gateway.outbox.compose import compose
@@ -35,7 +34,7 @@ async def choose_place(call: Call, channel: str, reply_to: str, *, top_level: bo
     chosen, current = call.channel(channel), call.scope.destination
     if current and current.channel == chosen.id and not top_level:
         return current
-    return Destination(chosen.id, kinds.FORUM_POST if chosen.type is ChannelType.FORUM else kinds.MESSAGE)
+    return Destination.top_of(chosen)
 
 
 async def send_text(

@@ -7,16 +7,15 @@ import structlog
 
 from gateway.config.settings import AgentSettings
 from gateway.model.budget import Budget
-from gateway.model.message import Destination, Message, Purpose
+from gateway.model.message import Destination, Message
 from gateway.model.plan import TurnPlan
 from gateway.model.reasons import Postponed
 from gateway.model.states import Trust
 from gateway.model.text import moment
-from gateway.nostr import kinds
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.outbox import marks, notices
-from gateway.outbox.compose import compose, notice_to
+from gateway.outbox.compose import add_notice, notice_to
 from gateway.store import channels, charges, outbox, overview, spending, turns
 from gateway.store.transaction import Tx
 
@@ -129,7 +128,7 @@ def warn_owner(tx: Tx, plan: TurnPlan, identity: Identity) -> None:
             )
             channel = plan.channel.name if plan.channel else ""
             text = notices.budget_warning(budget, amount, channel, person)
-            outbox.add(tx, compose(identity, Purpose.NOTICE, text, place, tagging=[plan.owner]))
+            add_notice(tx, identity, text, place, tagging=[plan.owner])
 
 
 def _in_the_way(tx: Tx, budgets: Sequence[Budget], message: Message) -> Budget | None:
@@ -170,6 +169,4 @@ def _where_the_owner_is(tx: Tx, plan: TurnPlan, owner: Pubkey) -> Destination | 
     has_dm = bool(shared) and shared[0].is_dm and len(shared[0].roles) == 2
     if not has_dm and plan.channel and (owner in plan.channel.roles or not plan.channel.roles):
         return plan.place
-    if not shared:
-        return None
-    return Destination(shared[0].id, kinds.FORUM_POST if shared[0].type == "forum" else kinds.MESSAGE)
+    return Destination.top_of(shared[0]) if shared else None

@@ -23,7 +23,7 @@ from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId, Pubkey, is_hex_id
 from gateway.nostr.threads import thread_of, under
 from gateway.outbox import notices
-from gateway.outbox.compose import compose, people_who_asked
+from gateway.outbox.compose import add_notice, compose, people_who_asked
 from gateway.store import admission, backlog, outbox, questions, turns
 from gateway.store.database import AgentStore
 from gateway.store.transaction import Tx
@@ -35,7 +35,9 @@ log = structlog.get_logger()
 # How long other work waits for a worker whose turn is waiting for a person's answer.
 GIVE_WAY_SECONDS = 30
 _LOOK_SECONDS = 2
+# How many people who may not decide a request are told so.
 _MOST_TOLD = 10
+# How long a question can still be answered after its turn has gone on without the answer.
 LEFT_SECONDS = 7 * 86400
 
 
@@ -146,10 +148,8 @@ class Questions:
             awaited.decide(decision)
         elif decision.by and decision.by not in awaited.told and len(awaited.told) < _MOST_TOLD:
             awaited.told.add(decision.by)
-            text, people = notices.MAY_NOT_APPROVE, [decision.by]
-            await self._store.run(
-                outbox.add, compose(self._identity, Purpose.NOTICE, text, awaited.below, tagging=people)
-            )
+            text = notices.MAY_NOT_APPROVE
+            await self._store.run(add_notice, self._identity, text, awaited.below, tagging=[decision.by])
         return True
 
     def awaits_approval_in(self, channel: ChannelId | None) -> bool:
@@ -179,12 +179,8 @@ class Questions:
         try:
             decision = read_reply(awaited.question, text)
         except UnclearReply as unclear:
-            hint = compose(
-                self._identity,
-                Purpose.NOTICE,
-                f"❓ {unclear}",
-                Destination.under(entry.channel, [entry.event]),
-            )
+            to = Destination.under(entry.channel, [entry.event])
+            hint = compose(self._identity, Purpose.NOTICE, f"❓ {unclear}", to)
         # A reply that is on record has been read before, and must not answer a later question too.
         if await self._store.run(admission.known_ids, [entry.event.id]):
             return False
@@ -233,11 +229,8 @@ class Questions:
             _End.LEFT: notices.QUESTION_LEFT,
         }.get(end)
         if notice:
-            outbox.add(
-                tx,
-                compose(signer_for(self._identity, plan.trust), Purpose.NOTICE, notice, awaited.below),
-                plan.id,
-            )
+            signer = signer_for(self._identity, plan.trust)
+            outbox.add(tx, compose(signer, Purpose.NOTICE, notice, awaited.below), plan.id)
 
 
 def _open(tx: Tx, awaited: _Awaited, turn: str) -> None:

@@ -4,18 +4,18 @@ import re
 from datetime import UTC, datetime
 
 from gateway.admin.errors import BadRequest
+from gateway.model.budget import DAY_SECONDS
 
-_DAY = 86400
 _UNITS = {
     spelling: seconds
     for spellings, seconds in {
         "s sec secs second seconds": 1,
         "m min mins minute minutes": 60,
         "h hr hrs hour hours": 3600,
-        "d day days": _DAY,
-        "w wk wks week weeks": 7 * _DAY,
-        "mo month months": 30 * _DAY,
-        "y yr yrs year years": 365 * _DAY,
+        "d day days": DAY_SECONDS,
+        "w wk wks week weeks": 7 * DAY_SECONDS,
+        "mo month months": 30 * DAY_SECONDS,
+        "y yr yrs year years": 365 * DAY_SECONDS,
     }.items()
     for spelling in spellings.split()
 }
@@ -28,7 +28,7 @@ def parse_since(text: str | None, *, now: float) -> float:
         return 0.0
     words = " ".join(text.lower().split())
     if words in ("today", "yesterday"):
-        return (now // _DAY - (words == "yesterday")) * _DAY
+        return (now // DAY_SECONDS - (words == "yesterday")) * DAY_SECONDS
     if re.fullmatch(r"0|[0-9]{9,10}(\.[0-9]+)?", words):
         return float(words)
     length = re.sub(r"^-|^(last|past) | ago$", "", re.sub(r"^(last|past|an?) (?=[a-z])", "1 ", words))

@@ -11,7 +11,7 @@ from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
 from gateway.admin.errors import BadRequest, NotFound
 from gateway.model.reasons import Origin, Rerun, Wait, explain
-from gateway.model.states import AWAITING_APPROVAL, State
+from gateway.model.states import AWAITING_APPROVAL, UNFINISHED, State
 from gateway.model.text import moment
 from gateway.store import history, overview, turns
 from gateway.store.engine import REVISIONS, revision_of
@@ -172,7 +172,7 @@ def _words(message: Record, delivery: str | None, is_served: bool) -> tuple[str,
         )
     if delivery and message.state == State.DONE:
         meaning += f" The reply {_DELIVERIES[delivery]}."
-    if message.state in (State.HELD, State.QUEUED, State.RUNNING) or delivery == "pending":
+    if message.state in UNFINISHED or delivery == "pending":
         if message.stopped:
             advice = f"The agent is stopped ({message.stopped}). Reload or restart the service."
         elif not is_served:

@@ -18,7 +18,7 @@ def listing(
 ) -> str:
     """Everybody in the channel reads this, so what another channel's schedules say is told only to the owner alone."""
     here = channels.get(tx, command.channel)
-    is_private = is_owner and here is not None and here.is_dm and len(here.roles) == 2
+    is_private = is_owner and here is not None and here.is_two_person_dm
     lines = []
     for each in schedules.standing(tx):
         about = f"For {name_of(each.creator)}: {inline_code(each.text, _TEXT_CHARACTERS)}"

@@ -15,8 +15,9 @@ from gateway.admin import status as standing
 from gateway.admin import why as accounts
 from gateway.admin.errors import BadRequest, NotFound
 from gateway.admin.periods import parse_since
+from gateway.model.budget import DAY_SECONDS, day_of
 from gateway.model.reasons import Dead, Refusal
-from gateway.model.states import State
+from gateway.model.states import UNFINISHED, State
 
 Query = Mapping[str, str]
 Values = dict[str, Any]
@@ -25,10 +26,9 @@ Page = Callable[[Connection, Query], Values]
 PAGE_SIZE = 50
 _PREVIEW_SIZE = 8
 # Counting finished messages would make a page slower the more there are.
-_COUNTED = (State.HELD, State.QUEUED, State.RUNNING, State.DEAD)
+_COUNTED = (*UNFINISHED, State.DEAD)
 _GROUPS = ("day", "agent", "channel", "person", "model")
 _MEASURES = ("usd", "input_tokens", "output_tokens", "turns")
-_DAY = 86400
 _MOST_COLUMNS = 400
 
 
@@ -57,7 +57,7 @@ def agent(store: Connection, query: Query) -> Values:
         raise NotFound("The store has no agent of that name or key.")
     key = found["pubkey"]
     running, channels = standing.running(store, key), standing.channels(store, key)
-    recent = record.history(store, agent=key, since=now - _DAY, page_size=_PREVIEW_SIZE)
+    recent = record.history(store, agent=key, since=now - DAY_SECONDS, page_size=_PREVIEW_SIZE)
     latest = list(itertools.islice(recent, _PREVIEW_SIZE))
     return {
         "agent": found | {"concerns": list(standing.concerns(found))},
@@ -139,7 +139,9 @@ def dead_letter(store: Connection, query: Query) -> Values:
 def usage(store: Connection, query: Query) -> Values:
     now, by = time.time(), _one_of(query, "by", _GROUPS)
     # The first column of the chart would otherwise be part of a day.
-    since = parse_since(query["since"], now=now) if "since" in query else (now // _DAY - 29) * _DAY
+    since = (
+        parse_since(query["since"], now=now) if "since" in query else (now // DAY_SECONDS - 29) * DAY_SECONDS
+    )
     days = record.usage(store, "day", since=since)
     total = record.total(days)
     measure = _one_of(query, "measure", _MEASURES) or ("turns" if total["usd"] is None else "usd")
@@ -153,7 +155,7 @@ def usage(store: Connection, query: Query) -> Values:
         return {"page": page, "count": len(rows), "most": max((row[measure] or 0 for row in rows), default=0)}
 
     amounts = {row["key"]: row[measure] for row in days}
-    numbers = range(max(int(since // _DAY), int(now // _DAY) - _MOST_COLUMNS), int(now // _DAY) + 1)
+    numbers = range(max(day_of(since), day_of(now) - _MOST_COLUMNS), day_of(now) + 1)
     return {
         "by": by,
         "measure": measure,

@@ -4,7 +4,7 @@ from gateway.acp.agents import profile_for
 from gateway.demo.harness import Harness, StepFailed, until
 from gateway.model.message import Purpose
 from gateway.model.reasons import Dead, Done
-from gateway.model.states import State
+from gateway.model.states import UNFINISHED, State
 from gateway.nostr.event import Event
 from gateway.store import history
 
@@ -18,7 +18,7 @@ async def ask(harness: Harness, text: str, command: str) -> str:
     async def ended() -> history.Record | None:
         record = await harness.record(event)
         # A usage limit leaves the message queued for hours, and shows only as its error.
-        is_over = record and (record.error or record.state not in (State.HELD, State.QUEUED, State.RUNNING))
+        is_over = record and (record.error or record.state not in UNFINISHED)
         return record if is_over else None
 
     record = await until(

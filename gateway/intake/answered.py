@@ -7,14 +7,14 @@ from collections.abc import Iterable
 import structlog
 
 from gateway.model.reasons import Done
-from gateway.model.states import State
+from gateway.model.states import UNFINISHED, State
 from gateway.nostr import kinds
 from gateway.nostr.ids import ChannelId
 from gateway.nostr.markers import answered_by
 from gateway.relay.client import Relay, authentic
 from gateway.relay.errors import RelayError
 from gateway.relay.feed import OVERLAP_SECONDS
-from gateway.relay.history import in_groups, read_pages
+from gateway.relay.history import CHANNELS_PER_QUERY, in_groups, read_pages
 from gateway.store import backlog
 from gateway.store.database import AgentStore
 from gateway.store.transitions import move
@@ -22,7 +22,6 @@ from gateway.store.transitions import move
 log = structlog.get_logger()
 
 LOOKUP_SECONDS = 5.0
-_CHANNELS_PER_QUERY = 128
 
 
 class Answered:
@@ -42,7 +41,7 @@ class Answered:
         channels, since = sorted({channel for channel, _ in unread}), min(at for _, at in unread)
         try:
             async with asyncio.timeout(LOOKUP_SECONDS):
-                for group in in_groups(channels, _CHANNELS_PER_QUERY):
+                for group in in_groups(channels, CHANNELS_PER_QUERY):
                     await self._read(list(group), since)
         except (RelayError, TimeoutError) as error:
             self._has_failed = True
@@ -72,8 +71,9 @@ async def finish_answered(relay: Relay, store: AgentStore) -> None:
         _log_failure(error)
     if seqs := [row.seq for row in unfinished if row.event_id in answered.ids]:
         log.warning("already_answered", messages=len(seqs))
-        sources = [State.HELD, State.QUEUED, State.RUNNING]
-        await store.run(move, seqs, sources=sources, to=State.DONE, reason=Done.ALREADY_ANSWERED, turn=None)
+        await store.run(
+            move, seqs, sources=UNFINISHED, to=State.DONE, reason=Done.ALREADY_ANSWERED, turn=None
+        )
 
 
 async def _ignore(*_: object) -> None:

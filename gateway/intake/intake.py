@@ -16,7 +16,7 @@ from gateway.intake.other_gateway import OtherGateway
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.channel import Channel
 from gateway.model.reasons import Done
-from gateway.model.states import State
+from gateway.model.states import UNFINISHED, State
 from gateway.nostr import kinds
 from gateway.nostr.event import Event, Filter
 from gateway.nostr.ids import ChannelId
@@ -28,7 +28,6 @@ from gateway.store.database import AgentStore
 from gateway.telemetry.metrics import AgentMetrics, EventOutcome
 
 _STORED_GROUP = 256
-_UNFINISHED = (State.QUEUED, State.HELD)
 
 
 class Intake:
@@ -131,7 +130,7 @@ class Intake:
         for event in events:
             if channel := self._community.channels.get(event.channel or ChannelId("")):
                 entry = self._gate.judge(event, channel, in_followed_thread=following.covers(event))
-                if entry and entry.state in _UNFINISHED:
+                if entry and entry.state in UNFINISHED:
                     found.append((channel.id, event.created_at))
         return found
 
@@ -163,7 +162,7 @@ class Intake:
             if channel.id in self._loops.channels and self._gate.is_admitted_person(event, channel):
                 changes.people_heard.append((channel.id, event))
             if entry := self._gate.judge(event, channel, in_followed_thread=is_followed):
-                if event.id in answered and entry.state in _UNFINISHED:
+                if event.id in answered and entry.state in UNFINISHED:
                     entry.state, entry.reason = State.DONE, Done.ALREADY_ANSWERED
                 changes.entries.append(entry)
             else:

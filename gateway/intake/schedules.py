@@ -22,7 +22,7 @@ from gateway.model.schedule import (
     Schedule,
     ScheduleState,
 )
-from gateway.model.states import State
+from gateway.model.states import UNFINISHED, State
 from gateway.model.text import duration, moment
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import ChannelId
@@ -93,7 +93,7 @@ class Schedules:
         return replace(schedule, failures=failures, has_last_failed=True, state=state)
 
     def _fire(self, tx: Tx, schedule: Schedule, last: State | None) -> None:
-        if last in (State.HELD, State.QUEUED, State.RUNNING):
+        if last in UNFINISHED:
             schedules.change(tx, schedule.id, skipped=schedule.skipped + 1)
             tx.announce(ScheduleFired(schedule.id, FiringResult.SKIPPED, None))
         else:

@@ -37,6 +37,10 @@ class Channel:
     def is_group_dm(self) -> bool:
         return self.is_dm and len(self.roles) > 2
 
+    @property
+    def is_two_person_dm(self) -> bool:
+        return self.is_dm and len(self.roles) == 2
+
     def is_admin(self, pubkey: Pubkey) -> bool:
         return self.roles.get(pubkey) in ("owner", "admin")
 

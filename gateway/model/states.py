@@ -22,6 +22,9 @@ class State(StrEnum):
     REFUSED = "refused"
 
 
+UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
+
+
 class Trust(StrEnum):
     """Why an author was admitted, from the most trusted to the least."""
 

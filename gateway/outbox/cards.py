@@ -44,7 +44,6 @@ MAX_WAITING_CARDS = 20
 _NEWS_SHARE, _TIME_SHARE = 1 / 30, 1 / 5
 # Without edits, a note is posted at one, three, nine… times the setting.
 _NOTE_FACTOR = 3
-_UNFINISHED = (State.QUEUED, State.RUNNING)
 _LEAVING_SECONDS = 2.0
 
 
@@ -187,7 +186,7 @@ class Cards:
         card.started_at = turn.plan.started_at if turn else card.started_at
         if self._clock.now() < card.not_before and not self._is_leaving:
             return
-        if standing is None or standing.state not in _UNFINISHED:
+        if standing is None or standing.state not in (State.QUEUED, State.RUNNING):
             await self._close(card, standing)
         elif not card.takes_edits:
             return

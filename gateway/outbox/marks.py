@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.model.budget import Budget
+from gateway.model.budget import DAY_SECONDS, Budget
 from gateway.model.reasons import Dead, Wait
 from gateway.model.text import one_line
 from gateway.nostr.ids import ChannelId, EventId, Pubkey
@@ -10,8 +10,7 @@ from gateway.store import outbox
 from gateway.store.transaction import Tx
 
 _QUIET_SECONDS = 900
-_DAY_SECONDS = 86400
-_FORGET_SECONDS = 30 * _DAY_SECONDS
+_FORGET_SECONDS = 30 * DAY_SECONDS
 MAX_TOLD_REFUSED = 20
 _UNTIL_FIXED = (Dead.AUTH, Dead.MODEL, Dead.SETUP)
 
@@ -46,7 +45,7 @@ def is_first_near_budget(tx: Tx, budget: Budget) -> bool:
 def may_tell_refused(tx: Tx, author: Pubkey) -> bool:
     """Each person once in a day, and only so many: keys are free to make, and every notice costs a request."""
     has_room = outbox.count_marks(tx, "refused:") < MAX_TOLD_REFUSED
-    return has_room and outbox.first_time(tx, f"refused:{author}", until=tx.now + _DAY_SECONDS)
+    return has_room and outbox.first_time(tx, f"refused:{author}", until=tx.now + DAY_SECONDS)
 
 
 def is_first_of_loop(tx: Tx, channel: ChannelId) -> bool:

@@ -20,7 +20,7 @@ from gateway.relay.client import Relay
 from gateway.relay.connection import Connection
 from gateway.relay.directory import discover, look_up, proven_left
 from gateway.relay.errors import Disconnected, FederatedIdentityRequired, RelayError
-from gateway.relay.history import in_groups, read_groups, read_history
+from gateway.relay.history import CHANNELS_PER_QUERY, in_groups, read_groups, read_history
 from gateway.relay.subscriptions import Subscriptions
 
 log = structlog.get_logger()
@@ -31,8 +31,6 @@ OVERLAP_SECONDS = 1020
 MAX_CHANNELS = 1000
 # The relay allows a socket 1,024 subscriptions. Channels past these are only read from its store.
 _MAX_SUBSCRIPTIONS = 1020
-# A query may name this many channels, counted over all its filters.
-_CHANNELS_PER_QUERY = 128
 # A pass over all channels leaves this many requests unspent, so that a new channel never waits for the budget.
 _RESERVED_REQUESTS = 8
 # A deleted channel vanishes without any notice, so an absence this long counts as leaving.
@@ -280,7 +278,7 @@ class Feed:
             noticed, self._noticed = list(self._noticed), set()
             is_settled = False
             try:
-                if self._relay.is_buzz and 0 < len(noticed) <= _CHANNELS_PER_QUERY:
+                if self._relay.is_buzz and 0 < len(noticed) <= CHANNELS_PER_QUERY:
                     is_settled = await self._take_up(connection, noticed)
             except Disconnected:
                 raise
@@ -448,7 +446,7 @@ class Feed:
         most_filters = max(
             (len(self._sink.filters_for(channels[each])) for each in ids if each in channels), default=1
         )
-        size = _CHANNELS_PER_QUERY // max(most_filters, 1)
+        size = CHANNELS_PER_QUERY // max(most_filters, 1)
         # Channels that failed last time go last and apart. Their order varies, so that each pass frees more of them.
         suspect = [each for each in ids if each in self._unreadable]
         random.shuffle(suspect)

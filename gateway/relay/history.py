@@ -13,6 +13,8 @@ from gateway.relay.errors import Disconnected, RateLimited, RelayError, TooLarge
 
 log = structlog.get_logger()
 
+# A query may name this many channels, counted over all its filters.
+CHANNELS_PER_QUERY = 128
 _PAGE = 1000
 # Plain relays often cap a page lower than Buzz does, without saying so.
 _PLAIN_PAGE = 100

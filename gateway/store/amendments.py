@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import ColumnElement, or_, select, update
 
 from gateway.model.reasons import Cancelled
-from gateway.model.states import State, Trust
+from gateway.model.states import UNFINISHED, State, Trust
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.ids import ChannelId, Pubkey
 from gateway.store import conversations, schedules
@@ -14,7 +14,6 @@ from gateway.store.schema import inbox, is_in
 from gateway.store.transaction import AGENT, Tx, in_chunks
 from gateway.store.transitions import move
 
-_UNFINISHED = (State.HELD, State.QUEUED, State.RUNNING)
 _mine = inbox.c.agent == AGENT
 _has_begun = or_(inbox.c.attempts > 0, inbox.c.rerun.is_not(None))
 
@@ -33,7 +32,7 @@ def apply_edit(tx: Tx, event_id: str, edit: Event) -> None:
             _mine,
             inbox.c.event_id == event_id,
             inbox.c.author == edit.pubkey,
-            inbox.c.state.in_([*_UNFINISHED, State.DEAD]),
+            inbox.c.state.in_([*UNFINISHED, State.DEAD]),
         )
     ).first()
     if row is None:
@@ -48,7 +47,7 @@ def apply_edit(tx: Tx, event_id: str, edit: Event) -> None:
 
 def cancel_deleted(tx: Tx, event_id: str) -> list[int]:
     """A dead letter goes too: a replay must not run what its author took back."""
-    return _cancel(tx, Cancelled.DELETED, [*_UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
+    return _cancel(tx, Cancelled.DELETED, [*UNFINISHED, State.DEAD], inbox.c.event_id == event_id)
 
 
 def forget_sessions_that_saw(tx: Tx, seqs: Sequence[int]) -> None:
@@ -63,7 +62,7 @@ def cancel_in_channels(tx: Tx, channels: Collection[ChannelId] | None) -> list[i
     """For channels that the agent has left, so their schedules end too. None stands for all."""
     schedules.end_in_channels(tx, channels)
     where = [] if channels is None else [inbox.c.channel.in_(channels)]
-    return _cancel(tx, Cancelled.LEFT_CHANNEL, _UNFINISHED, *where)
+    return _cancel(tx, Cancelled.LEFT_CHANNEL, UNFINISHED, *where)
 
 
 def cancel_work(tx: Tx, conversation: str, *, sent_by: float, author: Pubkey | None = None) -> list[int]:

@@ -24,7 +24,7 @@ from sqlalchemy import (
 from gateway.model.changes import LimitsChanged
 from gateway.model.message import UNPUBLISHED, Message, open_places
 from gateway.model.reasons import Dead
-from gateway.model.states import State, Trust
+from gateway.model.states import UNFINISHED, State, Trust
 from gateway.nostr.ids import Pubkey
 from gateway.store.history import step
 from gateway.store.prepared import Prepared
@@ -161,8 +161,7 @@ def next_due(tx: Tx, *, longest_retry: float = math.inf) -> float | None:
 def unfinished(tx: Tx) -> list[Row[*tuple[Any, ...]]]:
     """The `seq`, `event_id`, `channel` and `created_at` of each message that may yet get a turn."""
     mine = select(*inbox.c["seq", "event_id", "channel", "created_at"]).where(inbox.c.agent == AGENT)
-    states = (State.HELD, State.QUEUED, State.RUNNING)
-    return [row for state in states for row in tx.execute(mine.where(is_in(state)))]
+    return [row for state in UNFINISHED for row in tx.execute(mine.where(is_in(state)))]
 
 
 def running(tx: Tx) -> list[Message]:

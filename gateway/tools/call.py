@@ -17,6 +17,7 @@ from gateway.outbox.sender import Sender
 from gateway.relay.budget import Lane
 from gateway.relay.client import Relay
 from gateway.relay.community import Community
+from gateway.relay.history import CHANNELS_PER_QUERY, in_groups
 from gateway.store.database import AgentStore
 from gateway.tools.errors import ToolError
 from gateway.tools.workspace import Workspace
@@ -26,7 +27,6 @@ PassesGate = Callable[[Event, Channel, Event | None], bool]
 
 NO_TURN = "No turn is running for this connection. The chat tools work only while you are answering."
 LIMITED = "This turn includes a message from someone other than your owner or their agents"
-_CHANNELS_PER_QUERY = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +93,8 @@ class Call:
         self, wanted: Filter, channels: Collection[ChannelId], *, strong: bool = False
     ) -> list[Event]:
         """What matches in these channels and is within reach, whatever else the relay sends."""
-        asked, events = list(channels), []
-        for start in range(0, len(asked), _CHANNELS_PER_QUERY):
-            some = asked[start : start + _CHANNELS_PER_QUERY]
+        events = []
+        for some in in_groups(list(channels), CHANNELS_PER_QUERY):
             found = await self.relay.query([{**wanted, "#h": some}], Lane.CONTEXT, strong=strong)
             events += [event for event in found if event.channel in some and _matches(event, wanted)]
         reachable = self.channels

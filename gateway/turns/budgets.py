@@ -166,7 +166,7 @@ def _where_the_owner_is(tx: Tx, plan: TurnPlan, owner: Pubkey) -> Destination | 
     """Their DM; else the turn's place, if they can read it; else the smallest channel that they are in."""
     shared = [stored.channel for stored in channels.load(tx) if owner in stored.channel.roles]
     shared.sort(key=lambda channel: (len(channel.roles), not channel.is_dm, channel.id))
-    has_dm = bool(shared) and shared[0].is_dm and len(shared[0].roles) == 2
+    has_dm = bool(shared) and shared[0].is_two_person_dm
     if not has_dm and plan.channel and (owner in plan.channel.roles or not plan.channel.roles):
         return plan.place
     return Destination.top_of(shared[0]) if shared else None

@@ -140,7 +140,7 @@ async def test_a_new_dm_takes_two_requests_and_waits_for_no_pass_over_the_others
 
 async def test_a_long_pass_leaves_requests_for_a_new_dm(chat, relay, memory, running, monkeypatch):
     monkeypatch.setitem(budget._SHARES, budget.Lane.CATCH_UP, (14, 15))
-    monkeypatch.setattr(feed, "_CHANNELS_PER_QUERY", 4)
+    monkeypatch.setattr(feed, "CHANNELS_PER_QUERY", 4)
     channels(relay, 20)
     async with running(ready=False):
         await until(lambda: sum(each.path == "/query" for each in relay.requests) == 6)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 
 from gateway.model.message import Message
 from gateway.model.states import State, Trust
@@ -38,8 +38,7 @@ def load(tx: Tx) -> list[StoredCard]:
 
 
 def save(tx: Tx, card: StoredCard) -> None:
-    forget(tx, card.message)
-    tx.connection.execute(insert(cards), {"agent": tx.agent, **card._asdict()})
+    tx.put(cards, card._asdict())
 
 
 def forget(tx: Tx, message: EventId) -> None:

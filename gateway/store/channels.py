@@ -11,7 +11,7 @@ from gateway.model.channel import Channel, ChannelType
 from gateway.nostr.ids import ChannelId
 from gateway.store.prepared import Prepared
 from gateway.store.schema import channels
-from gateway.store.transaction import AGENT, Tx, upsert
+from gateway.store.transaction import AGENT, Tx
 
 _mine = channels.c.agent == AGENT
 _MARK_COMPLETE = Prepared(
@@ -37,13 +37,8 @@ def load(tx: Tx) -> list[StoredChannel]:
 
 def save(tx: Tx, changed: Collection[Channel], cursors: Mapping[ChannelId, float]) -> None:
     for channel in changed:
-        description = asdict(channel)
-        row = upsert(tx.connection, channels).values(
-            agent=tx.agent, id=channel.id, description=description, complete_until=cursors[channel.id]
-        )
-        tx.connection.execute(
-            row.on_conflict_do_update(index_elements=["agent", "id"], set_={"description": description})
-        )
+        row = {"id": channel.id, "description": asdict(channel), "complete_until": cursors[channel.id]}
+        tx.put(channels, row, updating=["description"])
 
 
 def get(tx: Tx, channel: ChannelId) -> Channel | None:

@@ -7,7 +7,7 @@ from sqlalchemy import delete, select, update
 
 from gateway.nostr.ids import ChannelId, EventId
 from gateway.store.schema import checkouts, pull_requests
-from gateway.store.transaction import AGENT, Tx, in_chunks, upsert
+from gateway.store.transaction import AGENT, Tx, in_chunks
 
 # Far longer than a checkout stays, since the row also says that a thread has a branch.
 _KEEP_SECONDS = 400 * 86400
@@ -48,11 +48,7 @@ def find(tx: Tx, repository: str, names: Sequence[str]) -> list[StoredCheckout]:
 
 
 def save(tx: Tx, checkout: StoredCheckout) -> None:
-    values = checkout._asdict()
-    row = upsert(tx.connection, checkouts).values(agent=tx.agent, **values)
-    tx.connection.execute(
-        row.on_conflict_do_update(index_elements=["agent", "repository", "name"], set_=values)
-    )
+    tx.put(checkouts, checkout._asdict())
 
 
 def note_unpushed(tx: Tx, repository: str, name: str, holder: str, *, has_any: bool) -> None:
@@ -75,9 +71,7 @@ def latest_request(tx: Tx, address: str, conversation: str) -> PullRequest | Non
 
 
 def save_request(tx: Tx, request: PullRequest) -> None:
-    row = upsert(tx.connection, pull_requests).values(agent=tx.agent, **request._asdict())
-    moved = {"tip": request.tip, "updated_at": request.updated_at}
-    tx.connection.execute(row.on_conflict_do_update(index_elements=["agent", "id"], set_=moved))
+    tx.put(pull_requests, request._asdict(), updating=["tip", "updated_at"])
 
 
 def requests_in(tx: Tx, addresses: Sequence[str]) -> list[PullRequest]:

@@ -77,10 +77,10 @@ def chosen_model(tx: Tx, conversation: str) -> ChosenModel | None:
 
 
 def choose_model(tx: Tx, conversation: str, model: str | None) -> None:
-    tx.execute(delete(chosen_models).where(*_its_choice), name=conversation)
     if model:
-        row = {"agent": tx.agent, "conversation": conversation, "model": model, "at": tx.now}
-        tx.connection.execute(insert(chosen_models).values(row))
+        tx.put(chosen_models, {"conversation": conversation, "model": model, "at": tx.now})
+    else:
+        tx.execute(delete(chosen_models).where(*_its_choice), name=conversation)
 
 
 class Followed(NamedTuple):
@@ -90,11 +90,7 @@ class Followed(NamedTuple):
 
 
 def follow_thread(tx: Tx, root: str, *, since: float = math.inf) -> None:
-    start = int(min(since, tx.now))
-    row = upsert(tx.connection, threads).values(agent=tx.agent, root=root, since=start, used_at=tx.now)
-    tx.connection.execute(
-        row.on_conflict_do_update(index_elements=["agent", "root"], set_={"used_at": tx.now})
-    )
+    tx.put(threads, {"root": root, "since": int(min(since, tx.now)), "used_at": tx.now}, updating=["used_at"])
 
 
 def unfollow_thread(tx: Tx, root: str) -> None:

@@ -57,8 +57,16 @@ def find(
     for row in connection.execute(query).all():
         if row.letter not in letters:
             letters[row.letter] = DeadLetter(
-                *(row.letter, row.name, row.pubkey, row.reason, row.channel),
-                *(0, row.error or "", row.state_at, row.agent, row.turn),
+                id=row.letter,
+                agent=row.name,
+                pubkey=row.pubkey,
+                reason=row.reason,
+                channel=row.channel,
+                attempts=0,
+                error=row.error or "",
+                at=row.state_at,
+                agent_id=row.agent,
+                turn=row.turn,
             )
         letter = letters[row.letter]
         letter.attempts = max(letter.attempts, row.attempts)

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, delete, select, update
 from gateway.model.changes import FaultsChanged
 from gateway.store.prepared import Prepared
 from gateway.store.schema import faults
-from gateway.store.transaction import AGENT, Tx, upsert
+from gateway.store.transaction import AGENT, Tx
 
 OUTAGE = "outage"
 """The kind of an overload or a network failure. The others are a `FailureKind`."""
@@ -31,8 +31,7 @@ def load(tx: Tx) -> dict[str, Fault]:
 
 
 def record(tx: Tx, login: str, fault: Fault) -> None:
-    row = upsert(tx.connection, faults).values(agent=tx.agent, login=login, **fault._asdict())
-    tx.connection.execute(row.on_conflict_do_update(index_elements=["agent", "login"], set_=fault._asdict()))
+    tx.put(faults, {"login": login, **fault._asdict()})
     tx.announce(FaultsChanged())
 
 

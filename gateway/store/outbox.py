@@ -136,10 +136,10 @@ def refuse(tx: Tx, part: Part, error: str) -> bool:
 
 def adopt_as_reply(tx: Tx, post: str) -> bool:
     """Count a post that a tool made as its turn's answer, unless the relay has refused it."""
-    standing = (outbox.c.post == post, outbox.c.state != Delivery.REFUSED)
-    if tx.execute(select(outbox.c.seq).where(outbox.c.post == post, ~standing[1])).first():
+    its_parts = outbox.c.post == post
+    if tx.execute(select(outbox.c.seq).where(its_parts, outbox.c.state == Delivery.REFUSED)).first():
         return False
-    return tx.execute(update(outbox).where(*standing).values(purpose=Purpose.REPLY)).rowcount > 0
+    return tx.execute(update(outbox).where(its_parts).values(purpose=Purpose.REPLY)).rowcount > 0
 
 
 def delivery(tx: Tx, post: str) -> tuple[Delivery, list[str], str | None]:

@@ -1,6 +1,6 @@
 """What every piece of work on one agent's rows is given."""
 
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -34,6 +34,12 @@ class Tx:
     def execute(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         """Run a statement, supplying AGENT and NOW. Hot statements are built once: that is most of their cost."""
         return self.connection.execute(statement, {AGENT.key: self.agent, NOW.key: self.now, **parameters})
+
+    def put(self, table: Table, row: Mapping[str, Any], *, updating: Collection[str] = ()) -> None:
+        """Insert a row of this agent's. One with the same key gets the `updating` columns, or else all of them."""
+        new = {name: row[name] for name in updating or row}
+        statement = upsert(self.connection, table).values(agent=self.agent, **row)
+        self.connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=new))
 
 
 def in_chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -19,12 +19,9 @@ from gateway.store.prepared import Prepared
 from gateway.store.schema import inbox
 from gateway.store.transaction import Tx, in_chunks
 
-MESSAGE_COLUMNS = tuple(
-    inbox.c[name]
-    for name in (
-        *("seq", "event", "channel", "conversation", "place", "trust", "from_agent", "prompt_tag"),
-        *("edit", "attempts", "worker_exits", "rerun", "state_at", "author", "sibling_of"),
-    )
+MESSAGE_COLUMNS = (
+    *inbox.c["seq", "event", "channel", "conversation", "place", "trust", "from_agent", "prompt_tag"],
+    *inbox.c["edit", "attempts", "worker_exits", "rerun", "state_at", "author", "sibling_of"],
 )
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Container
 
-from sqlalchemy import ColumnElement, Integer, Text, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, insert, select, update
 
 from gateway.model.changes import PostAdded
 from gateway.model.message import Part, Post, Purpose
@@ -13,11 +13,9 @@ from gateway.model.text import one_line
 from gateway.nostr.event import Event, decode_event, encode_json
 from gateway.nostr.threads import Thread
 from gateway.store.prepared import Prepared
-from gateway.store.schema import Delivery, has_delivery, inbox, is_in, marks, outbox
-from gateway.store.transaction import AGENT, NOW, Tx, in_chunks, upsert
+from gateway.store.schema import Delivery, has_delivery, inbox, is_in, outbox
+from gateway.store.transaction import AGENT, NOW, Tx, in_chunks
 from gateway.store.transitions import bury
-
-FOREVER = 2.0**62
 
 _pending = (outbox.c.agent == AGENT, has_delivery(Delivery.PENDING))
 _ADDED = ("post", "purpose", "turn", "event_id", "event", "fallbacks")
@@ -35,12 +33,6 @@ _MARK_SENT = Prepared(
     .where(outbox.c.seq == bindparam("sent"))
     .values(state=Delivery.SENT, state_at=NOW, event=None, error=None)
 )
-_CLEAR_MARKS = Prepared(
-    marks.delete().where(
-        marks.c.agent == AGENT,
-        func.substr(marks.c.name, 1, bindparam("length", type_=Integer)) == bindparam("prefix", type_=Text),
-    )
-)
 
 
 def add(tx: Tx, post: Post, turn: str | None = None) -> None:
@@ -50,30 +42,6 @@ def add(tx: Tx, post: Post, turn: str | None = None) -> None:
         [(seq,)] = _INSERT.run(tx, **shared, event_id=event.id, event=encode_json(event))
         parts.append(Part(seq, post.id, post.purpose, turn, event, post.fallbacks, 0, tx.now))
     tx.announce(PostAdded(parts))
-
-
-def first_time(tx: Tx, mark: str, *, until: float = FOREVER) -> bool:
-    """Set a mark, and say whether it was clear. This is what keeps a notice from being repeated."""
-    statement = upsert(tx.connection, marks).values(agent=tx.agent, name=mark, until=until)
-    renewed = statement.on_conflict_do_update(
-        index_elements=["agent", "name"], set_={"until": until}, where=marks.c.until <= tx.now
-    )
-    return tx.connection.execute(renewed.returning(marks.c.name)).first() is not None
-
-
-def count_marks(tx: Tx, prefix: str) -> int:
-    these = (marks.c.agent == AGENT, marks.c.name.startswith(prefix), marks.c.until > tx.now)
-    return int(tx.execute(select(func.count()).where(*these)).scalar_one())
-
-
-def is_marked(tx: Tx, mark: str) -> bool:
-    query = select(marks.c.name).where(marks.c.agent == AGENT, marks.c.name == mark, marks.c.until > tx.now)
-    return tx.execute(query).first() is not None
-
-
-def clear_marks(tx: Tx, *prefixes: str) -> None:
-    for prefix in prefixes:
-        _CLEAR_MARKS.run(tx, prefix=prefix, length=len(prefix))
 
 
 def pending(tx: Tx, known: Container[int] = ()) -> list[Part]:

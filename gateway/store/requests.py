@@ -2,7 +2,8 @@
 
 from sqlalchemy import delete, select
 
-from gateway.store import outbox, roster
+from gateway.store import roster
+from gateway.store.marks import first_time
 from gateway.store.schema import marks
 from gateway.store.transaction import AGENT, Tx
 
@@ -15,7 +16,7 @@ _open = (marks.c.agent == AGENT, marks.c.name.startswith(_PREFIX))
 
 
 def add(tx: Tx, request: str) -> None:
-    outbox.first_time(tx, _PREFIX + request, until=tx.now + _KEEP_SECONDS)
+    first_time(tx, _PREFIX + request, until=tx.now + _KEEP_SECONDS)
     roster.change(tx, nudged=True)
 
 

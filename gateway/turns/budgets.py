@@ -56,7 +56,7 @@ def stopping_all(tx: Tx, settings: AgentSettings, *, running: int = 0) -> list[B
         for budget in in_force(settings)
         if not budget.is_for_each_person
         and used(tx, budget) + running * (budget.unit == "turns") >= budget.limit
-        and not _is_lifted(tx, budget)
+        and not marks.is_lifted(tx, budget)
     ]
 
 
@@ -69,7 +69,7 @@ def lift_for_owner(tx: Tx, settings: AgentSettings) -> bool:
     """Each budget that is spent now, until its period ends. Says whether there was one."""
     every = {budget for channel in (None, *settings.by_channel) for budget in in_force(settings, channel)}
     for budget in (lifted := spent(tx, list(every))):
-        outbox.first_time(tx, f"lifted:{budget.key}", until=budget.ends(tx.now))
+        marks.lift_for_owner(tx, budget)
     charges.release(tx)
     return bool(lifted)
 
@@ -94,7 +94,7 @@ def holds_back(tx: Tx, settings: AgentSettings, batch: Sequence[Message], identi
 def waits_for_running(tx: Tx, settings: AgentSettings, batch: Sequence[Message]) -> bool:
     """Postpone the batch briefly if the turns that run in its channel will spend that channel's budget of turns."""
     for budget in in_force(settings, batch[0].channel):
-        if budget.channel and budget.unit == "turns" and not _is_lifted(tx, budget):
+        if budget.channel and budget.unit == "turns" and not marks.is_lifted(tx, budget):
             running = sum(
                 turn.channel == budget.channel for turn in turns.still_open(tx.connection, tx.agent)
             )
@@ -135,7 +135,7 @@ def _in_the_way(tx: Tx, budgets: Sequence[Budget], message: Message) -> Budget |
     """Of the budgets that leave this message nothing, the one that ends last."""
     author, is_owner = message.asker, message.trust is Trust.OWNER
     is_owners_own = is_owner and not message.is_unpublished
-    found = [each for each in spent(tx, budgets) if not (is_owners_own and _is_lifted(tx, each))]
+    found = [each for each in spent(tx, budgets) if not (is_owners_own and marks.is_lifted(tx, each))]
     for budget in () if is_owner else budgets:
         if budget.is_for_each_person or message.trust is Trust.GUEST:
             share = 1 if budget.is_for_each_person else GUEST_SHARE
@@ -148,10 +148,6 @@ def _reason(budget: Budget) -> Postponed:
     if budget.person:
         return Postponed.PERSON_BUDGET if budget.is_for_each_person else Postponed.GUEST_SHARE
     return Postponed.CHANNEL_BUDGET if budget.channel else Postponed.AGENT_BUDGET
-
-
-def _is_lifted(tx: Tx, budget: Budget) -> bool:
-    return outbox.is_marked(tx, f"lifted:{budget.key}")
 
 
 def _charged_to(plan: TurnPlan) -> Iterator[Budget]:

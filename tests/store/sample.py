@@ -28,8 +28,8 @@ from gateway.store import (
     conversations,
     faults,
     leases,
+    marks,
     moving,
-    outbox,
     questions,
     roster,
     schedules,
@@ -61,7 +61,7 @@ def populate(engine):
 
     store(channels.save, [Channel(CHANNEL, ChannelType.STREAM, "general\0")], {CHANNEL: START})
     store(cards.save, cards.StoredCard(hex_of("running"), CHANNEL, hex_of("card")))
-    store(outbox.first_time, "mark")
+    store(marks.first_time, "mark")
     store(conversations.save_session, "main", conversations.SavedSession("session", "setup", 3))
     store(conversations.follow_thread, "root")
     store(conversations.choose_model, "main", "large")

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import event, select, text
 
 from gateway.model.clock import Clock
-from gateway.store import outbox, schema
+from gateway.store import marks, outbox, schema
 from gateway.store.database import AgentStore, Database
 from gateway.store.engine import open_engine
 from gateway.store.errors import StoreError
@@ -157,7 +157,7 @@ async def test_a_connection_lost_during_commit_does_the_work_once(tmp_path, post
         connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
 
     engine.dialect.do_commit = commit_and_drop
-    first = await AgentStore(database, Lease(1, 0), Clock()).run(outbox.first_time, "mark")
+    first = await AgentStore(database, Lease(1, 0), Clock()).run(marks.first_time, "mark")
     await write(database, "next")
 
     assert (first, len(store.rows(schema.marks)), written(store)) == (True, 1, ["next"])

@@ -1,6 +1,6 @@
 from gateway.model.message import Purpose
 from gateway.nostr.threads import Thread
-from gateway.store import dead_letters, outbox, reports, roster
+from gateway.store import dead_letters, marks, outbox, reports, roster
 from gateway.store.schema import Delivery
 from tests.store.bench import START, Bench, entry, event, post
 
@@ -71,11 +71,11 @@ def test_a_tools_post_makes_a_dead_letter_only_once_it_is_the_reply(store):
 
 
 def test_a_mark_holds_until_its_time_or_until_it_is_cleared(store):
-    assert [store(outbox.first_time, "a%", until=START + 10) for _ in range(2)] == [True, False]
-    assert store(outbox.first_time, "ab")
+    assert [store(marks.first_time, "a%", until=START + 10) for _ in range(2)] == [True, False]
+    assert store(marks.first_time, "ab")
     store.now += 10
-    assert store(outbox.first_time, "a%")
+    assert store(marks.first_time, "a%")
 
-    store(outbox.clear_marks, "a%")
+    store(marks.clear, "a%")
 
-    assert [store(outbox.first_time, mark) for mark in ("a%", "ab")] == [True, False]
+    assert [store(marks.first_time, mark) for mark in ("a%", "ab")] == [True, False]

@@ -11,6 +11,7 @@ from gateway.store import (
     conversations,
     dead_letters,
     leases,
+    marks,
     outbox,
     retention,
     roster,
@@ -120,7 +121,7 @@ def test_the_newest_refusals_are_kept_and_the_rest_go_a_chunk_at_a_time(store, m
 
 
 def test_marks_usage_sessions_and_threads_do_not_pile_up(store):
-    store(outbox.first_time, "mark", until=START + DAY)
+    store(marks.first_time, "mark", until=START + DAY)
     store(spending.add, spending.Spent(1))
     store(charges.add, spending.Spent(1), None, [], is_cost_known=False)
     store(conversations.save_session, "main", conversations.SavedSession("id", "setup", 1))

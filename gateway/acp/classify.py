@@ -7,7 +7,7 @@ from gateway.acp.agents import AgentProfile
 from gateway.acp.answer import Answer
 from gateway.acp.jsonrpc import INTERNAL_ERROR, RpcError, dig, string
 from gateway.acp.reset_time import read_reset_time
-from gateway.model.outcome import Cause, Completed, Failure, FailureKind, Outcome, StopReason
+from gateway.model.outcome import Completed, Failure, FailureCause, FailureKind, Outcome, StopReason
 
 _READ_LIMIT = 4000
 _RESOURCE_NOT_FOUND = -32002
@@ -98,7 +98,7 @@ _PASSING_CAUSES = (
         _any_of(
             _THROTTLE.pattern, rf"rate[ _-]?limit|too many requests|resource.{{1,12}}exhausted|{_STATUS}429\b"
         ),
-        Cause.RATE_LIMIT,
+        FailureCause.RATE_LIMIT,
     ),
     (
         _any_of(
@@ -106,19 +106,19 @@ _PASSING_CAUSES = (
             r"connection[ _]?(error|refused|reset|failed|closed|stalled|timed out)|network error|request timed out",
             r"(cannot|could not|unable to) connect|stream[ _]?disconnected|error sending request",
         ),
-        Cause.NETWORK,
+        FailureCause.NETWORK,
     ),
     (
         _any_of(
             r"overloaded|at capacity|high demand|service unavailable|bad gateway|server[ _]?(had an )?error",
             rf"{_STATUS}5\d\d\b",
         ),
-        Cause.OVERLOAD,
+        FailureCause.OVERLOAD,
     ),
 )
 # Gemini gives the HTTP status as the error's code. Its 500 can be any failure of its own.
-_CAUSE_BY_CODE = {413: Cause.IMAGE, 429: Cause.RATE_LIMIT} | dict.fromkeys(
-    (502, 503, 504, 529), Cause.OVERLOAD
+_CAUSE_BY_CODE = {413: FailureCause.IMAGE, 429: FailureCause.RATE_LIMIT} | dict.fromkeys(
+    (502, 503, 504, 529), FailureCause.OVERLOAD
 )
 _STOP_REASONS = {
     "end_turn": StopReason.END_TURN,
@@ -136,7 +136,7 @@ def classify_error(error: RpcError, *, now: float, zone: str | None = None) -> F
     labelled = " ".join([text, *_labels(error)])
     if kind is FailureKind.USAGE_LIMIT:
         reset_at = read_reset_time(text, now=now, local=zone)
-        cause = Cause.NO_CREDIT if reset_at is None and _NO_CREDIT.search(labelled) else None
+        cause = FailureCause.NO_CREDIT if reset_at is None and _NO_CREDIT.search(labelled) else None
     elif kind is FailureKind.ERROR and dig(error.data, "restartable") is not True:
         cause = _cause_in(labelled) or _CAUSE_BY_CODE.get(error.code)
     return Failure(kind, f"{text or 'The agent gave no reason'} (code {error.code})", reset_at, cause)
@@ -149,9 +149,9 @@ def _labels(error: RpcError) -> list[str]:
     return [label[:100] for label in labels if isinstance(label, str)]
 
 
-def _cause_in(text: str) -> Cause | None:
+def _cause_in(text: str) -> FailureCause | None:
     if _IMAGE.search(text := text[: 2 * _READ_LIMIT]):
-        return Cause.IMAGE
+        return FailureCause.IMAGE
     if _REFUSED_REQUEST.search(text):
         return None
     return next((cause for pattern, cause in _PASSING_CAUSES if pattern.search(text)), None)
@@ -228,5 +228,5 @@ def spoils_session(outcome: Outcome) -> bool:
     """Whether another prompt in the same session would only end the same way."""
     if isinstance(outcome, Failure):
         gone = outcome.kind in (FailureKind.CONTEXT, FailureKind.SESSION_LOST)
-        return gone or outcome.cause is Cause.IMAGE or _CONTEXT.search(outcome.detail) is not None
+        return gone or outcome.cause is FailureCause.IMAGE or _CONTEXT.search(outcome.detail) is not None
     return isinstance(outcome, Completed) and outcome.stop is StopReason.TOKEN_LIMIT

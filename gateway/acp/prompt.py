@@ -24,7 +24,7 @@ from gateway.acp.late import opens_turn
 from gateway.acp.questions import Questions
 from gateway.acp.tool_calls import ToolCalls
 from gateway.acp.turn import TOOL_PATIENCE, Limits, TurnContext, turn_result
-from gateway.model.outcome import Cancelled, Cause, Failure, FailureKind, Outcome, TurnResult
+from gateway.model.outcome import Cancelled, Failure, FailureCause, FailureKind, Outcome, TurnResult
 from gateway.model.question import Ask
 
 CANCEL_DRAIN = 5.0
@@ -233,7 +233,7 @@ class Prompt:
         patience = self._limits.idle_timeout * (TOOL_PATIENCE if self._tools.open else 1)
         if self._questions.open or cap_at <= self._heard_at + patience:
             return cap_at, self._limits.cap_failure
-        cause = Cause.NETWORK if self._is_reconnecting else None
+        cause = FailureCause.NETWORK if self._is_reconnecting else None
         silent = Failure(FailureKind.IDLE_TIMEOUT, f"The agent was silent for {patience:g} s", cause=cause)
         return self._heard_at + patience, silent
 

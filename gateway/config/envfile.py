@@ -108,10 +108,8 @@ def format_exports(variables: Mapping[str, str]) -> str:
     return "".join(lines)
 
 
-def write_env_file(
-    path: Path, variables: Mapping[str, str], *, comment: str = "", overwrite: bool = False
-) -> None:
-    write_private_file(path, format_env_file(variables, comment=comment), overwrite=overwrite)
+def write_env_file(path: Path, variables: Mapping[str, str], *, comment: str = "") -> None:
+    write_private_file(path, format_env_file(variables, comment=comment))
 
 
 def write_private_file(path: Path, text: str, *, overwrite: bool = False) -> None:

@@ -29,7 +29,7 @@ class FailureKind(StrEnum):
     ERROR = "error"
 
 
-class Cause(StrEnum):
+class FailureCause(StrEnum):
     """What lay behind a failure, where that is known and changes what is worth trying next."""
 
     RATE_LIMIT = "rate_limit"
@@ -70,12 +70,12 @@ class Failure:
     """One bounded line for the operator. It quotes the agent, so it is never posted."""
     reset_at: float | None = None
     """When a usage limit ends, if the agent said so."""
-    cause: Cause | None = None
+    cause: FailureCause | None = None
 
     @property
     def transient(self) -> bool:
         """Whether it passes by itself, and says nothing against the session."""
-        return self.cause in (Cause.RATE_LIMIT, Cause.OVERLOAD, Cause.NETWORK)
+        return self.cause in (FailureCause.RATE_LIMIT, FailureCause.OVERLOAD, FailureCause.NETWORK)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "detail", one_line(self.detail, DETAIL_LIMIT))

@@ -62,7 +62,6 @@ from gateway.store.leases import Lease
 from gateway.telemetry.inbox_log import InboxLog
 from gateway.telemetry.metrics import AgentMetrics
 from gateway.tools.server import ToolServer, advertised
-from gateway.turns.closing import Closing
 from gateway.turns.fate import UNTIL_FIXED
 from gateway.turns.late import LateTurns
 from gateway.turns.limits import Limits, attend_waiting
@@ -71,6 +70,7 @@ from gateway.turns.questions import Questions
 from gateway.turns.run import Run
 from gateway.turns.scheduler import Scheduler
 from gateway.turns.settle import recover
+from gateway.turns.tagging import Tagging
 from gateway.turns.turn import take_turn
 from gateway.workers.capacity import WorkerCap
 from gateway.workers.launching import Launcher
@@ -171,7 +171,7 @@ class Runner:
             store=store,
             planner=planner,
             prompter=Prompter(live, relay, community, gate.passes),
-            closing=Closing(relay, community, gate.is_admitted_person),
+            tagging=Tagging(relay, community, gate.is_admitted_person),
             questions=questions,
             activity=activity,
             cards=self._cards,

@@ -6,7 +6,7 @@ from typing import TypeAlias, assert_never
 
 from gateway.model.backoff import doubling
 from gateway.model.message import Message
-from gateway.model.outcome import Cancelled, Cause, Completed, Failure, FailureKind, StopReason
+from gateway.model.outcome import Cancelled, Completed, Failure, FailureCause, FailureKind, StopReason
 from gateway.model.plan import TurnPlan, TurnReport
 from gateway.model.reasons import Dead, Done, Rerun
 from gateway.outbox import notices
@@ -106,8 +106,7 @@ def fate_of_answer(
 ) -> Finish:
     """`has_posted`: the agent wrote in chat during the turn. `is_repeat`: that was this very answer."""
     text = outcome.answer.strip()
-    declines = outcome.declined
-    answer = None if declines or is_repeat or not text else text
+    answer = None if outcome.declined or is_repeat or not text else text
     if outcome.stop is StopReason.REFUSAL:
         return Finish(Done.REFUSAL, answer, _for_people(batch, Done.REFUSAL.notice))
     if outcome.stop is StopReason.TOKEN_LIMIT:
@@ -116,7 +115,7 @@ def fate_of_answer(
         return Finish(Done.ANSWERED, answer)
     if has_posted:
         return Finish(Done.ANSWERED_ITSELF)
-    return Finish(Done.NO_REPLY) if declines else unanswered(batch)
+    return Finish(Done.NO_REPLY) if outcome.declined else unanswered(batch)
 
 
 def unanswered(batch: Sequence[Message]) -> Finish:
@@ -166,7 +165,7 @@ def _fate_of_failure(
 
 
 def is_outage(failure: Failure) -> bool:
-    return failure.cause in (Cause.OVERLOAD, Cause.NETWORK)
+    return failure.cause in (FailureCause.OVERLOAD, FailureCause.NETWORK)
 
 
 def limit_ends(failure: Failure, *, now: float) -> float:

@@ -18,9 +18,9 @@ from gateway.model.clock import Clock
 from gateway.model.message import UNPUBLISHED, Entry, Message, open_places
 from gateway.model.outcome import (
     Cancelled,
-    Cause,
     Completed,
     Failure,
+    FailureCause,
     FailureKind,
     Outcome,
     TurnResult,
@@ -47,10 +47,10 @@ from gateway.relay.community import Community
 from gateway.store import conversations, outbox
 from gateway.store.database import AgentStore
 from gateway.turns import repeats
-from gateway.turns.closing import Closing
 from gateway.turns.plan import Planner
 from gateway.turns.questions import Questions
 from gateway.turns.settle import requeue
+from gateway.turns.tagging import Tagging
 from gateway.workers.slot import LiveSession, Slot
 from gateway.workspaces.workspaces import Workspaces
 
@@ -75,7 +75,7 @@ class Run:
         questions: Questions,
         activity: Activity,
         cards: Cards,
-        closing: Closing,
+        tagging: Tagging,
         relay: Relay,
         community: Community,
         workspaces: Workspaces,
@@ -90,7 +90,7 @@ class Run:
         self._questions = questions
         self._activity = activity
         self._cards = cards
-        self._closing = closing
+        self._tagging = tagging
         self._relay = relay
         self._community = community
         self._workspaces = workspaces
@@ -200,7 +200,7 @@ class Run:
         log.info("session_replaced", turn=self.plan.id, reason=failure.cause or failure.kind)
         await self._store.run(conversations.forget_session, self.plan.session_key)
         self.plan = replace(self.plan, session=None)
-        if failure.cause is Cause.IMAGE:
+        if failure.cause is FailureCause.IMAGE:
             await self._store.run(marks.note_images_refused, self.plan.event_ids)
         if self._asked_at:
             self._set_batch([replace(each, rerun=each.rerun or Rerun.FAILURE) for each in self.plan.batch])
@@ -421,7 +421,7 @@ class Run:
             sent=tuple(self._scope.sent),
             self_signed=self_signed,
             names=names,
-            person_to_tag=await self._closing.person_to_tag(plan.messages, answer, names),
+            person_to_tag=await self._tagging.person_to_tag(plan.messages, answer, names),
         )
 
     def _to_save(self, live: LiveSession, result: TurnResult) -> SavedSession | None:
@@ -443,4 +443,6 @@ class Run:
 
 def _is_of_the_session(failure: Failure) -> bool:
     """Whether a new session may well succeed. A refused image stays in the old one, and fails each later prompt."""
-    return failure.kind in (FailureKind.CONTEXT, FailureKind.SESSION_LOST) or failure.cause is Cause.IMAGE
+    return (
+        failure.kind in (FailureKind.CONTEXT, FailureKind.SESSION_LOST) or failure.cause is FailureCause.IMAGE
+    )

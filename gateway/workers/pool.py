@@ -63,15 +63,15 @@ class Pool:
         )
         self.slots: list[Slot] = []
         """It only grows, so that a slot's index stays its place in it."""
-        self.session_limit = SessionLimit(self.slots, lambda: settings.now.max_sessions, self._slot_came_free)
-        self._slot_came_free()
+        self.session_limit = SessionLimit(self.slots, lambda: settings.now.max_sessions, self.look_again)
+        self.look_again()
 
     def follow_settings(self) -> None:
         """Call after a reload. Surplus workers, and those that would now be started otherwise, end once idle."""
         for slot in self.slots:
             if slot.start_failure:
                 slot.start_at = 0  # The change may have been the remedy.
-        self._slot_came_free()
+        self.look_again()
 
     @property
     def _size(self) -> int:
@@ -162,10 +162,6 @@ class Pool:
         """Whether another agent is waiting for a worker."""
         return self._cap.should_give_way(self, idle=True)
 
-    def look_again(self) -> None:
-        """A session's background work or late turn has begun or ended."""
-        self._slot_came_free()
-
     @contextlib.contextmanager
     def reserving(self) -> Iterator[bool]:
         """Says whether a slot is ready for a turn. While this is open, it stays so."""
@@ -238,7 +234,7 @@ class Pool:
             if self._cap.should_give_way(self, idle=False) and not slot.has_work:
                 await self._give_way(slot)
             slot.serving, slot.idle_since = None, time.monotonic()
-        self._slot_came_free()
+        self.look_again()
 
     def opening(self, slot: Slot, key: str) -> AbstractAsyncContextManager[None]:
         return self.session_limit.opening(slot, key)
@@ -331,9 +327,10 @@ class Pool:
             await upkeep()
         finally:
             slot.lock.release()
-            self._slot_came_free()
+            self.look_again()
 
-    def _slot_came_free(self) -> None:
+    def look_again(self) -> None:
+        """Call when a slot may have come free, or a session's background work or late turn has begun or ended."""
         in_service = self._in_service
         main = sum(_is_empty(slot) or slot.kind == MAIN for slot in in_service)
         for _ in range(min(self._size - main, self._max_processes - len(in_service))):

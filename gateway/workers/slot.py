@@ -44,7 +44,7 @@ class Watcher(Protocol):
     def tap(self, index: int) -> Tap | None: ...
 
 
-class Owner(Protocol):
+class SlotPool(Protocol):
     """What a slot needs of its pool."""
 
     def opening(self, slot: "Slot", key: str) -> AbstractAsyncContextManager[None]: ...
@@ -116,7 +116,7 @@ class Slot:
     def __init__(
         self,
         index: int,
-        pool: Owner,
+        pool: SlotPool,
         launcher: Launcher,
         watcher: Watcher,
         metrics: AgentMetrics,
@@ -226,16 +226,16 @@ class Slot:
                 Trust(plan.session.trust or Trust.LISTED) if plan.session and session.resumed else plan.trust
             )
             live = LiveSession(
-                plan.session_key,
-                session,
-                worker.info,
-                instructions,
-                not session.needs_instructions,
-                _options_of(plan),
-                (plan.model, plan.effort),
-                number,
-                trust,
-                plan.max_duration,
+                key=plan.session_key,
+                session=session,
+                worker=worker.info,
+                instructions=instructions,
+                has_instructions=not session.needs_instructions,
+                options=_options_of(plan),
+                asked=(plan.model, plan.effort),
+                number=number,
+                trust=trust,
+                max_work_seconds=plan.max_duration,
             )
             self.sessions[plan.session_key] = live
         self._pool.opened(self, live)

@@ -2,12 +2,12 @@ import contextlib
 
 import pytest
 
-from gateway.model.outcome import Cancelled, Cause, Failure, FailureKind
+from gateway.model.outcome import Cancelled, Failure, FailureCause, FailureKind
 from gateway.model.reasons import Wait
 from gateway.turns.fate import PROBE_SECONDS
 from tests.turns.rig import running_rig
 
-OUTAGE = Failure(FailureKind.ERROR, "529", cause=Cause.OVERLOAD)
+OUTAGE = Failure(FailureKind.ERROR, "529", cause=FailureCause.OVERLOAD)
 OTHER = "22222222-2222-4222-8222-222222222222"
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.model.outcome import Cause, Completed, Failure, FailureKind, StopReason
+from gateway.model.outcome import Completed, Failure, FailureCause, FailureKind, StopReason
 from gateway.model.plan import SavedSession, TurnReport
 from gateway.model.reasons import Dead, Done
 from gateway.model.states import Trust
@@ -90,7 +90,7 @@ def test_ten_retries_double_to_five_minutes_with_two_notices(kind):
     [
         (Failure(FailureKind.WORKER_EXIT, RAW), False),
         (Failure(FailureKind.IDLE_TIMEOUT, RAW), False),
-        (Failure(FailureKind.IDLE_TIMEOUT, RAW, cause=Cause.NETWORK), True),
+        (Failure(FailureKind.IDLE_TIMEOUT, RAW, cause=FailureCause.NETWORK), True),
     ],
 )
 async def test_a_session_that_takes_its_worker_down_twice_is_not_resumed_again(tmp_path, failure, is_kept):

@@ -20,7 +20,7 @@ _LOOK_SECONDS = 2.0
 _REPLIES = 100
 
 
-class Closing:
+class Tagging:
     def __init__(
         self, relay: Relay, community: Community, is_admitted_person: Callable[[Event, Channel], bool]
     ) -> None:

@@ -1,7 +1,8 @@
 """Pausing, resuming and cancelling, as the owner does in chat. The service follows within 2 s, or when it starts."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -56,6 +57,17 @@ def confirmation(results: Results) -> str:
     return f"Cancelled {several(stopped, 'running turn')} and {several(messages, 'message')}."
 
 
+@contextlib.contextmanager
+def changing(reader: Connection, agent: int) -> Iterator[Tx]:
+    """Ends the read, and opens a transaction that the process which serves the agent will notice."""
+    reader.rollback()
+    with reader.engine.begin() as writer:
+        tx = Tx(writer, agent, time.time())
+        # First, because on PostgreSQL the agent's row is the lock that the service's writes share.
+        roster.change(tx, nudged=True)
+        yield tx
+
+
 def _apply(reader: Connection, agent: str | None, change: Callable[[Tx], dict[str, Any]]) -> Results:
     require_newest_format(reader)
     known = overview.names(reader)
@@ -63,12 +75,8 @@ def _apply(reader: Connection, agent: str | None, change: Callable[[Tx], dict[st
         id: {"agent": known[id][0], "pubkey": known[id][1], "served": overview.is_served(reader, id)}
         for id in agent_ids(reader, agent)
     }
-    reader.rollback()
     for id, result in results.items():
-        with reader.engine.begin() as writer:
-            tx = Tx(writer, id, time.time())
-            # First, because on PostgreSQL the agent's row is the lock that the service's writes share.
-            roster.change(tx, nudged=True)
+        with changing(reader, id) as tx:
             result |= change(tx)
     return sorted(results.values(), key=lambda result: result["agent"])
 

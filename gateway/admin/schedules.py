@@ -1,6 +1,5 @@
 """Listing and cancelling schedules."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,11 @@ from sqlalchemy import Connection
 
 from gateway.admin import naming
 from gateway.admin.choosing import agent_ids
+from gateway.admin.controls import changing
 from gateway.admin.errors import BadRequest, NotFound
 from gateway.model.schedule import Schedule, ScheduleState
-from gateway.store import overview, roster, schedules
+from gateway.store import overview, schedules
 from gateway.store.engine import require_newest_format
-from gateway.store.transaction import Tx
 
 Fields = dict[str, Any]
 
@@ -31,11 +30,7 @@ def cancel(reader: Connection, prefix: str, *, agent: str | None) -> Fields:
         ids = (schedule.id for _, schedule in found[:10])
         raise BadRequest("\n  ".join([f"Several schedules' ids start with {prefix}. Give more of it:", *ids]))
     [(number, schedule)], [fields] = found, _fields(reader, found)
-    reader.rollback()
-    with reader.engine.begin() as writer:
-        tx = Tx(writer, number, time.time())
-        # First, because on PostgreSQL the agent's row is the lock that the service's writes share.
-        roster.change(tx, nudged=True)
+    with changing(reader, number) as tx:
         if not schedules.cancel(tx, schedule.id):
             raise NotFound(f"Schedule {schedule.id} has already ended, so there is nothing to cancel.")
     return fields | {"state": ScheduleState.CANCELLED, "next_at": None, "next": None}

@@ -22,9 +22,8 @@ def save(
     """Raises OSError. `shared` lets other users read it."""
     folder_mode, file_mode = (0o755, 0o644) if shared else (0o700, 0o600)
     if shared and is_checkout:
-        folder_mode = (
-            0o777  # A checkout is removed as the workers' user, and lies where no third user can reach it.
-        )
+        # A checkout is removed as the workers' user, and lies where no third user can reach it.
+        folder_mode = 0o777
     # The end of a name has its extension.
     file_name = f"{sha256[:16]}-{re.sub(r'[^A-Za-z0-9._-]+', '_', name)[-80:]}"
     with _opened(workspace, is_checkout, make_with=folder_mode) as folder:

@@ -1,4 +1,4 @@
-"""Waiting messages: choosing the next batch, and ending the wait of those that will not run."""
+"""Waiting and running messages: choosing the next batch, postponing, and expiring those that waited too long."""
 
 import math
 from collections import Counter
@@ -84,7 +84,8 @@ _IN_PLACE = Prepared(
     .order_by(inbox.c.created_at, inbox.c.seq)
     .limit(MAX_BATCH)
 )
-# Only a budget, which gives its reason, or a retry makes a message wait for more than a moment.
+# Only a budget (which sets `reason`) or a retry delays a message for long. Any other distant due time was
+# written while the clock was ahead.
 _is_misdated = inbox.c.reason.is_(None) & (
     inbox.c.state_at > case((inbox.c.attempts > 0, bindparam("latest_retry", type_=Double)), else_=NOW + 5)
 )
@@ -147,7 +148,7 @@ def add_step(tx: Tx, turn: str, name: str, detail: str) -> None:
 
 
 def next_due(tx: Tx, *, longest_retry: float = math.inf) -> float | None:
-    """When the next message that is waiting out a delay may run. What a fast clock has dated is made due now."""
+    """When the next message that is waiting out a delay may run. Misdated messages are made due now."""
     if not (found := _NEXT_DUE.run(tx, latest_retry=tx.now + longest_retry)):
         return None
     [(due, is_misdated)] = found

@@ -218,7 +218,7 @@ class AgentStore:
         self._listeners.setdefault(kind, []).append(listener)
 
     def signal(self, *kinds: type[Change]) -> asyncio.Event:
-        """An event that is set by every commit with a change of these kinds."""
+        """An event that is set by every commit with a change of these kinds, and by `ChangedElsewhere`."""
         event = asyncio.Event()
         for kind in (*kinds, ChangedElsewhere):
             self._signals.setdefault(kind, []).append(event)

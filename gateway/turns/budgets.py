@@ -30,7 +30,7 @@ _LOOK_AGAIN_SECONDS = 2
 
 
 def in_force(settings: AgentSettings, channel: ChannelId | None = None) -> tuple[Budget, ...]:
-    """The agent's, and then the channel's own."""
+    """The agent's budgets, and then those that the channel's file sets."""
     there = settings.for_channel(channel)
     own = [name for name in SETTINGS if there.channel_file and name in there.channel_file.keys]
     return (
@@ -61,12 +61,12 @@ def stopping_all(tx: Tx, settings: AgentSettings, *, running: int = 0) -> list[B
 
 
 def spent(tx: Tx, budgets: Sequence[Budget]) -> list[Budget]:
-    """Of those that are not one person's."""
+    """The budgets that are used up. Those that count for each person are left out."""
     return [each for each in budgets if not each.is_for_each_person and used(tx, each) >= each.limit]
 
 
 def lift_for_owner(tx: Tx, settings: AgentSettings) -> bool:
-    """Each budget that is spent now, until its period ends. Says whether there was one."""
+    """Let the owner's messages pass each spent budget until its period ends. Says whether any was spent."""
     every = {budget for channel in (None, *settings.by_channel) for budget in in_force(settings, channel)}
     for budget in (lifted := spent(tx, list(every))):
         marks.lift_for_owner(tx, budget)

@@ -169,9 +169,9 @@ def is_outage(failure: Failure) -> bool:
 
 
 def limit_ends(failure: Failure, *, now: float) -> float:
-    # A reset that has just passed is one that the provider has yet to apply.
     if failure.reset_at is None:
         return now + PROBE_SECONDS
+    # A reset that has just passed is one that the provider has yet to apply.
     return failure.reset_at if failure.reset_at > now else now + 60
 
 

@@ -111,7 +111,7 @@ class Run:
         self._about_checkout: str | None = None
         """Set once the plan's checkout is ready: what a new session is told of it."""
         self._fetched: Fetched | None = None
-        """For a session that is being opened, and so has seen nothing."""
+        """The history that was fetched while a new session was being opened."""
         if late:
             late[1].ask = self._ask
             self._offer_branch()

@@ -185,6 +185,7 @@ class Limits:
         agent, waiting = roster.load(tx), None
         if agent.wait == Wait.USAGE_LIMIT and (agent.wait_since or 0) > tx.now + _CLOCK_SKEW_SECONDS:
             # The clock was ahead when the limit was dated. If it still holds, the next turn dates it again.
+            roster.change(tx, wait_since=tx.now)  # Or the jump would be added to each message's age.
             self._lift_logins(tx)
             agent, limited_until = roster.load(tx), None
         if limited_until is None and agent.wait == Wait.USAGE_LIMIT and agent.wait_until:

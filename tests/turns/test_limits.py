@@ -47,15 +47,16 @@ async def test_a_usage_limit_is_waited_out_and_then_probed(tmp_path):
         assert await rig.rows("SELECT * FROM usage_limits") == []
 
 
-async def test_a_limit_that_a_fast_clock_dated_ends_when_it_is_put_right(tmp_path):
+async def test_a_limit_that_a_fast_clock_dated_ends_when_it_is_put_right_and_ages_nothing(tmp_path):
     async with running_rig(tmp_path) as rig:
-        await rig.advance(7200)
-        await rig.ask()
-        await rig.fail("usage_limit", reset_at=rig.clock.now() + 500)
-        await rig.advance(-7200)
         event = await rig.ask()
+        await rig.advance(365 * DAY_SECONDS)
+        await rig.fail("usage_limit", reset_at=rig.clock.now() + 500)
+        await rig.advance(1 - 365 * DAY_SECONDS)
+        await rig.ask()
 
         assert await rig.state(event) == ("running", None)
+        assert await rig.rows("SELECT min(aged_from) FROM inbox") == [(rig.clock.now() - 1,)]
 
 
 async def test_a_limit_that_another_agent_found_lifted_ends_within_ten_seconds(tmp_path):

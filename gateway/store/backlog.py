@@ -222,7 +222,7 @@ def set_wait(tx: Tx, wait: str | None, until: float | None) -> None:
     since = tx.execute(select(agents.c.wait_since).where(agents.c.id == AGENT)).scalar()
     if wait is None and since is not None:
         origin = inbox.c.aged_from
-        resumed = case((origin < since, origin + (tx.now - since)), else_=tx.now)
+        resumed = case((origin < since, origin + max(tx.now - since, 0)), else_=tx.now)
         tx.execute(update(inbox).where(*_queued, origin < tx.now).values(aged_from=resumed))
     values = {"wait": wait, "wait_until": until, "wait_since": (since or tx.now) if wait else None}
     tx.execute(update(agents).where(agents.c.id == AGENT).values(values))

@@ -118,6 +118,16 @@ def test_messages_do_not_age_while_the_agent_waits(store):
     assert (store.fate(before), store.fate(during)) == (("dead", "expired"), ("queued", None))
 
 
+def test_a_clock_that_is_put_back_during_a_wait_ages_no_message(store):
+    store.add(entry())
+    store.now += 7200
+    store(backlog.set_wait, "paused", None)
+    store.now -= 7199
+    store(backlog.set_wait, None, None)
+
+    assert store(backlog.expire, 60) == []
+
+
 def test_a_postponed_guest_does_not_age_or_hold_up_others(store):
     store.add(entry("guest", author="guest"), entry("owner"))
     store(backlog.postpone_guest, hex_of("guest"), until=START + 500)

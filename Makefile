@@ -9,7 +9,7 @@ DEV := .venv/.dev
 # Many container images set this. The tests start hundreds of processes, and each would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test lint format real browser chaos chaos-postgres bench soak check-deploy freeze-format lock clean
+.PHONY: demo install test test-all lint format real browser chaos chaos-postgres bench soak check-deploy freeze-format lock clean
 
 demo: $(RUNTIME)
 	@$(BIN)/buzz-gateway demo
@@ -17,6 +17,9 @@ demo: $(RUNTIME)
 install: $(RUNTIME)
 
 test: $(DEV)
+	$(BIN)/pytest -q -n 4 -m "not slow"
+
+test-all: $(DEV)
 	$(BIN)/pytest -q -n 4
 
 lint: $(DEV)

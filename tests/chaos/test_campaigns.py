@@ -19,6 +19,7 @@ async def test_every_message_is_accounted_for_after_kills(tmp_path):
     assert not accounts.failures, str(accounts)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_every_message_is_accounted_for_after_failovers(tmp_path):
     accounts = await ReplicaCampaign(tmp_path, seed=1, messages=50, replicas=2, agents=2, rounds=1).run()

@@ -54,6 +54,7 @@ async def test_plan_mode_still_denies(team, model, name, sandbox):
     assert not (gateway.folder / "workspace/made").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", ["ANTHROPIC", "OPENAI_COMPAT"])
 async def test_the_assistant_calls_a_chat_tool(team, sandbox, provider):
     with running_model_server() as server:

@@ -13,7 +13,7 @@ from tests.real.test_gateway import ANSWER, PATIENCE, model, name, requests_with
 from tests.support.chat import setting
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 # ruff: noqa: F811
 
 

@@ -44,6 +44,14 @@ def retire(connection: Connection, pubkey: str) -> Results:
     return _apply(connection, pubkey, _retire) if is_known else []
 
 
+def bring_back(connection: Connection, pubkey: str) -> bool:
+    """Undo `retire`. Says whether the agent was retired."""
+    if (agent := roster.retired(connection, pubkey)) is not None:
+        with changing(connection, agent) as tx:
+            roster.change(tx, stopped=None)
+    return agent is not None
+
+
 def confirmation(results: Results) -> str:
     """What one of the above did, in a sentence."""
     if not results:

@@ -13,11 +13,13 @@ import typer
 from gateway.cli.options import with_settings
 from gateway.cli.output import WRONG_USAGE, fail, print_text, warn
 from gateway.cli.running import run_to_end
-from gateway.cli.setup.findings import CheckFailed, Checklist
+from gateway.cli.setup.findings import CheckFailed, Checklist, ok
+from gateway.cli.stored import opened
 from gateway.config.catalogue import SETTINGS
 from gateway.config.report import redact
 from gateway.config.sources import Sources, secret_in
 from gateway.model.text import one_line
+from gateway.store.errors import NoStore, StoreError
 
 if TYPE_CHECKING:
     from gateway.cli.setup.agent_file import AgentFile
@@ -96,7 +98,23 @@ def enroll(
         checklist.report(error.finding)
     if checklist.failures:
         fail("the agent is not fully enrolled. Once that is fixed, run the same command again.")
+    # An agent that runs alone comes back at its next start. One of a folder stays stopped across restarts.
+    if folder:
+        _bring_back(sources, file, checklist)
     _print_next_steps(file, sources, folder)
+
+
+def _bring_back(sources: Sources, file: "AgentFile", checklist: Checklist) -> None:
+    from gateway.admin.controls import bring_back
+
+    try:
+        with opened(sources, to_change=True) as store:
+            if bring_back(store, file.settings.keys.pubkey):
+                checklist.report(ok("status", "no longer retired"))
+    except NoStore:
+        pass
+    except StoreError as error:
+        warn(f"if the agent was retired, send its service SIGHUP to bring it back. {error}")
 
 
 def owner_keys(path: Path | None, *, may_ask: bool, otherwise: str) -> "Keys | None":

@@ -77,6 +77,12 @@ def stopped(connection: Connection) -> frozenset[int]:
     return frozenset(connection.execute(_STOPPED).scalars())
 
 
+def retired(connection: Connection, pubkey: str) -> int | None:
+    """The agent's id, if it is retired."""
+    query = select(agents.c.id).where(agents.c.pubkey == pubkey, agents.c.stopped == RETIRED)
+    return connection.execute(query).scalar()
+
+
 def restart_stopped(connection: Connection, ids: Collection[int]) -> None:
     stopped = (agents.c.id.in_(ids), agents.c.stopped.is_not(None))
     connection.execute(update(agents).where(*stopped).values(stopped=None))

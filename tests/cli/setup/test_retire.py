@@ -70,7 +70,7 @@ async def test_a_mistake_changes_nothing(enroll, retire, relay, general, tmp_pat
 
 
 async def test_a_running_agent_stops_and_leaves_status_while_the_others_go_on(
-    command, relay, gateways, general
+    command, enroll, relay, gateways, general
 ):
     folder, owner = Path.cwd(), Person(OWNER, relay.url)
     for name, keys in (("scout", AGENT), ("helper", SIBLING)):
@@ -95,3 +95,7 @@ async def test_a_running_agent_stops_and_leaves_status_while_the_others_go_on(
     await until(lambda: gateway.rows("SELECT 1 FROM agents WHERE name = 'scout' AND replica IS NULL"))
     assert gateway.record(question)["state"] == "cancelled"
     await gateway.reaches(await owner.say(general, "hello", to=SIBLING), "done")
+
+    await gateway.stop()
+    assert (await enroll("--agents-dir", folder, *store))[0] == 0
+    assert gateway.rows("SELECT 1 FROM agents WHERE stopped IS NOT NULL") == []

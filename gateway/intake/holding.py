@@ -90,7 +90,7 @@ class Holding:
             self._metrics.lookups.inc(verdict)
         # Somebody who is refused never has a turn, which is where other names are learnt.
         if names := {profile.pubkey: name for profile in findings.profiles if (name := name_in(profile))}:
-            await self._store.run(turns.remember_names, names)
+            await self._store.run(turns.remember_names, names, had_turn=False)
         unproven = {
             author for author, verdict in findings.verdicts.items() if verdict is Verdict.INDETERMINATE
         }

@@ -44,6 +44,7 @@ _mine = inbox.c.agent == AGENT
 _choice_has_session = chosen_models.c.conversation.in_(
     select(sessions.c.conversation).where(sessions.c.agent == AGENT)
 )
+_kept_out = select(inbox.c.author).where(_mine, inbox.c.state.in_([State.HELD, State.REFUSED]))
 _in_transit = exists().where(outbox.c.turn == inbox.c.turn, outbox.c.state + "" == Delivery.PENDING)
 # A refused reply stays for as long as the dead letter that can resend it.
 _unwanted = func.coalesce(outbox.c.turn, "").not_in(
@@ -136,7 +137,7 @@ def prune(tx: Tx, keep: Retention, *, is_removed: bool = False) -> bool:
             schedules,
             (schedules.c.state == ScheduleState.SUSPENDED) & (schedules.c.state_at < tx.now - keep.dead),
         ),
-        (people, people.c.seen_at < tx.now - keep.turns),
+        (people, (people.c.seen_at < tx.now - keep.turns) & people.c.pubkey.not_in(_kept_out)),
     ):
         tx.execute(delete(table).where(table.c.agent == AGENT, is_old))
     return _CHUNK in removed

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Integer,
     Select,
     bindparam,
+    case,
     cast,
     func,
     insert,
@@ -47,9 +48,10 @@ _CLOSE = Prepared(
 
 def _remember(connection: Connection) -> ClauseElement:
     row = upsert(connection, people).values(
-        agent=AGENT, pubkey=bindparam("pubkey"), name=bindparam("name"), seen_at=NOW
+        agent=AGENT, pubkey=bindparam("pubkey"), name=bindparam("name"), seen_at=bindparam("at")
     )
-    newer = {"name": row.excluded.name, "seen_at": row.excluded.seen_at}
+    latest = case((row.excluded.seen_at > people.c.seen_at, row.excluded.seen_at), else_=people.c.seen_at)
+    newer = {"name": row.excluded.name, "seen_at": latest}
     return row.on_conflict_do_update(index_elements=["agent", "pubkey"], set_=newer)
 
 
@@ -109,11 +111,11 @@ def close_abandoned(tx: Tx) -> None:
     tx.execute(update(turns).where(*_is_open).values(outcome=TurnOutcome.INTERRUPTED, ended_at=NOW))
 
 
-def remember_names(tx: Tx, names: Mapping[Pubkey, str]) -> None:
-    """An empty name leaves the known one standing."""
+def remember_names(tx: Tx, names: Mapping[Pubkey, str], *, had_turn: bool = True) -> None:
+    """An empty name leaves the known one standing. Without a turn, a name lasts as long as its refusals do."""
     for pubkey, name in names.items():
         if line := one_line(name, _MAX_NAME):
-            _REMEMBER.run(tx, pubkey=pubkey, name=line)
+            _REMEMBER.run(tx, pubkey=pubkey, name=line, at=tx.now if had_turn else 0)
 
 
 def newest_first(

@@ -199,3 +199,14 @@ async def test_old_turns_and_names_go_but_a_running_turn_stays(store, database, 
     for seconds, left in [(60, (4, 1)), (61, (1, 0)), (9 * DAY, (0, 0))]:
         await retention.prune_all(database, keep, configured=(), now=START + seconds)
         assert (len(store.rows(schema.turns)), len(store.rows(schema.people))) == left
+
+
+def test_a_strangers_name_lasts_only_as_long_as_a_refusal_of_theirs(store):
+    refused = entry(author="stranger", state=State.REFUSED, reason=Refusal.NOT_SIBLING)
+    store.add(refused)
+    store(turns.remember_names, {"asker": "Asker"})
+    store(turns.remember_names, dict.fromkeys([refused.author, "asker", "gone"], "Name"), had_turn=False)
+
+    prune_after(store, DAY)
+
+    assert {row.pubkey for row in store.rows(schema.people)} == {refused.author, "asker"}

@@ -9,7 +9,7 @@ from sqlalchemy import Select, bindparam, delete, func, insert, literal_column, 
 from gateway.model.changes import Buried, Queued, Refused
 from gateway.model.message import Entry
 from gateway.model.reasons import Dead, Held, Refusal
-from gateway.model.states import State, Trust
+from gateway.model.states import UNFINISHED, State, Trust
 from gateway.nostr.event import encode_json
 from gateway.nostr.ids import EventId
 from gateway.store.history import step
@@ -37,7 +37,7 @@ _COUNTS: dict[str, Select[Any]] = {
     "author held": _count.where(is_in(State.HELD), inbox.c.author == bindparam("key")),
     "held": _count.where(is_in(State.HELD)),
     "unfinished": _count.where(
-        inbox.c.state.in_([State.HELD, State.QUEUED, State.RUNNING]),
+        inbox.c.state.in_(UNFINISHED),
         inbox.c.trust.is_distinct_from(Trust.OWNER),
     ),
 }

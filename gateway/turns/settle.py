@@ -12,7 +12,7 @@ from gateway.model.states import Cause, State, TurnOutcome
 from gateway.model.text import moment
 from gateway.nostr.identity import Identity
 from gateway.outbox import marks, notices
-from gateway.outbox.compose import compose, notice_to, people_who_asked
+from gateway.outbox.compose import add_notice, compose, notice_to, people_who_asked
 from gateway.outbox.sender import enqueue
 from gateway.store import (
     backlog,
@@ -214,9 +214,8 @@ def _update_login(tx: Tx, plan: TurnPlan, report: TurnReport) -> None:
     elif isinstance(outcome, Failure) and plan.follows_outage:
         faults.clear(tx, plan.login)  # An outage is two failures of that kind in a row.
     elif plan.is_fallback:
-        faults.avoid(
-            tx, plan.login, until=tx.now
-        )  # If it was a probe it found no fault, so the next turn probes.
+        # If it was a probe it found no fault, so the next turn probes.
+        faults.avoid(tx, plan.login, until=tx.now)
     if isinstance(outcome, Failure) and outcome.kind is FailureKind.USAGE_LIMIT:
         spending.limit_login(tx, plan.login, until=limit_ends(outcome, now=tx.now))
     elif plan.is_probe and isinstance(outcome, Cancelled):
@@ -276,14 +275,14 @@ def recover(tx: Tx, identity: Identity, *, retry_limit: int) -> None:
     for request in questions.close_awaited(tx):
         if request.channel:
             to = Destination.under(request.channel, [request])
-            outbox.add(tx, compose(identity, Purpose.NOTICE, notices.QUESTION_WITHDRAWN, to))
+            add_notice(tx, identity, notices.QUESTION_WITHDRAWN, to)
     tell_of_lost_work(tx, identity, "the gateway stopped")
 
 
 def tell_of_lost_work(tx: Tx, identity: Identity, why: str, key: str | None = None) -> None:
     for owed in conversations.take_background(tx, key):
         text = notices.background_lost(owed.titles, why)
-        outbox.add(tx, compose(identity, Purpose.NOTICE, text, owed.place, tagging=owed.people))
+        add_notice(tx, identity, text, owed.place, tagging=owed.people)
 
 
 def _seqs(batch: Sequence[Message]) -> list[int]:

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 
-_SLOT_SECONDS = 0.02
-_booked_slots: set[int] = set()
+# Work that is done together shares a commit and warm caches, which more than halves its cost.
+_SLOT_SECONDS, _PAUSES_IN_A_SLOT = 0.1, 12
+_booked: Counter[int] = Counter()
 
 
 def doubling(failures: int, *, first: float, limit: float) -> float:
@@ -24,18 +26,20 @@ async def pause(signal: asyncio.Event, seconds: float | None) -> bool:
 
 
 async def staggered_pause(signal: asyncio.Event, seconds: float) -> bool:
-    """As `pause`, for routine work. It ends up to a half earlier if another such pause would end with it.
+    """As `pause`, for routine work. It ends up to a half earlier if many such pauses would end with it.
 
     A process's agents start together. If a thousand of them did their routine work together, a message would
     wait behind it all.
     """
     now = time.monotonic()
     last, first = (int((now + each) / _SLOT_SECONDS) for each in (seconds, seconds / 2))
-    slot = next((each for each in range(last, first, -1) if each not in _booked_slots), None)
+    slot = next((each for each in range(last, first, -1) if _booked[each] < _PAUSES_IN_A_SLOT), None)
     if slot is None:
         return await pause(signal, seconds)
-    _booked_slots.add(slot)
+    _booked[slot] += 1
     try:
         return await pause(signal, slot * _SLOT_SECONDS - now)
     finally:
-        _booked_slots.discard(slot)
+        _booked[slot] -= 1
+        if not _booked[slot]:
+            del _booked[slot]

@@ -3,13 +3,14 @@
 import base64
 import hmac
 import secrets
+from typing import TYPE_CHECKING
 
 import coincurve
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from gateway.nostr.ids import Pubkey
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers import Cipher
 from gateway.nostr.keys import Keys
 
 # The NIP allows more, but the Rust implementation that Buzz uses stops here.
@@ -52,6 +53,11 @@ def decrypt(key: bytes, payload: str) -> str:
 
 
 def _message_keys(key: bytes, nonce: bytes) -> tuple["Cipher[None]", bytes]:
+    # These take 6 MiB, which a process whose agents are idle never needs.
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
     material = HKDFExpand(SHA256(), 76, nonce).derive(key)
     # The library's 16-byte nonce is a block counter, here zero, followed by the RFC 8439 nonce.
     return Cipher(algorithms.ChaCha20(material[:32], bytes(4) + material[32:44]), None), material[44:]

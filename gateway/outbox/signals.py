@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from gateway.config.settings import AgentSettings
-from gateway.model.backoff import pause
+from gateway.model.backoff import pause, staggered_pause
 from gateway.model.channel import ChannelType
 from gateway.nostr import kinds
 from gateway.outbox.background import Background
@@ -60,7 +60,7 @@ class Presence:
         while self._is_on and relay.is_connected and relay.is_buzz:
             self._wake.clear()
             sent = await self._say("online")
-            await pause(self._wake, PRESENCE_SECONDS if sent else PRESENCE_RETRY_SECONDS)
+            await staggered_pause(self._wake, PRESENCE_SECONDS if sent else PRESENCE_RETRY_SECONDS)
 
     async def _say(self, status: str) -> bool:
         event = self._relay.identity.sign(kinds.PRESENCE, status)

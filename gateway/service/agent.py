@@ -281,6 +281,11 @@ class Runner:
         """Why a new message would not be seen or not be run."""
         return "stopping" if self.stopping.is_set() else self._feed.problem or self.pool.problem
 
+    @property
+    def activity_mark(self) -> object:
+        """Quick to read, and changes whenever the agent has work or its connection changes."""
+        return self.store.changes_announced, self._feed.problem
+
     def report(self) -> dict[str, Any]:
         """What `status` shows."""
         settings, pool = self.settings, self.pool

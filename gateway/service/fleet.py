@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 _TICK_SECONDS = 1.0
 _PRUNE_SECONDS = 600
-_REPORTS_PER_TICK = 32
+_IDLE_REPORTS_PER_TICK = 4
 # While the database was away every lease ran out, so the other replicas get a moment to renew theirs.
 _SETTLE_SECONDS = 3.0
 
@@ -161,14 +161,13 @@ class Fleet:
         held = [member.lease for member in active.values() if member.lease]
         census, nudged, limits = await self.database.run(self._look, list(startable), held)
         self._note_census(census)
-        for member in active.values():
-            changes = [ChangedElsewhere()] if member.id in nudged or limits != self._login_limits else []
+        for agent, member in active.items():
             if member.runner and census.has_outlived(member.runner.store.lease):
                 member.runner.lease_lost.set()
-            elif member.id in census.stopped:
+            elif agent in census.stopped:
                 member.stop()
-            elif member.runner:
-                member.runner.store.announce(*changes)
+            elif member.runner and (agent in nudged or limits != self._login_limits):
+                member.runner.store.announce(ChangedElsewhere())
         self._login_limits = limits
         if self._is_single and census.stopped & startable.keys():
             self.stop()
@@ -249,10 +248,12 @@ class Fleet:
 
     async def _report(self) -> None:
         members = list(self.members.values())
-        # Asking a hundred idle agents how they are, every second, would be a sixth of all that they cost.
-        stride = len(members) // _REPORTS_PER_TICK + 1
-        for member in members[next(self._ticks) % stride :: stride]:
-            await member.write_report()
+        # Asking a hundred idle agents how they are, every second, would be a third of all that they cost.
+        stride = len(members) // _IDLE_REPORTS_PER_TICK + 1
+        due = {*members[next(self._ticks) % stride :: stride], *(each for each in members if each.was_active)}
+        await asyncio.gather(
+            *(each.write_report(report) for each in due if (report := each.changed_report()))
+        )
         # A process that is refused leaves no complaint about the agents of the one that is running.
         if self.has_started or not self._is_shut_out():
             await self._broken_record.update(self.broken, self._census.serves)

@@ -52,6 +52,7 @@ class Member:
         self._lock = AgentLock(data_dir, settings.keys.pubkey)
         self._failures = 0
         self._reported: dict[str, Any] | None = None
+        self._reported_mark: object = None
 
     @property
     def problem(self) -> str | None:
@@ -137,9 +138,20 @@ class Member:
             self.fault, self.retry_at = None, 0.0
             self._remove_metrics()
 
-    async def write_report(self) -> None:
-        """Tell `status` how the agent is, if that has changed. After a failure it is written again."""
-        if self.runner is None or (report := self.runner.report()) == self._reported:
+    @property
+    def was_active(self) -> bool:
+        """Since its report was last looked at."""
+        return self.runner is not None and self.runner.activity_mark != self._reported_mark
+
+    def changed_report(self) -> dict[str, Any] | None:
+        if self.runner is None:
+            return None
+        self._reported_mark, report = self.runner.activity_mark, self.runner.report()
+        return None if report == self._reported else report
+
+    async def write_report(self, report: dict[str, Any]) -> None:
+        """Tell `status` how the agent is. After a failure the report still counts as changed."""
+        if self.runner is None:
             return
         try:
             await self.runner.store.run(roster.change, report=report)

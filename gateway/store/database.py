@@ -191,6 +191,7 @@ class AgentStore:
     def __init__(self, database: Database, lease: leases.Lease, clock: Clock) -> None:
         self.database = database
         self.lease = lease
+        self.changes_announced = 0
         self._clock = clock
         self._ceilings: LRUCache[object, int] = LRUCache(4096)
         self._listeners: dict[type[Change], list[Callable[[Any], None]]] = {}
@@ -226,6 +227,7 @@ class AgentStore:
 
     def announce(self, *changes: Change) -> None:
         """A commit of this agent's calls this by itself. Listeners hear before those who wait on a signal."""
+        self.changes_announced += len(changes)
         kinds = [(kind, change) for change in changes for kind in type(change).__mro__]
         for kind, change in kinds:
             for listener in self._listeners.get(kind, ()):

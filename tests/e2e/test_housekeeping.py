@@ -39,8 +39,8 @@ async def test_a_status_that_cannot_be_written_is_logged_and_written_later(chat,
 
     with capture_logs() as logs, monkeypatch.context() as broken:
         broken.setattr(roster, "change", lambda *_, **__: 1 / 0)
-        await member.write_report()
-    await member.write_report()
+        await member.write_report(member.changed_report())
+    await member.write_report(member.changed_report())
 
     assert logged(logs, "status_not_written")
     assert "changed" in gateway.rows("SELECT report FROM agents")[0]["report"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
+from gateway.nostr import nip44
 from gateway.nostr.event import Event, Tag
 from gateway.nostr.identity import Identity
 from gateway.nostr.ids import Pubkey
@@ -21,22 +22,16 @@ def rfc3339(at: float) -> str:
 
 
 class OwnerLine:
-    """`nip44` is imported on first use: an agent that never needs `cryptography` is megabytes smaller."""
-
     def __init__(self, identity: Identity, owner: Pubkey) -> None:
         self.identity = identity
         self.owner = owner
 
     def seal(self, kind: int, plain: bytes, tags: Sequence[Tag] = (), *, at: float | None = None) -> Event:
-        from gateway.nostr import nip44
-
         address = [["p", self.owner], ["agent", self.identity.pubkey]]
         return self.identity.sign(kind, nip44.encrypt(self._key, plain.decode()), [*address, *tags], at=at)
 
     def open(self, event: Event) -> object:
         """Raises ValueError unless the content is JSON, encrypted between the two."""
-        from gateway.nostr import nip44
-
         try:
             return json.loads(nip44.decrypt(self._key, event.content))
         except RecursionError:
@@ -44,6 +39,4 @@ class OwnerLine:
 
     @cached_property
     def _key(self) -> bytes:
-        from gateway.nostr import nip44
-
         return nip44.conversation_key(self.identity.keys, self.owner)

@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 # Beyond the grace for running turns. Past it, only a store that is down can be holding up the stop.
 _STOP_SECONDS = 15
-_ALLOCATIONS_PER_COLLECTION = 2000
+_ALLOCATIONS_PER_COLLECTION = 1000
 
 
 def run(sources: Sources) -> None:
@@ -100,4 +100,6 @@ async def _serve(sources: Sources, configuration: Configuration) -> None:
 def _tune_collector() -> None:
     """The collector counts objects, not bytes. At a short command's threshold, dead prompts would pile up."""
     gc.freeze()  # What was imported stays for good, and need not be walked again.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # A turn lives long enough to be promoted, and by default would wait hours for a full collection. That stays
+    # rare in a large process, since Python also waits until a quarter of the old objects are new.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 1, 1)

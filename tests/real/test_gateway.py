@@ -475,8 +475,10 @@ async def test_a_tool_runs_only_if_the_owner_approves(team, model):
         assert f"touch {case}" in request.content
         if author:
             await team.ask(command, author, reply_to=request)
+        if author is team.stranger:
+            await team.post_under(request, notice=True, saying="You may not decide")
         if author is not team.owner:
-            assert "Nobody answered in time" in (await team.notice(request)).content
+            await team.post_under(request, notice=True, saying="Nobody answered in time")
         await team.answer(question)
         return (gateway.folder / "workspace" / case).exists()
 

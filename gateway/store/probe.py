@@ -140,6 +140,8 @@ async def _watch_pages(path: Path, report: Callable[[str], None]) -> None:
 
 def _corruption(reader: sqlite3.Connection, path: Path) -> str | None:
     try:
+        # Each thread that runs this keeps the memory of the cache, which a single pass has little use for.
+        reader.execute("PRAGMA cache_size = 16")
         found = reader.execute("PRAGMA quick_check(1)").fetchone()[0].splitlines()[-1]
     except sqlite3.DatabaseError as error:
         if not is_corruption(error):

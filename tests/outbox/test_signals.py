@@ -1,7 +1,6 @@
 import asyncio
-import runpy
+import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -87,9 +86,6 @@ def test_frames_typing_and_presence_fit_the_sockets_allowance(attested):
     assert frames + typing + 1 <= allowance.per_minute - allowance.burst
 
 
-def test_no_module_imports_the_cipher_as_it_loads(monkeypatch):
-    monkeypatch.delattr("gateway.nostr.nip44", raising=False)
-    for name in ("gateway.nostr.nip44", "cryptography"):
-        monkeypatch.setitem(sys.modules, name, None)
-
-    assert all(runpy.run_path(path) for path in Path(signals.__file__).parent.glob("*.py"))
+def test_the_service_loads_without_the_cipher():
+    script = "import sys, gateway.service.process; sys.exit('cryptography' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 # Work that is done together shares a commit and warm caches, which more than halves its cost.
-_SLOT_SECONDS, _PAUSES_IN_A_SLOT = 0.1, 12
+_SLOT_SECONDS, _PAUSES_IN_A_SLOT = 0.3, 12
 _booked: Counter[int] = Counter()
 
 
@@ -26,13 +26,13 @@ async def pause(signal: asyncio.Event, seconds: float | None) -> bool:
 
 
 async def staggered_pause(signal: asyncio.Event, seconds: float) -> bool:
-    """As `pause`, for routine work. It ends up to a half earlier if many such pauses would end with it.
+    """As `pause`, for routine work. It ends earlier if many such pauses would end with it.
 
     A process's agents start together. If a thousand of them did their routine work together, a message would
     wait behind it all.
     """
     now = time.monotonic()
-    last, first = (int((now + each) / _SLOT_SECONDS) for each in (seconds, seconds / 2))
+    last, first = (int((now + each) / _SLOT_SECONDS) for each in (seconds, seconds / 10))
     slot = next((each for each in range(last, first, -1) if _booked[each] < _PAUSES_IN_A_SLOT), None)
     if slot is None:
         return await pause(signal, seconds)

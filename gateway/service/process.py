@@ -32,6 +32,7 @@ log = structlog.get_logger()
 
 # Beyond the grace for running turns. Past it, only a store that is down can be holding up the stop.
 _STOP_SECONDS = 15
+_LONGEST_START_SECONDS = 120
 _ALLOCATIONS_PER_COLLECTION = 1000
 
 
@@ -93,8 +94,21 @@ async def _serve(sources: Sources, configuration: Configuration) -> None:
                 loop.add_signal_handler(signal.SIGTERM, stop)
                 loop.add_signal_handler(signal.SIGINT, stop)
                 loop.add_signal_handler(signal.SIGHUP, fleet.reload)
-                await fleet.run()
+                freezing = asyncio.create_task(_freeze_once_ready(fleet), name="freezing")
+                try:
+                    await fleet.run()
+                finally:
+                    freezing.cancel()
     log.info("stopped")
+
+
+async def _freeze_once_ready(fleet: Fleet) -> None:
+    """Agents live as long as the process. A collection that walked a thousand of them would stall it for seconds."""
+    for _ in range(_LONGEST_START_SECONDS):
+        await asyncio.sleep(1)
+        if fleet.has_started and not any(member.problem for member in fleet.due_here()):
+            break
+    gc.freeze()
 
 
 def _tune_collector() -> None:

@@ -19,5 +19,5 @@ async def test_routine_pauses_end_apart_and_never_late(monkeypatch):
     await pauses
 
     assert max(Counter(waits).values()) == 12
-    assert 30 <= min(waits) <= max(waits) <= 60
+    assert 6 <= min(waits) <= max(waits) <= 60
     assert not backoff._booked

@@ -1,6 +1,7 @@
 """The `buzz-gateway` command. A command's module imports anything heavy inside its body."""
 
 import atexit
+import copy
 import gc
 import io
 import sys
@@ -93,8 +94,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Importing makes many objects and no garbage. Collecting as usual, then and at exit, is a fifth of `status`.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
-    root = typer.main.get_command(app)
-    arguments = _command_first(root, list(sys.argv[1:] if arguments is None else arguments))
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or [_DEFAULT_COMMAND]
+    if alone := _app_of_one_command(arguments[0]):
+        root = typer.main.get_command(alone)
+    else:
+        root = typer.main.get_command(app)
+        arguments = _command_first(root, arguments)
     if _HELP_OPTIONS.intersection(arguments):
         _hide_switch_types(root)
     try:
@@ -105,6 +110,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The parser quotes the arguments that it did not expect, and one of them may be a key.
         fail(f"{redact(error.format_message())}\nSee --help.", WRONG_USAGE)
     raise SystemExit(code if isinstance(code, int) else 0)
+
+
+def _app_of_one_command(name: str) -> typer.Typer | None:
+    """Typer builds the options of every command that it is given, and they have over 900 in all."""
+    for command in app.registered_commands:
+        if command.callback and typer.main.get_command_name(command.callback.__name__) == name:
+            alone = copy.copy(app)
+            alone.registered_commands, alone.registered_groups = [command], []
+            return alone
+    return None
 
 
 def _hide_switch_types(command: Any, parent: Any = None) -> None:

@@ -16,6 +16,7 @@ from gateway.config.load import load
 from gateway.config.settings import AgentSettings
 from gateway.config.sources import Sources
 from gateway.model.outcome import Completed
+from gateway.telemetry.logs import configure_logs
 from gateway.workers.confinement import Confinement
 from gateway.workers.isolation import vetted
 from gateway.workers.sandbox.grants import tier_for
@@ -29,6 +30,7 @@ _TITLE = "Claude in the sandbox"
 async def measure(plan: Plan) -> Row:
     if not shutil.which("claude-agent-acp"):
         return Row(_TITLE, notes=["Not measured: claude-agent-acp is not on PATH."])
+    configure_logs("warning", "text")  # The workers are started from this process.
     with running_model_server() as model:
         cases = {switch: _settings(plan, switch, model.url) for switch in ("on", "off")}
         for settings in cases.values():

@@ -1,6 +1,7 @@
 """An agent's signing key, together with its owner's attestation."""
 
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,3 +30,7 @@ class Identity:
         return sign_event(
             self.keys, kind, SCREEN.mask(content), tags, created_at=time.time() if at is None else at
         )
+
+    def sign_command(self, kind: int, tags: Sequence[Tag], *, at: float | None = None) -> Event:
+        """The relay accepts a repeated event and does nothing, so `d` makes each command a new event."""
+        return self.sign(kind, "", [*tags, ["d", str(uuid.uuid4())]], at=at)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
@@ -150,8 +149,7 @@ class Relay:
         """The agent's DM with this key, which the relay creates if there is none."""
         if not self.is_buzz:
             raise Refused("this relay has no direct messages")
-        # The relay answers a repeated event without the channel's id, so `d` makes each request a new event.
-        event = self.identity.sign(kinds.OPEN_DM, "", [["p", other], ["d", str(uuid.uuid4())]], at=self.now())
+        event = self.identity.sign_command(kinds.OPEN_DM, [["p", other]], at=self.now())
         answer = await self._spend(Lane.REPLY, lambda: self.bridge.submit(event))
         if opened := _OPENED_CHANNEL.search(answer):
             return ChannelId(opened[1])

@@ -153,7 +153,9 @@ async def _add(relay: Relay, channel: Channel, agent: Pubkey) -> Finding:
 
 
 def _adding_bot(author: Identity, channel: Channel, agent: Pubkey) -> Event:
-    return author.sign(kinds.ADD_MEMBER, "", [["h", channel.id], ["p", agent], ["role", records.BOT_ROLE]])
+    return author.sign_command(
+        kinds.ADD_MEMBER, [["h", channel.id], ["p", agent], ["role", records.BOT_ROLE]]
+    )
 
 
 async def _join(relay: Relay, channel: Channel) -> Finding:
@@ -165,7 +167,7 @@ async def _join(relay: Relay, channel: Channel) -> Finding:
             await relay.publish(_adding_bot(relay.identity, channel, me), Lane.REPLY)
             return ok("channel", f"{name}, as a bot")
         try:
-            await relay.publish(relay.identity.sign(kinds.JOIN, "", [["h", channel.id]]), Lane.REPLY)
+            await relay.publish(relay.identity.sign_command(kinds.JOIN, [["h", channel.id]]), Lane.REPLY)
         except Refused as error:
             return failed("channel", f"{name}: the relay refused this ({error}).", fix)
         channel = (await look_up(relay, {}, [channel.id])).get(channel.id, channel)

@@ -18,7 +18,7 @@ async def retire_on_relay(settings: AgentSettings, owner_keys: Keys | None, repo
     async with open_http_session() as http, logged_in(http, settings, agent) as relay:
         channels = [channel for channel in (await discover(relay, {})).values() if not channel.is_dm]
         for channel in channels:
-            leaving = agent.sign(kinds.LEAVE, "", [["h", channel.id]])
+            leaving = agent.sign_command(kinds.LEAVE, [["h", channel.id]])
             fix = "Ask an owner or admin of the channel to remove the agent."
             report(await publish(relay, leaving, "channel", f"out of #{channel.name or channel.id}", fix))
         if not channels:

@@ -1,7 +1,9 @@
 """`buzz-gateway retire`."""
 
 import json
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,7 +24,12 @@ def retire(command, tmp_path):
     return lambda *arguments: command("retire", "--owner-key-file", tmp_path / "owner.key", *arguments)
 
 
-async def test_it_undoes_an_enrolment_and_enroll_brings_the_agent_back(enroll, retire, relay, any_relay_url):
+async def test_it_undoes_an_enrolment_and_enroll_brings_the_agent_back(
+    enroll, retire, relay, any_relay_url, monkeypatch
+):
+    # Within one second, a command that is given twice could be the same event twice.
+    now = time.time()
+    monkeypatch.setattr("gateway.nostr.identity.time", SimpleNamespace(time=lambda: now))
     owner = Person(Keys.generate(), any_relay_url)
     relay.admit(owner.keys)
     channels = [await owner.create_channel(f"c{private}", private=private) for private in (False, True)]
@@ -43,6 +50,8 @@ async def test_it_undoes_an_enrolment_and_enroll_brings_the_agent_back(enroll, r
 
     assert (await enroll(*arguments, "--agents", "2", owner=owner.keys))[0] == 0
     assert await records() == (2, 1)
+    assert (await retire("--env-file", FILE))[0] == 0
+    assert (await records())[0] == 0
 
 
 async def test_without_the_owners_key_it_leaves_the_channels_and_names_what_is_left(

@@ -40,6 +40,8 @@ class _Wanted:
     retry_at: float | None
     """A copy of the cache's retry time, because a flood can evict a waiting author's record."""
     group_limit: int = MAX_GROUP
+    is_owed: bool = False
+    """One lookup is made even if none of the author's messages is held."""
 
 
 class SiblingLookups:
@@ -84,8 +86,16 @@ class SiblingLookups:
             self._wanted[author] = _Wanted(self.cache.retry_at(author))
             self._changed.set()
 
+    def want_once(self, author: Pubkey) -> None:
+        """For an author whom the hold does not list, such as that of a review or of a queued message."""
+        self.want(author)
+        if wanted := self._wanted.get(author):
+            wanted.is_owed = True
+
     def want_only(self, authors: Collection[Pubkey]) -> None:
-        self._wanted = {author: wanted for author, wanted in self._wanted.items() if author in authors}
+        self._wanted = {
+            author: wanted for author, wanted in self._wanted.items() if wanted.is_owed or author in authors
+        }
         for author in authors:
             self.want(author)
 

@@ -240,7 +240,7 @@ class Runner:
         self._inbox_log = InboxLog(metrics)
         store.listen(Refused, self._inbox_log.refused)
         store.listen(Buried, self._inbox_log.buried)
-        store.listen(LookupWanted, lambda wanted: lookups.want(wanted.author))
+        store.listen(LookupWanted, lambda wanted: lookups.want_once(wanted.author))
         store.listen(LoopCounted, loops.update)
         store.listen(QuestionsChanged, lambda _: self._feed.refresh())
         store.listen(Stopped, lambda _: self.stopping.set())

@@ -294,6 +294,15 @@ async def test_events_that_come_during_a_lookup_share_it_and_other_authors_do_no
     assert rig.calls == [[STRANGER.pubkey], [SIBLING.pubkey]]
 
 
+async def test_an_author_with_no_held_message_is_looked_up_once_despite_a_sweep_of_the_hold(rig):
+    rig.lookups.want_once(STRANGER.pubkey)
+    rig.lookups.want_only([])
+    assert await rig.step() == [[STRANGER.pubkey]]
+
+    rig.lookups.want_only([])
+    assert await rig.step(3600) == []
+
+
 async def test_lookups_take_a_fifth_of_the_budget_and_leave_replies_alone(rig, monkeypatch):
     monkeypatch.setattr("gateway.relay.client.time", SimpleNamespace(monotonic=lambda: rig.now))
 

@@ -12,6 +12,7 @@ from gateway.intake.controls import Controls
 from gateway.intake.following import Following
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.backoff import pause
+from gateway.model.changes import SiblingProven
 from gateway.model.message import Entry
 from gateway.model.reasons import Held, Refusal
 from gateway.model.states import State
@@ -88,6 +89,8 @@ class Holding:
     async def on_findings(self, findings: Findings) -> None:
         for verdict in findings.verdicts.values():
             self._metrics.lookups.inc(verdict)
+        if Verdict.SIBLING in findings.verdicts.values():
+            self._store.announce(SiblingProven())
         # Somebody who is refused never has a turn, which is where other names are learnt.
         if names := {profile.pubkey: name for profile in findings.profiles if (name := name_in(profile))}:
             await self._store.run(turns.remember_names, names, had_turn=False)

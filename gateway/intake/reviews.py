@@ -107,8 +107,6 @@ class Reviews:
         await self._store.run(_end_read, read, {review.pubkey for review in awaited}, at=started)
 
     def _still_awaited(self, held: Sequence[Event], *, now: float) -> list[Event]:
-        if any(review.id not in self._held_since for review in held):
-            self._heard.set()  # A lookup seldom takes longer than the rest between two reads.
         self._held_since = since = {review.id: self._held_since.get(review.id, now) for review in held}
         return [review for review in held if now - since[review.id] <= self._settings.now.sibling_hold]
 

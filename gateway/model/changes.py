@@ -63,6 +63,10 @@ class LookupWanted(Change):
     author: Pubkey
 
 
+class SiblingProven(Change):
+    """A lookup has found one of the owner's other agents."""
+
+
 class LimitsChanged(Change):
     """A pause, a usage limit or a wait has begun, moved or ended."""
 

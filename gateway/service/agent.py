@@ -39,6 +39,7 @@ from gateway.model.changes import (
     QuestionsChanged,
     Refused,
     SettingsChanged,
+    SiblingProven,
     Stopped,
 )
 from gateway.model.clock import Clock
@@ -241,6 +242,7 @@ class Runner:
         store.listen(Refused, self._inbox_log.refused)
         store.listen(Buried, self._inbox_log.buried)
         store.listen(LookupWanted, lambda wanted: lookups.want_once(wanted.author))
+        store.listen(SiblingProven, lambda _: self._intake.note_heard.set())
         store.listen(LoopCounted, loops.update)
         store.listen(QuestionsChanged, lambda _: self._feed.refresh())
         store.listen(Stopped, lambda _: self.stopping.set())

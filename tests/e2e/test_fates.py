@@ -297,13 +297,11 @@ async def test_a_dead_login_shows_until_a_turn_succeeds_also_after_a_restart(cha
     await gateway.stop()
     gateway = await chat.start()
 
+    assert "(auth, " in (await until(lambda: gateway.runner.report()["warnings"]))[0]
     assert await gateway.metric("agent_failing", reason="auth") == 1
-    assert "(auth, " in gateway.runner.report()["warnings"][0]
     await chat.answer(chat.say())
-    assert (await gateway.metric("agent_failing", reason="auth"), gateway.runner.report()["warnings"]) == (
-        0,
-        [],
-    )
+    await until(lambda: not gateway.runner.report()["warnings"])
+    assert await gateway.metric("agent_failing", reason="auth") == 0
 
 
 async def test_a_model_that_is_not_offered_is_named_once(chat):

@@ -12,7 +12,7 @@ from gateway.intake.controls import Controls
 from gateway.intake.following import Following
 from gateway.intake.recorder import Changes, Recorder
 from gateway.model.backoff import pause
-from gateway.model.changes import SiblingProven
+from gateway.model.changes import AdmissionChanged
 from gateway.model.message import Entry
 from gateway.model.reasons import Held, Refusal
 from gateway.model.states import State
@@ -85,12 +85,13 @@ class Holding:
         """The channels or the settings have changed, and so may the verdict on what is held."""
         self._has_news.set()
         self._something_held.set()
+        self._store.announce(AdmissionChanged())
 
     async def on_findings(self, findings: Findings) -> None:
         for verdict in findings.verdicts.values():
             self._metrics.lookups.inc(verdict)
         if Verdict.SIBLING in findings.verdicts.values():
-            self._store.announce(SiblingProven())
+            self._store.announce(AdmissionChanged())
         # Somebody who is refused never has a turn, which is where other names are learnt.
         if names := {profile.pubkey: name for profile in findings.profiles if (name := name_in(profile))}:
             await self._store.run(turns.remember_names, names, had_turn=False)

@@ -48,7 +48,7 @@ class Intake:
         other_gateway: OtherGateway,
     ) -> None:
         self.note_heard = asyncio.Event()
-        """Set when what may be a review has come live, or its author may have been proven."""
+        """Set when what may be a review has come live, or its author may now be admitted."""
         self._settings = settings
         self._store = store
         self._community = community

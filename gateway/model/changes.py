@@ -63,8 +63,8 @@ class LookupWanted(Change):
     author: Pubkey
 
 
-class SiblingProven(Change):
-    """A lookup has found one of the owner's other agents."""
+class AdmissionChanged(Change):
+    """An author who was held may now be admitted: a sibling is proven, or a channel, team or setting is new."""
 
 
 class LimitsChanged(Change):

@@ -32,6 +32,7 @@ from gateway.intake.reviews import Reviews
 from gateway.intake.schedules import Schedules
 from gateway.intake.team import Teams
 from gateway.model.changes import (
+    AdmissionChanged,
     Buried,
     FaultsChanged,
     LookupWanted,
@@ -39,7 +40,6 @@ from gateway.model.changes import (
     QuestionsChanged,
     Refused,
     SettingsChanged,
-    SiblingProven,
     Stopped,
 )
 from gateway.model.clock import Clock
@@ -242,7 +242,7 @@ class Runner:
         store.listen(Refused, self._inbox_log.refused)
         store.listen(Buried, self._inbox_log.buried)
         store.listen(LookupWanted, lambda wanted: lookups.want_once(wanted.author))
-        store.listen(SiblingProven, lambda _: self._intake.note_heard.set())
+        store.listen(AdmissionChanged, lambda _: self._intake.note_heard.set())
         store.listen(LoopCounted, loops.update)
         store.listen(QuestionsChanged, lambda _: self._feed.refresh())
         store.listen(Stopped, lambda _: self.stopping.set())

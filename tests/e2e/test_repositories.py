@@ -172,6 +172,28 @@ async def test_only_a_trusted_members_review_reaches_the_thread_once_even_across
     assert not {row["event_id"] for row in reviews} & {event.id for event in chat.relay.offered}
 
 
+async def test_a_teammates_review_is_taken_as_soon_as_the_team_is_known(chat, on_buzz):
+    teammate = keys_for("teammate")
+    chat.relay.inject(profile(teammate))
+    chat.relay.add_member(chat.channel, teammate)
+    team = chat.relay.create_channel(teammate, owner=OWNER, bots=[AGENT], private=True)
+    settings = on_buzz | {"BUZZ_ACP_RESPOND_TO": "allowlist", "BUZZ_GATEWAY_TEAM_CHANNEL": team}
+    gateway = await chat.start(**settings)
+    await ask(chat, f"{commit('a')} {OPEN}")
+    await gateway.stop()
+
+    (request,) = chat.relay.events(1618)
+    chat.relay.inject(note(teammate, request, "[[say thanks]]"))
+    members = chat.relay.faults.on_query(lambda wanted: kinds.CHANNEL_MEMBERS in wanted["kinds"], hang=True)
+    lookup = chat.relay.faults.on_query(lambda wanted: wanted.get("authors") == [teammate.pubkey], status=500)
+    await chat.start(**settings, ready=False)
+    # The author is looked up only after the review has been read and held.
+    await lookup.reached()
+    members.release()
+
+    await chat.relay.wait_for(lambda event: event.content == "thanks")
+
+
 async def test_from_a_dm_nothing_is_pushed_or_published_until_the_asker_confirms(chat, origin, on_buzz):
     dm = chat.relay.open_dm(OWNER, AGENT)
     await chat.start(**on_buzz)
